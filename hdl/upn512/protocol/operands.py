@@ -1,0 +1,57 @@
+"""Operand types and reduction operations, with their codes on the wire."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Op(IntEnum):
+    """A reduction operation."""
+
+    SUM = 0
+    MIN = 1
+    MAX = 2
+
+
+class FloatFormat(NamedTuple):
+    """The shape of a binary floating-point type."""
+
+    exponent_bits: int
+    fraction_bits: int
+    has_infinity: bool
+    canonical_nan: int
+
+
+class DType(IntEnum):
+    """An operand type. Elements are little-endian in a payload."""
+
+    BF16 = 0
+    FP16 = 1
+    FP32 = 2
+    FP8E4M3 = 3
+    FP8E5M2 = 4
+    INT32 = 5
+
+    @property
+    def label(self) -> str:
+        """The name used in files and on the command line."""
+        return self.name.lower()
+
+    @property
+    def format(self) -> FloatFormat | None:
+        """The floating-point shape, or None for an integer."""
+        return _FORMATS.get(self)
+
+    @property
+    def itemsize(self) -> int:
+        """Bytes in one element."""
+        shape = self.format
+        return 4 if shape is None else (1 + shape.exponent_bits + shape.fraction_bits) // 8
+
+
+_FORMATS = {
+    DType.BF16: FloatFormat(8, 7, True, 0x7FC0),
+    DType.FP16: FloatFormat(5, 10, True, 0x7E00),
+    DType.FP32: FloatFormat(8, 23, True, 0x7FC00000),
+    DType.FP8E4M3: FloatFormat(4, 3, False, 0x7F),
+    DType.FP8E5M2: FloatFormat(5, 2, True, 0x7E),
+}

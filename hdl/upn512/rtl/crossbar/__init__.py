@@ -1,0 +1,1 @@
+"""Schedulers and the data path between ports."""

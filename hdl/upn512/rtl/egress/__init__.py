@@ -1,0 +1,1 @@
+"""Traffic classes and stall handling before a link."""

@@ -1,0 +1,1 @@
+"""The MAC, link layer retry and credits."""
