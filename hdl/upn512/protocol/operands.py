@@ -20,6 +20,26 @@ class FloatFormat(NamedTuple):
     has_infinity: bool
     canonical_nan: int
 
+    @property
+    def bias(self) -> int:
+        """The exponent field of 1.0."""
+        return (1 << self.exponent_bits - 1) - 1
+
+    @property
+    def sign_bit(self) -> int:
+        """The bit pattern of -0."""
+        return 1 << self.exponent_bits + self.fraction_bits
+
+    @property
+    def largest(self) -> int:
+        """The bit pattern of the largest finite value."""
+        return self.sign_bit - 1 - (1 << self.fraction_bits if self.has_infinity else 1)
+
+    @property
+    def highest(self) -> int:
+        """The bit pattern of +Inf, or without one of the largest value. Greater magnitudes are NaN."""
+        return self.largest + self.has_infinity
+
 
 class DType(IntEnum):
     """An operand type. Elements are little-endian in a payload."""
