@@ -1,0 +1,235 @@
+"""The register map. The RTL, the fabric manager, the manual and the hand-off files all come from it.
+
+Offsets are the same in every configuration. Registers that come from a list (link settings,
+counters, interrupt causes) take their place from their position in it, so those lists only grow at the end.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum
+from functools import cache
+
+from .config import SwitchConfig, ceil_div
+from .errors import InputError
+from .events import SWITCH_EVENTS
+from .link import LINK_EVENTS, LINK_SETTINGS, LINK_STATUS, reset_settings
+from .shim import SHIM_ETHERTYPE
+
+PAGE_BYTES = 0x1000
+GLOBAL_PAGE = 0
+SELECTED_PAGE = 1
+"""A write here goes to the same register of every port in `select`."""
+FIRST_PORT_PAGE = 2
+
+IDENTITY = 0x55504E35
+WEIGHT_BYTES = 256
+"""Bytes that a class may send in a round for each unit of its weight."""
+
+LINK_COUNTERS = 0x800
+SWITCH_COUNTERS = 0xA00
+
+IRQ_CAUSES = {
+    "link_flush": "The link flushed its replay buffer",
+    "link_replay": "The link replayed frames",
+    "link_bad_frame": "The link received a frame with a bad FCS",
+    "stalled": "A frame was discarded because the link took nothing",
+    "overflow": "A frame found the ingress buffer full",
+    "violation": "A frame failed the source, group or tenant check",
+    "mismatch": "A frame froze a slot, or met a frozen one",
+    "missing": "The engine reported missing ranks; see `missing`",
+    "ecc_corrected": "A data RAM corrected one bit",
+    "ecc_failed": "A data RAM found two flipped bits",
+}
+IRQ_EVENTS = {
+    "link_flush": tuple(event.name for event in LINK_EVENTS if event.name.startswith("flush")),
+    "link_replay": ("tx_replay",),
+    "link_bad_frame": ("rx_bad_fcs",),
+    "stalled": ("drop_stalled",),
+    "overflow": ("drop_overflow",),
+    "violation": ("drop_source", "drop_group", "drop_tenant", "reduce_drop_member"),
+    "mismatch": ("reduce_mismatch",),
+    "missing": ("reduce_missing",),
+    "ecc_corrected": ("ecc_corrected",),
+    "ecc_failed": ("ecc_failed",),
+}
+"""The counters whose events raise each cause."""
+
+COUNTERS = {event.name: event.doc for event in LINK_EVENTS} | SWITCH_EVENTS
+
+
+class Access(Enum):
+    """How software may use a register."""
+
+    CONSTANT = "constant"
+    STATUS = "read only"
+    COUNTER = "counter"
+    SETTING = "read and write"
+    COMMAND = "write only"
+    CLEAR = "write 1 to clear"
+
+    @property
+    def readable(self) -> bool:
+        return self is not Access.COMMAND
+
+    @property
+    def writable(self) -> bool:
+        return self in (Access.SETTING, Access.COMMAND, Access.CLEAR)
+
+
+@dataclass(frozen=True)
+class BitField:
+    """Named bits of a register."""
+
+    name: str
+    low: int
+    bits: int
+    doc: str
+
+
+@dataclass(frozen=True)
+class Register:
+    """A value of `bits` bits at `offset` in its page. Past 32 bits it goes on in the next words, low word first."""
+
+    name: str
+    offset: int
+    access: Access
+    bits: int
+    doc: str
+    reset: int = 0
+    fields: tuple[BitField, ...] = ()
+
+    @property
+    def words(self) -> int:
+        return ceil_div(self.bits, 32)
+
+    def pack(self, **values: int) -> int:
+        """The register's value with these fields."""
+        fields = {field.name: field for field in self.fields}
+        for name, value in values.items():
+            if not 0 <= value < 1 << fields[name].bits:
+                raise InputError(
+                    f"{self.name}.{name} has {fields[name].bits} bits, so it cannot hold {value}"
+                )
+        return sum(value << fields[name].low for name, value in values.items())
+
+
+def _in_a_row(offset: int, access: Access, rows: Iterable[tuple[str, int, str, int]]) -> Iterator[Register]:
+    for index, (name, bits, doc, reset) in enumerate(rows):
+        yield Register(name, offset + 4 * index, access, bits, doc, reset)
+
+
+@cache
+def global_registers(config: SwitchConfig) -> dict[str, Register]:
+    """The registers of page 0, by name."""
+    sizes = ("ports", "width", "slots", "slot_bytes", "groups", "traffic_classes")
+    sizes_and_buffers = (*sizes, "buffer_bytes", "replay_bytes", "max_frame_bytes", "ecc")
+    constants = [
+        ("identity", 32, "The characters UPN5", IDENTITY),
+        ("dtypes", 32, "Bit t is set if the engines support type code t", sum(1 << t for t in config.dtypes)),
+        *(
+            (name, 32, f"Generation option `{name}`", int(getattr(config, name)))
+            for name in sizes_and_buffers
+        ),
+    ]
+    settings = [
+        ("scratch", 32, "Free for software. It reads 0 after a reset", 0),
+        ("shim_ethertype", 16, "EtherType of the computational header", SHIM_ETHERTYPE),
+        ("bind_epoch", 16, "The epoch that `slot_bind` gives a slot", 0),
+        ("bind_generation", 32, "The open generation that `slot_bind` gives a slot", 0),
+    ]
+    ports = config.ports
+    registers = [
+        *_in_a_row(0x000, Access.CONSTANT, constants),
+        *_in_a_row(0x080, Access.SETTING, settings),
+        Register(
+            "select", 0x100, Access.SETTING, ports, "The ports that a write to the selected page reaches"
+        ),
+        Register(
+            "members",
+            0x180,
+            Access.SETTING,
+            ports,
+            "The ports for `reach_load`, `group_bind` and `slot_bind`",
+        ),
+        Register("irq_ports", 0x200, Access.STATUS, ports, "The ports with an enabled interrupt cause"),
+    ]
+    return {register.name: register for register in registers}
+
+
+@cache
+def port_registers(config: SwitchConfig) -> dict[str, Register]:
+    """The registers of a port's page, by name."""
+    settings = [
+        ("compute_enable", 1, "Parse the computational header on frames from this port", 0),
+        ("check_source", 1, "Drop frames whose source address is not this port's", 0),
+        ("cut_through", 1, "Let frames to this port leave before their end has arrived", 0),
+        (
+            "stall_timeout",
+            24,
+            "Cycles without room before frames to this port are discarded; 0 for never",
+            65536,
+        ),
+    ]
+    if config.ecc:
+        settings.append(
+            ("ecc_inject", 2, "Flip this many bits (1 or 2) in each word written to a data RAM", 0)
+        )
+    weight = f"Share of class {{}} at this egress, in {WEIGHT_BYTES} bytes a round; 0 counts as 1"
+    weights = [(f"class_weight{c}", 8, weight.format(c), 16) for c in range(config.traffic_classes)]
+    causes = tuple(BitField(name, low, 1, doc) for low, (name, doc) in enumerate(IRQ_CAUSES.items()))
+    group, slot = BitField("group", 0, 16, "Group number"), BitField("slot", 16, 8, "Slot number")
+    link_reset = reset_settings(config)
+    everyone = (1 << config.ports) - 1
+    command, status = Access.COMMAND, Access.STATUS
+    registers = [
+        *_in_a_row(0x000, Access.SETTING, settings),
+        *_in_a_row(0x040, Access.SETTING, weights),
+        Register("irq_cause", 0x060, Access.CLEAR, len(causes), "What has happened", fields=causes),
+        Register(
+            "irq_enable", 0x064, Access.SETTING, len(causes), "The causes that raise `irq`", fields=causes
+        ),
+        Register("reach_load", 0x080, command, 1, "Any write copies `members` to `reach`"),
+        Register(
+            "group_bind", 0x084, command, 16, "Enter a group with `members` in the table", fields=(group,)
+        ),
+        Register("group_unbind", 0x088, command, 16, "Empty the table entry of a group", fields=(group,)),
+        Register(
+            "slot_bind",
+            0x08C,
+            command,
+            24,
+            "Bind a slot to a group, `members`, `bind_epoch` and `bind_generation`",
+            fields=(group, slot),
+        ),
+        Register("slot_unbind", 0x090, command, 24, "Unbind a slot", fields=(slot,)),
+        Register("slots_bound", 0x0A0, status, config.slots, "The slots that are bound"),
+        Register(
+            "slots_busy", 0x0A8, status, config.slots, "The slots with a started generation or a reply owed"
+        ),
+        Register("buffer_cells", 0x0B0, status, 16, "Cells of the ingress buffer that hold frames"),
+        Register("reach", 0x100, status, config.ports, "The ports that this port may send to", everyone),
+        Register("missing", 0x180, status, config.ports, "The ranks in the engine's latest MISSING report"),
+        *_in_a_row(
+            0x400, Access.SETTING, ((s.name, s.bits, s.doc, link_reset[s.name]) for s in LINK_SETTINGS)
+        ),
+        *_in_a_row(0x600, status, ((s.name, s.bits, s.doc, 0) for s in LINK_STATUS)),
+        *_in_a_row(LINK_COUNTERS, Access.COUNTER, ((e.name, 32, e.doc, 0) for e in LINK_EVENTS)),
+        *_in_a_row(
+            SWITCH_COUNTERS, Access.COUNTER, ((name, 32, doc, 0) for name, doc in SWITCH_EVENTS.items())
+        ),
+    ]
+    by_name = {register.name: register for register in registers}
+    if len(by_name) != len(registers):
+        raise ValueError("two registers of a port have the same name")
+    return by_name
+
+
+def global_address(register: Register, word: int = 0) -> int:
+    """The bus address of a word of a global register."""
+    return GLOBAL_PAGE * PAGE_BYTES + register.offset + 4 * word
+
+
+def port_register_address(register: Register, port: int | None, word: int = 0) -> int:
+    """The bus address of a word of a port's register; with no port, that of all selected ports."""
+    page = SELECTED_PAGE if port is None else FIRST_PORT_PAGE + port
+    return page * PAGE_BYTES + register.offset + 4 * word

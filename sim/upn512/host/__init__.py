@@ -1,0 +1,1 @@
+"""The xPU side: transport, semantics, collectives and the fabric manager."""
