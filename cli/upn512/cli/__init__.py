@@ -1,0 +1,1 @@
+"""The `upn` command: thin subcommands, file reading and printing."""

@@ -1,0 +1,5 @@
+"""`python -m upn512.cli` is `upn`."""
+
+from .main import main
+
+raise SystemExit(main())

@@ -1,0 +1,11 @@
+"""The subcommands of `upn`, by name, with their line of help.
+
+Each is the module of that name here, imported only when it is chosen. It has `add_arguments(parser)`
+and `run(args) -> Report`, or is a package with `COMMANDS` of its own.
+"""
+
+COMMANDS: dict[str, str] = {
+    "bench": "measure the switch under load",
+    "setup": "install the EDA tools",
+    "doctor": "report which EDA tools are used",
+}

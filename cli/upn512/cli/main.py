@@ -1,0 +1,161 @@
+"""The entry point: choose a command, run it, and turn its outcome into output and an exit status."""
+
+import os
+import re
+import signal
+import sys
+import threading
+import traceback
+from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from importlib import import_module
+from types import ModuleType
+from typing import NoReturn
+
+from upn512.protocol import InputError, RunError
+
+from . import commands
+from .report import Report, to_json
+from .values import suggestion
+
+EXIT_FAILED = 1
+EXIT_REFUSED = 2
+EXIT_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run `upn` with these arguments, and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    as_json = "--json" in words
+    try:
+        with _termination_as_interrupt():
+            report = _run(words, as_json)
+            status = EXIT_FAILED if report.failure else 0
+            output = _render(report, as_json)
+    except (Exception, KeyboardInterrupt) as error:
+        if os.environ.get("UPN_DEBUG"):
+            traceback.print_exc()
+        status, message = _explain(error)
+        report = Report({}, "", message)
+        output = _render(report, as_json)
+    try:
+        if output:
+            print(output, flush=True)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would flush again on exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if report.failure:
+        print(f"upn: {report.failure}", file=sys.stderr)
+    return status
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if unknown := re.match(r"unrecognized arguments: (--[\w-]+)", message):
+            message += suggestion(unknown[1], self._option_string_actions)
+        raise InputError(f"{message} (see `{self.prog} --help`)")
+
+
+def _run(words: list[str], as_json: bool) -> Report:
+    if [word for word in words if word != "--json"] == ["--version"]:
+        from importlib.metadata import version
+
+        return Report({"version": version("upn512")}, f"upn {version('upn512')}")
+    module: ModuleType = commands
+    prog = "upn"
+    while hasattr(module, "COMMANDS"):
+        name = _choose(prog, module.COMMANDS, words)
+        words.remove(name)
+        module, prog = import_module(f"{module.__name__}.{name.replace('-', '_')}"), f"{prog} {name}"
+    parser = _parser(prog, module.__doc__)
+    module.add_arguments(parser)
+    args = parser.parse_args(words)
+    with _stdout_to_stderr(as_json):
+        report: Report = module.run(args)
+    return report
+
+
+def _parser(prog: str, description: str | None) -> _Parser:
+    # No abbreviations: one that works today would break when an option is added.
+    parser = _Parser(
+        prog=prog, description=description, allow_abbrev=False, formatter_class=RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object; the rest goes to stderr")
+    return parser
+
+
+def _choose(prog: str, choices: dict[str, str], words: list[str]) -> str:
+    name = next((word for word in words if word != "--json"), None)
+    if name in ("-h", "--help"):
+        listing = "\n".join(f"  {choice:<13}{summary}" for choice, summary in choices.items())
+        parser = _parser(prog, f"commands:\n{listing}")
+        parser.add_argument("command", help=SUPPRESS)
+        parser.usage = f"{prog} COMMAND [options]"
+        parser.epilog = (
+            f"`{prog} COMMAND --help` lists a command's options; `upn --version` gives the release."
+        )
+        parser.parse_args([name])
+    if name is None:
+        raise InputError(f"choose a command: {', '.join(choices)} (see `{prog} --help`)")
+    if name not in choices:
+        hint = suggestion(name, choices)
+        raise InputError(f"{name!r} is not a command of {prog}, which has {', '.join(choices)}{hint}")
+    return name
+
+
+def _render(report: Report, as_json: bool) -> str:
+    if not as_json:
+        # A file name need not be valid in the terminal's encoding.
+        encoding = sys.stdout.encoding or "utf-8"
+        return report.text.rstrip("\n").encode(encoding, "backslashreplace").decode(encoding)
+    return to_json({**report.data, "error": report.failure} if report.failure else report.data)
+
+
+def _explain(error: BaseException) -> tuple[int, str]:
+    match error:
+        case InputError():
+            return EXIT_REFUSED, str(error)
+        case RunError():
+            return EXIT_FAILED, str(error)
+        case KeyboardInterrupt():
+            return EXIT_INTERRUPTED, "interrupted"
+        case MemoryError():
+            return EXIT_FAILED, "out of memory"
+        case OSError(strerror=str(cause)):
+            return EXIT_FAILED, f"{error.filename}: {cause}" if error.filename else cause
+    return EXIT_FAILED, f"internal error: {type(error).__name__}: {error} (UPN_DEBUG=1 shows where)"
+
+
+@contextmanager
+def _stdout_to_stderr(wanted: bool) -> Iterator[None]:
+    """Keep stdout for the JSON object, also from simulators that write to the descriptor."""
+    if not wanted:
+        yield
+        return
+    import ctypes
+
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+@contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """Let SIGTERM unwind like Ctrl-C, so that tools are stopped and scratch files removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
