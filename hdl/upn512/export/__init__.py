@@ -1,0 +1,1 @@
+"""The Verilog writer, the hand-off files and synthesis."""

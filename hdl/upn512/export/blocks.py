@@ -1,0 +1,79 @@
+"""The blocks that can be generated alone, and their Verilog in the build cache.
+
+Importing this module, and a cache hit, import neither Amaranth nor the RTL.
+"""
+
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from upn512.protocol import InputError, SwitchConfig
+from upn512.tools import cached, source_digest
+
+if TYPE_CHECKING:
+    from .verilog import Design
+
+
+class Block(NamedTuple):
+    """Where a block's class is, and what the block does."""
+
+    module: str
+    name: str
+    summary: str
+
+
+BLOCKS = {
+    "switch": Block("upn512.rtl", "Switch", "the whole switch"),
+    "link": Block("upn512.rtl.link", "StreamLink", "MAC, link layer retry and credits, on AXI4-Stream"),
+    "parser": Block("upn512.rtl.ingress", "Parser", "header checks and routing of one port"),
+    "crossbar": Block("upn512.rtl.crossbar", "Crossbar", "schedulers, arbiters and data path"),
+    "reduce": Block("upn512.rtl.reduce", "Engine", "one port's reduction engine"),
+    "alu": Block("upn512.rtl.reduce.alu", "Alu", "the exact arithmetic of the reduction engine"),
+}
+
+
+def build_block(block: str, config: SwitchConfig) -> Any:
+    """The Amaranth component of a block."""
+    if block not in BLOCKS:
+        raise InputError(f"the block must be one of {', '.join(BLOCKS)}, not {block!r}")
+    return getattr(import_module(BLOCKS[block].module), BLOCKS[block].name)(config)
+
+
+def convert_block(block: str, config: SwitchConfig, *, prefix: str = "upn") -> "Design":
+    """A block as Verilog, with the top module `<prefix>_<block>`."""
+    from .verilog import check_prefix, convert
+
+    prefix = check_prefix(prefix)
+    return convert(build_block(block, config), block, prefix=prefix, config=config)
+
+
+@dataclass(frozen=True)
+class CachedVerilog:
+    """A block's files in the cache."""
+
+    top: str
+    folder: Path
+
+    @property
+    def sources(self) -> list[Path]:
+        """The Verilog files."""
+        return [self.folder / name for name in (self.folder / "files.f").read_text().split()]
+
+    @property
+    def vlt(self) -> Path:
+        """The Verilator configuration that makes the copies of a block share their code."""
+        return self.folder / f"{self.top}.vlt"
+
+
+def cached_verilog(block: str, config: SwitchConfig, *, prefix: str = "upn") -> CachedVerilog:
+    """A block's Verilog for simulation or synthesis, converted only if its sources have changed."""
+
+    def build(folder: Path) -> None:
+        design = convert_block(block, config, prefix=prefix)
+        design.write(folder)
+        (folder / f"{design.top}.vlt").write_text(design.verilator_config())
+
+    sources = source_digest("protocol", "rtl", "export/verilog")
+    folder = cached("verilog", [sources, Path(__file__), block, config, prefix], build)
+    return CachedVerilog(next(folder.glob("*.vlt")).stem, folder)

@@ -1,0 +1,10 @@
+"""Amaranth designs as plain Verilog-2005.
+
+Amaranth's own back end gives every instance a module with an escaped name, initial values and
+mismatched widths. This one prints the elaborated statements directly, with the source's names.
+"""
+
+from .design import FILE_LIST, Design, Port, RamUse
+from .writer import check_prefix, convert, settings
+
+__all__ = ["FILE_LIST", "Design", "Port", "RamUse", "check_prefix", "convert", "settings"]

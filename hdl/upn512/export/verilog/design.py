@@ -1,0 +1,106 @@
+"""A converted design: its modules, and the files that hold them."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+FILE_LIST = "files.f"
+
+
+class Port(NamedTuple):
+    """A port other than `clk` and `rst`."""
+
+    name: str
+    width: int
+    output: bool
+
+
+class RamUse(NamedTuple):
+    """`copies` RAMs of one shape, at one place in the source."""
+
+    name: str
+    width: int
+    depth: int
+    copies: int
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A module. `text` starts after its name, so equal modules compare equal."""
+
+    text: str
+    ports: tuple[Port, ...] = ()
+    instances: tuple[tuple[str, str], ...] = ()
+    """(instance, module) pairs, without the RAMs."""
+    rams: tuple[RamUse, ...] = ()
+    structural: bool = False
+
+
+@dataclass(frozen=True)
+class Design:
+    """Modules by name, each after those that it instantiates."""
+
+    top: str
+    modules: dict[str, Definition]
+    header: tuple[str, ...]
+    """The lines of the comment that opens every file."""
+
+    @property
+    def ports(self) -> tuple[Port, ...]:
+        """The top module's ports."""
+        return self.modules[self.top].ports
+
+    def comment(self, mark: str) -> str:
+        """The header as a comment."""
+        return "".join(f"{mark} {line}\n" for line in self.header)
+
+    def sources(self) -> dict[str, str]:
+        """The Verilog, by file name."""
+        start = self.comment("//") + "\n`timescale 1ns / 1ps\n`default_nettype none\n\nmodule "
+        end = "\n`default_nettype wire\n"
+        return {f"{name}.v": start + name + module.text + end for name, module in self.modules.items()}
+
+    def write(self, directory: Path) -> list[Path]:
+        """Write the Verilog and its file list into a scratch directory, and return the Verilog's paths."""
+        directory.mkdir(parents=True, exist_ok=True)
+        sources = self.sources()
+        for name, text in sources.items():
+            (directory / name).write_text(text)
+        (directory / FILE_LIST).write_text("".join(f"{name}\n" for name in sources))
+        return [directory / name for name in sources]
+
+    def copies(self) -> Counter[str]:
+        """How often each module occurs in the whole design."""
+        copies = Counter({self.top: 1})
+        for name, module in reversed(self.modules.items()):
+            for _, child in module.instances:
+                copies[child] += copies[name]
+        return copies
+
+    def rams(self) -> list[RamUse]:
+        """Every RAM, named `module.instance`."""
+        copies = self.copies()
+        return [
+            ram._replace(name=f"{name}.{ram.name}", copies=copies[name])
+            for name, module in self.modules.items()
+            for ram in module.rams
+        ]
+
+    def verilator_config(self) -> str:
+        """A .vlt file that, with `-fno-dfg`, makes the copies of a block share their code.
+
+        Verilator shares code only between instances that it has not inlined and whose inputs it has not
+        replaced with their drivers. Whatever lies inside such a block is inlined into it.
+        """
+        copies = self.copies()
+        blocks = {child for m in self.modules.values() if m.structural for _, child in m.instances}
+        lines = ["`verilator_config"]
+        for name, module in self.modules.items():
+            if name in blocks and copies[name] > 1 and not module.structural:
+                lines.append(f'no_inline -module "{name}"')
+                inputs = (port.name for port in module.ports if not port.output)
+                lines += [f'public_flat_rd -module "{name}" -var "{port}"' for port in inputs]
+            elif name != self.top:
+                lines.append(f'inline -module "{name}"')
+        return "\n".join(lines) + "\n"

@@ -1,0 +1,263 @@
+"""The Verilog writer, against Amaranth's own simulator."""
+
+import random
+import re
+
+import pytest
+from amaranth.hdl import Array, Cat, Const, EnableInserter, Module, Mux, ResetSignal, Signal, signed
+from amaranth.lib import data, memory, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.sim import Simulator
+
+from upn512.export.verilog import check_prefix, convert
+from upn512.protocol import InputError
+from upn512.rtl.common.ram import Ram
+from upn512.rtl.common.structure import Bits, Bus, Constant, Kind, Lookup, Structure, Table, flat_ports
+from upn512.tools import find_tool, run_tool, tool_env
+
+CYCLES = 40
+# Random logic leaves bits unused and makes comparisons that are always true.
+OF_THE_SOURCE = ("UNUSEDSIGNAL", "CMPCONST", "UNSIGNED")
+
+
+def check_against_amaranth(build, folder, seed=0):
+    """Drive both simulators with the same random inputs; lint must find no width to report."""
+    rng, component = random.Random(seed), build()
+    ports = [port for port in flat_ports(component) if len(port[2])]
+    inputs = Cat(value for _, flow, value in ports if flow == In)
+    outputs = Cat(value for _, flow, value in ports if flow == Out)
+    stimulus = [
+        rng.choice([0, 2 ** len(inputs) - 1, *[rng.getrandbits(len(inputs))] * 9]) for _ in range(CYCLES)
+    ]
+    expected = []
+
+    async def bench(ctx):
+        for word in stimulus:
+            ctx.set(inputs, word)
+            expected.append(f"{ctx.get(outputs):0{len(outputs)}b}")
+            await ctx.tick()
+
+    simulator = Simulator(component)
+    simulator.add_clock(1e-6)
+    simulator.add_testbench(bench)
+    simulator.run()
+
+    design = convert(build(), "dut")
+    sources = design.write(folder)
+    wired, low = [], {False: 0, True: 0}
+    for port in design.ports:
+        wired.append(f".{port.name}({'o' if port.output else 'i'}[{low[port.output]} +: {port.width}])")
+        low[port.output] += port.width
+    steps = "".join(f"i = {len(inputs)}'h{w:x}; #1 $displayb(o); clk = 1; #1 clk = 0;\n" for w in stimulus)
+    (folder / "bench.v").write_text(
+        f"module bench; reg clk = 0, rst = 1; reg [{len(inputs) - 1}:0] i = 0; wire [{len(outputs) - 1}:0] o;"
+        f"upn_dut dut(.clk(clk), .rst(rst), {', '.join(wired)});"
+        f"initial begin #1 clk = 1; #1 clk = 0; rst = 0;\n{steps} end endmodule"
+    )
+    run_tool([find_tool("iverilog"), "-g2012", "-o", "bench", *sources, "bench.v"], cwd=folder)
+    assert run_tool([find_tool("vvp"), "bench"], cwd=folder).split() == expected
+    lint = [
+        find_tool("verilator"),
+        "--lint-only",
+        "-Wall",
+        *(f"-Wno-{name}" for name in OF_THE_SOURCE),
+        *sources,
+    ]
+    run_tool(lint, env=tool_env("verilator"))
+    return design
+
+
+class RandomLogic(wiring.Component):
+    """Random statements over random expressions, in every form that Amaranth has."""
+
+    def __init__(self, seed):
+        self.rng = rng = random.Random(seed)
+        shapes = [rng.choice([int, signed])(rng.choice([1, 2, 3, 5, 8, 13, 70])) for _ in range(30)]
+        super().__init__({f"p{n}": (In if n < 8 else Out)(shape) for n, shape in enumerate(shapes)})
+        self.pool = [getattr(self, f"p{n}") for n in range(8)]
+
+    def small(self, depth):
+        return self.value(depth).as_unsigned()[: self.rng.randint(1, 4)]
+
+    def patterns(self, width):
+        digits = self.rng.choice(["01", "01", "01-"])
+        return ["".join(self.rng.choices(digits, k=width)) for _ in range(self.rng.randint(1, 2))]
+
+    def value(self, depth=3):
+        rng = self.rng
+        if not depth:
+            return rng.choice([*self.pool, Const(rng.randint(-9, 9)), Const(0), Const(1)])
+        a, b = self.value(rng.randrange(depth)), self.value(rng.randrange(depth))
+        low = rng.randrange(len(a))
+        binary = rng.choice(["add", "sub", "mul", "and", "or", "xor", "eq", "ne", "lt", "le", "gt", "ge"])
+        forms = [
+            *[lambda: getattr(a, f"__{binary}__")(b)] * 8,
+            lambda: rng.choice([~a, -a, abs(a), a.any(), a.all(), a.xor(), a.bool(), a.as_signed()]),
+            lambda: rng.choice([a.as_unsigned() // b.as_unsigned(), a.as_unsigned() % b.as_unsigned()]),
+            lambda: a << self.small(depth - 1),
+            lambda: a >> self.small(depth - 1),
+            lambda: a[low : rng.randint(low + 1, len(a))],
+            lambda: Cat(a, Const(0, 0), b),
+            lambda: a.bit_select(self.small(depth - 1), rng.randint(1, 5)),
+            lambda: a.word_select(self.small(depth - 1), rng.randint(1, 5)),
+            lambda: Mux(self.value(depth - 1), a, b),
+            lambda: Array([a, b, *(self.value(0) for _ in range(rng.randint(0, 5)))])[self.small(0)] + 0,
+            lambda: a.matches(*self.patterns(len(a))),
+        ]
+        result = rng.choice(forms)()
+        return result[:90] if len(result) > 90 else result if len(result) else a
+
+    def target(self, signals):
+        rng = self.rng
+        a, b = rng.sample(signals, 2)
+        low, index = rng.randrange(len(a)), rng.choice(self.pool[:8]).as_unsigned()[:3]
+        pieces = [a[low:], a[: low + 1], a[low:].bit_select(index, 1), a.word_select(index, 2)]
+        return rng.choice([a, a, Cat(a, b), Cat(a, b)[low:], Array([a, b])[index], *pieces])
+
+    def statements(self, m, domain, signals, depth):
+        rng = self.rng
+        for _ in range(rng.randint(1, 3)):
+            form = rng.randrange(3) if depth else 0
+            if form == 0:
+                m.d[domain] += self.target(signals).eq(self.value())
+                continue
+            if form == 1:
+                for branch in [m.If, *[m.Elif] * rng.randrange(3), *[None] * rng.randrange(2)]:
+                    with branch(self.value(2).as_unsigned()) if branch else m.Else():
+                        self.statements(m, domain, signals, depth - 1)
+                continue
+            test = self.small(1)
+            with m.Switch(test):
+                for last in [*[False] * rng.randint(1, 5), *[True] * rng.randrange(2)]:
+                    with m.Default() if last else m.Case(*self.patterns(len(test))):
+                        self.statements(m, domain, signals, depth - 1)
+
+    def elaborate(self, platform):
+        m = Module()
+        for first in range(8, 30, 2):
+            signals = [getattr(self, f"p{n}") for n in (first, first + 1)]
+            domain = "sync" if first % 3 == 2 else "comb"
+            m.d[domain] += Cat(signals).eq(Cat(self.value(4), self.value(4)))
+            self.statements(m, domain, signals, 2)
+            self.pool += signals
+        return m
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_logic_behaves_as_in_amaranth(seed, tmp_path):
+    check_against_amaranth(lambda: RandomLogic(seed), tmp_path, seed)
+
+
+class Counter(wiring.Component):
+    step: In(4, init=3)
+    total: Out(data.StructLayout({"count": 6, "release": 1, "twice": 1}))
+    idle: Out(2, init=2)
+
+    def __init__(self):
+        super().__init__()
+        self.unlisted = Signal(3)
+
+    def elaborate(self, platform):
+        m = Module()
+        m.d.sync += self.total.count.eq(self.total.count + self.step + self.unlisted)
+        m.d.comb += self.total.release.eq(self.total.count[0] & ~ResetSignal())
+        m.d.comb += self.total.twice.eq(~self.total.release)
+        return m
+
+
+class Pair(wiring.Component):
+    input: In(4)
+    nothing: In(0)
+    totals: Out(8).array(3)
+
+    def elaborate(self, platform):
+        m = Module()
+        counters = [Counter() for _ in range(3)]
+        m.submodules.left, m.submodules.right = counters[:2]
+        m.submodules += EnableInserter(self.input[3])(counters[2])
+        m.d.comb += [counters[0].step.eq(self.input), counters[2].unlisted.eq(counters[1].total.count)]
+        m.d.comb += [
+            out.eq(c.total.as_value() ^ c.idle) for out, c in zip(self.totals, counters, strict=True)
+        ]
+        return m
+
+
+def test_equal_submodules_share_one_module(tmp_path):
+    design = check_against_amaranth(Pair, tmp_path)
+    assert design.modules["upn_dut"].instances[:2] == (("left", "upn_counter"), ("right", "upn_counter"))
+    assert list(design.modules) == ["upn_counter", "upn_counter_2", "upn_dut"]
+    assert [port.name for port in design.ports] == ["input_", "totals_0", "totals_1", "totals_2"]
+    assert not re.search(r"\\|\binitial\b|always @\*|\.py", "".join(design.sources().values()))
+
+
+class Delay(wiring.Component):
+    i: In(5)
+    o: Out(5)
+
+    def elaborate(self, platform):
+        m = Module()
+        m.submodules.line = line = Ram(5, 3)
+        at, age = Signal(range(3)), Signal(4)
+        m.d.sync += [at.eq(Mux(at == 2, 0, at + 1)), age.eq(Cat(1, age))]
+        m.d.comb += [*line.write(at, self.i), *line.read(Mux(at == 2, 0, at + 1))]
+        m.d.comb += self.o.eq(Mux(age.all(), line.read_data, 0))
+        return m
+
+
+class Fan(Structure):
+    def __init__(self):
+        super().__init__({"i": In(5), "pick": In(2), "o": Out(5), "some": Out(7)})
+        delays = self.add_each("delay", Kind("delay", Delay), 3)
+        for delay, source in zip(delays, [self.input("i"), delays[0]["o"], Constant(9, 5)], strict=True):
+            delay["i"] = source
+        outputs = tuple(delay["o"] for delay in delays)
+        self.outputs["o"] = Lookup(Table("table", outputs), self.input("pick"))
+        self.outputs["some"] = Bits(Bus("all", outputs), 3, 7)
+
+
+class Fans(Structure):
+    def __init__(self):
+        super().__init__({"i": In(5), "pick": In(2), "o": Out(12)})
+        first, second = self.add_each("fan", Kind("fan", Fan), 2)
+        first["i"], second["i"] = self.input("i"), first["o"]
+        first["pick"] = second["pick"] = self.input("pick")
+        self.outputs["o"] = Bus("both", (second["o"], first["some"]))
+
+
+def test_nested_structures_convert_each_kind_once(tmp_path):
+    design = check_against_amaranth(Fans, tmp_path)
+    assert list(design.modules) == ["upn_ram", "upn_delay", "upn_fan", "upn_dut"]
+    assert design.rams() == [("upn_delay.line", 5, 3, 6)]
+    assert 'no_inline -module "upn_delay"' in design.verilator_config()
+
+
+def test_what_has_no_verilog_form_is_refused():
+    class Bare(wiring.Component):
+        o: Out(1)
+
+        def __init__(self, fill):
+            super().__init__()
+            self.fill = fill
+
+        def elaborate(self, platform):
+            m = Module()
+            self.fill(self, m)
+            return m
+
+    def own_memory(_, m):
+        m.submodules.words = memory.Memory(shape=1, depth=2, init=[])
+
+    def two_drivers(bare, m):
+        m.submodules.other = other = Module()
+        m.d.comb += bare.o.eq(0)
+        other.d.comb += bare.o.eq(1)
+
+    for fill, cause in ((own_memory, "only `Ram`"), (two_drivers, "driven by both")):
+        with pytest.raises(ValueError, match=cause):
+            convert(Bare(fill), "bare")
+
+
+@pytest.mark.parametrize("prefix", ["", "9a", "_a", "a__b", "a-b", "a b", "../a", "a\n", "é", "a" * 41])
+def test_a_bad_prefix_is_refused(prefix):
+    with pytest.raises(InputError, match="prefix"):
+        check_prefix(prefix)
