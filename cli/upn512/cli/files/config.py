@@ -7,6 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from upn512.cli.printing import note
 from upn512.cli.values import parse_count, parse_dtype, parse_size, squash, suggestion
 from upn512.protocol import DType, InputError, SwitchConfig
 
@@ -45,6 +46,8 @@ def read_settings(path: Path) -> dict[str, Any]:
                 settings[name] = _convert(name, value)
             except InputError as error:
                 raise InputError(f"{name}: {error}") from error
+    if not settings:
+        note(f"{path} sets nothing, so the defaults apply")
     return settings
 
 
