@@ -1,0 +1,318 @@
+"""The link layer: characters, preambles, control words, states, settings and events.
+
+docs/link-layer.md is the specification.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from .config import FCS_BYTES, MIN_FRAME_BYTES, SwitchConfig, ceil_div
+from .errors import InputError
+
+SEQ_BITS = 20
+CREDIT_BITS = 14
+WORD_BYTES = 8
+"""A preamble or a control word: one control character, a 32-bit body and a 24-bit check."""
+GAP_BYTES = 12
+MIN_DATA_BYTES = MIN_FRAME_BYTES - FCS_BYTES
+POISON = 0xAAAAAAAA
+"""XORed into the FCS of a frame that its sender knows to be bad."""
+
+SIGNAL_CYCLES = 8
+"""Consecutive faulty beats that mean signal loss, and consecutive clean ones that end it."""
+REPEAT_CYCLES = 64
+"""The period of INIT, RESTART, CC_INIT and CC_UPDATE."""
+QUIET_CYCLES = 16
+"""How long a sender has been empty before it reports the credits that it consumed."""
+NO_REPLAY_LIMIT = 255
+
+
+class Char(IntEnum):
+    """Control characters: bytes whose control bit is set."""
+
+    IDLE = 0x07
+    WORD = 0x5C
+    SEQUENCE = 0x9C
+    START = 0xFB
+    TERMINATE = 0xFD
+    ERROR = 0xFE
+
+
+LOCAL_FAULT = bytes([Char.SEQUENCE, 0, 0, 1])
+REMOTE_FAULT = bytes([Char.SEQUENCE, 0, 0, 2])
+"""Ordered sets; only the first byte of each is a control character."""
+
+
+class Kind(IntEnum):
+    """What a word is. `PLAIN` and `FRAME` are preambles; kinds from `CREDIT` on concern credits."""
+
+    ACK = 1
+    NACK = 2
+    INIT = 3
+    INIT_ECHO = 4
+    PLAIN = 5
+    FRAME = 6
+    RESTART = 7
+    CREDIT = 8
+    CREDIT_ECHO = 9
+    CC_UPDATE = 10
+    CC_INIT = 11
+
+
+class TxState(IntEnum):
+    """States of the LLR sender."""
+
+    OFF = 0
+    INIT = 1
+    ADVANCE = 2
+    REPLAY = 3
+    FLUSH = 4
+
+
+class RxState(IntEnum):
+    """States of the LLR receiver."""
+
+    OFF = 0
+    SEND_ACKS = 1
+    SEND_NACK = 2
+    NACK_SENT = 3
+
+
+class FrameAction(IntEnum):
+    """What becomes of frames while the sender is in INIT or FLUSH."""
+
+    DISCARD = 0
+    BLOCK = 1
+    BEST_EFFORT = 2
+
+
+SEQ_FIELDS = {"kind": 4, "seq": SEQ_BITS, "vc": 1, "llr": 1, "reserved": 6}
+"""The body of a preamble or an LLR word, from bit 0. Only preambles use `vc` and `llr`."""
+CREDIT_FIELDS = {"kind": 4, "vc0": CREDIT_BITS, "vc1": CREDIT_BITS}
+"""The body of a credit word, from bit 0."""
+
+BODY_BITS, CHECK_BITS = 32, 24
+PLAIN_BODY, _PLAIN_CHECK = 0x55555555, 0xD55555
+_CHECK_POLYNOMIAL = 0xD3B6BA  # 0x5D6DCB, reflected
+
+
+def word_check(body: int) -> int:
+    """The CRC-24 of a body, offset so that Ethernet's own preamble is a valid word."""
+    remainder = body ^ PLAIN_BODY
+    for _ in range(BODY_BITS):
+        remainder = remainder >> 1 ^ (_CHECK_POLYNOMIAL if remainder & 1 else 0)
+    return remainder ^ _PLAIN_CHECK
+
+
+@dataclass(frozen=True)
+class Word:
+    """A preamble or a control word. Fields that its kind does not carry are 0."""
+
+    kind: Kind
+    seq: int = 0
+    vc: int = 0
+    llr: int = 0
+    vc0: int = 0
+    vc1: int = 0
+
+    def encode(self) -> bytes:
+        """The eight bytes on the wire; only the first is a control character."""
+        values = {name: getattr(self, name, 0) for name in _fields(self.kind)}
+        body = PLAIN_BODY if self.kind is Kind.PLAIN else _pack(_fields(self.kind), values)
+        return (_lead(self.kind) | body << 8 | word_check(body) << 8 + BODY_BITS).to_bytes(
+            WORD_BYTES, "little"
+        )
+
+    @classmethod
+    def decode(cls, raw: bytes) -> "Word | None":
+        """The word in eight bytes, or None if they hold none."""
+        check, body = divmod(int.from_bytes(raw[1:], "little"), 1 << BODY_BITS)
+        number = _unpack(SEQ_FIELDS, body)["kind"]
+        if len(raw) != WORD_BYTES or check != word_check(body) or not min(Kind) <= number <= max(Kind):
+            return None
+        kind = Kind(number)
+        if raw[0] != _lead(kind):
+            return None
+        if kind is Kind.PLAIN:
+            return cls(kind) if body == PLAIN_BODY else None
+        values = _unpack(_fields(kind), body)
+        return cls(
+            kind, **{name: value for name, value in values.items() if name not in ("kind", "reserved")}
+        )
+
+
+def _fields(kind: Kind) -> dict[str, int]:
+    return CREDIT_FIELDS if kind >= Kind.CREDIT else SEQ_FIELDS
+
+
+def _lead(kind: Kind) -> int:
+    return Char.START if kind in (Kind.PLAIN, Kind.FRAME) else Char.WORD
+
+
+def _pack(fields: Mapping[str, int], values: Mapping[str, int]) -> int:
+    packed = 0
+    for name, bits in reversed(list(fields.items())):
+        if not 0 <= values[name] < 1 << bits:
+            raise InputError(f"{name} must be from 0 to {(1 << bits) - 1}, not {values[name]}")
+        packed = packed << bits | values[name]
+    return packed
+
+
+def _unpack(fields: Mapping[str, int], packed: int) -> dict[str, int]:
+    values = {}
+    for name, bits in fields.items():
+        packed, values[name] = divmod(packed, 1 << bits)
+    return values
+
+
+class Setting(NamedTuple):
+    """A field of the link's settings or status."""
+
+    name: str
+    bits: int
+    doc: str
+
+
+class Event(NamedTuple):
+    """A one-cycle pulse, to be counted."""
+
+    name: str
+    doc: str
+
+
+LINK_SETTINGS = (
+    Setting("port_enable", 1, "0 takes the link out of service: it discards frames and sends remote fault."),
+    Setting("mode_local", 1, "Receive with LLR."),
+    Setting("mode_remote", 1, "Send with LLR."),
+    Setting("credit_enable", 1, "Obey and advertise credits."),
+    Setting("re_init_on_flush", 1, "Leave FLUSH for INIT without waiting for management."),
+    Setting("init_llr_frame_action", 2, "Frames in INIT: 0 discard, 1 block, 2 best effort."),
+    Setting("flush_llr_frame_action", 2, "Frames in FLUSH: 0 discard, 1 block, 2 best effort."),
+    Setting("replay_count_max", 8, "Replays without progress before a flush; 255 is no limit."),
+    Setting("replay_timer_max", 20, "Cycles without progress before a replay; 0 is never."),
+    Setting("pcs_lost_timeout", 24, "Cycles of signal loss before a flush; 0 is never."),
+    Setting("data_age_timeout", 24, "Cycles without progress, across replays, before a flush; 0 is never."),
+    Setting("stall_timeout", 24, "Cycles without room on a VC before its frames are discarded; 0 is never."),
+    Setting("outstanding_frames_max", 16, "No new frame starts while this many are unacknowledged."),
+    Setting("outstanding_bytes_max", 21, "No new frame starts while this many bytes are unacknowledged."),
+    Setting("queue_bytes_max", 21, "The link shows no room while more bytes than this wait to be sent."),
+    Setting("ctlos_target_spacing", 16, "Bytes of line time between ACKs, and credit words, on a busy link."),
+    Setting("init_seq", SEQ_BITS, "The first sequence number; read while the sender is OFF."),
+    Setting("init_credit", CREDIT_BITS, "The first count of consumed credits; read while credits are off."),
+)
+
+LINK_STATUS = (
+    Setting("ready", 1, "In service, with signal, and LLR and credits are up where they are enabled."),
+    Setting("llr_tx_state", 3, "0 OFF, 1 INIT, 2 ADVANCE, 3 REPLAY, 4 FLUSH."),
+    Setting("llr_rx_state", 2, "0 OFF, 1 SEND_ACKS, 2 SEND_NACK, 3 NACK_SENT."),
+    Setting("signal_lost", 1, "The receiver sees fault ordered sets or error characters."),
+    Setting("credits_synced", 1, "The partner has answered this sender's CC_INIT."),
+    Setting("tx_empty", 1, "No frame waits to be sent or acknowledged."),
+    Setting("tx_credits_vc0", CREDIT_BITS, "Request credits that the sender holds."),
+    Setting("tx_credits_vc1", CREDIT_BITS, "Response credits that the sender holds."),
+    Setting("rx_held_vc0", CREDIT_BITS, "Request credits that received frames still hold."),
+    Setting("rx_held_vc1", CREDIT_BITS, "Response credits that received frames still hold."),
+)
+
+LINK_EVENTS = (
+    Event("rx_frames", "Good frames passed up."),
+    Event("tx_frames", "Frames sent, replays included."),
+    Event("rx_runt", "Frames under 64 bytes."),
+    Event("rx_giant", "Frames over the largest size."),
+    Event("rx_bad_fcs", "Frames of legal size with a wrong FCS or an error character."),
+    Event("rx_poisoned", "Poisoned frames received, with or without LLR."),
+    Event("rx_bad_preamble", "Frames dropped for a damaged preamble."),
+    Event("rx_bad_control_word", "Damaged control words."),
+    Event("signal_loss", "Times that the signal was lost."),
+    Event("replay_timeout", "Expiries of the replay timer."),
+    Event("flush_replay_limit", "Flushes at the replay limit."),
+    Event("flush_signal_loss", "Flushes after signal loss."),
+    Event("flush_data_age", "Flushes for data age."),
+    Event("flush_partner_reset", "Flushes because the partner's receiver lost its state."),
+    Event("credit_sync", "Completed credit handshakes."),
+    Event("credit_stall_vc0", "Times that request credits ran short."),
+    Event("credit_stall_vc1", "Times that response credits ran short."),
+    Event("tx_stall_timeout", "Times that a VC without room began to discard."),
+    Event("llr_tx_init_ctl_os", "INIT words sent."),
+    Event("llr_tx_init_echo_ctl_os", "INIT_ECHO words sent."),
+    Event("llr_tx_ack_ctl_os", "ACK words sent."),
+    Event("llr_tx_nack_ctl_os", "NACK words sent."),
+    Event("llr_rx_init_ctl_os", "INIT words received."),
+    Event("llr_rx_init_echo_ctl_os", "INIT_ECHO words received."),
+    Event("llr_rx_ack_ctl_os", "ACK words received."),
+    Event("llr_rx_nack_ctl_os", "NACK words received."),
+    Event("llr_tx_ok", "LLR frames sent with a good FCS, replays included."),
+    Event("llr_tx_discard", "Frames discarded by a flush, a frame action, a stall or a disabled port."),
+    Event("llr_tx_poisoned", "LLR frames sent poisoned."),
+    Event("llr_tx_replay", "Replays begun."),
+    Event("llr_rx_ok", "LLR frames received with a good FCS, whatever their number."),
+    Event("llr_rx_bad", "LLR frames received damaged, whatever their number."),
+    Event("llr_rx_poisoned", "LLR frames received poisoned, whatever their number."),
+    Event("llr_rx_replay", "Replays seen: a number that is not past the one before."),
+    Event("llr_rx_missing_seq", "LLR frames whose number is past the expected one."),
+    Event("llr_rx_duplicate_seq", "LLR frames whose number was accepted before."),
+    Event("llr_rx_ack_nack_seq_error", "ACKs and NACKs whose number is outside the window."),
+    Event("llr_rx_expected_seq_good", "Expected frames received with a good FCS."),
+    Event("llr_rx_expected_seq_bad", "Expected frames received damaged."),
+    Event("llr_rx_expected_seq_poisoned", "Expected frames received poisoned."),
+)
+
+MAX_LINK_DELAY = 100_000
+_TURNAROUND_CYCLES = 48  # both ends' pipelines, from a frame's last beat to its ACK taking effect
+
+
+def wire_cycles(config: SwitchConfig, length: int) -> float:
+    """Mean cycles of line time for a frame of `length` bytes without FCS, with preamble and gap."""
+    size = WORD_BYTES + max(length, MIN_DATA_BYTES) + FCS_BYTES + GAP_BYTES
+    return size / WORD_BYTES if config.beat_bytes == WORD_BYTES else ceil_div(size, config.beat_bytes)
+
+
+def reset_settings(config: SwitchConfig) -> dict[str, int]:
+    """Plain Ethernet, with timers that suit a link delay of 16 cycles."""
+    off = dict.fromkeys(("mode_local", "mode_remote", "credit_enable", "re_init_on_flush"), 0)
+    return fabric_settings(config, 16) | off
+
+
+def fabric_settings(config: SwitchConfig, link_delay: int) -> dict[str, int]:
+    """LLR, credits and re-initialisation on, for a link with `link_delay` cycles each way."""
+    if not 0 <= link_delay <= MAX_LINK_DELAY:
+        raise InputError(f"the link delay must be from 0 to {MAX_LINK_DELAY} cycles, not {link_delay}")
+    spacing = min(2048, config.buffer_bytes // 8, config.replay_bytes // 8)
+    largest = int(wire_cycles(config, config.max_frame_bytes - FCS_BYTES)) + 1
+    # The frame itself, then a partner that has just begun a frame when its ACK falls due.
+    timer = 2 * largest + spacing // config.beat_bytes + 2 * link_delay + _TURNAROUND_CYCLES
+    return {
+        "port_enable": 1,
+        "mode_local": 1,
+        "mode_remote": 1,
+        "credit_enable": 1,
+        "re_init_on_flush": 1,
+        "init_llr_frame_action": FrameAction.BLOCK.value,
+        "flush_llr_frame_action": FrameAction.DISCARD.value,
+        "replay_count_max": 32,
+        "replay_timer_max": timer,
+        "pcs_lost_timeout": 2 * timer,
+        "data_age_timeout": 64 * timer,
+        "stall_timeout": 0,
+        "outstanding_frames_max": config.replay_bytes // MIN_FRAME_BYTES,
+        "outstanding_bytes_max": config.replay_bytes,
+        "queue_bytes_max": config.replay_bytes,
+        "ctlos_target_spacing": spacing,
+        "init_seq": 0,
+        "init_credit": 0,
+    }
+
+
+def pack_settings(settings: Mapping[str, int]) -> int:
+    """The value of the link's `settings` port: the fields in order, from bit 0."""
+    fields = {setting.name: setting.bits for setting in LINK_SETTINGS}
+    if odd := settings.keys() ^ fields.keys():
+        raise InputError(f"link settings are unknown or missing: {', '.join(sorted(odd))}")
+    return _pack(fields, settings)
+
+
+def unpack_status(status: int) -> dict[str, int]:
+    """The fields of the link's `status` port."""
+    return _unpack({field.name: field.bits for field in LINK_STATUS}, status)
