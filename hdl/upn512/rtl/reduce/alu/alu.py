@@ -1,0 +1,80 @@
+"""A row of lanes, and the address and tag that travel beside them."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from upn512.protocol import SwitchConfig
+from upn512.rtl.common.data_ram import EccSignature, join_ecc
+
+from .lane import LATENCY, Lane
+from .pipeline import Pipeline
+from .unit import COMMAND, LANE_BITS, READ_CYCLE, STORED_CYCLE, WRITE_CYCLE
+
+TAG_BITS = 8
+
+
+class Alu(wiring.Component):
+    """Folds one beat a cycle into the accumulator word at its `address`, and never stalls.
+
+    A `first` beat starts the word afresh; the others must repeat its `op` and `dtype`. A `final` beat
+    appears on `o` with the rounded result `latency` cycles later. Beats for one word must be at least
+    `spacing` cycles apart, and a float Sum may have up to `operands` of them (default: the ports).
+
+    `failed` gives the tag of a beat that read a double error, in the cycle of `ecc.failed`, well
+    before the beat's result. The word is then wrong until its next first beat.
+    """
+
+    latency = LATENCY
+    spacing = WRITE_CYCLE + 1 - READ_CYCLE
+
+    def __init__(self, config: SwitchConfig, *, operands: int | None = None) -> None:
+        self.config = config
+        self.operands = config.ports if operands is None else operands
+        if self.operands < 1:
+            raise ValueError(f"a sum needs at least one operand, not {self.operands}")
+        self.words = config.slots * config.slot_bytes // config.beat_bytes
+        beat = {"data": config.width, "valid": 1, "address": range(self.words), "tag": TAG_BITS}
+        super().__init__(
+            {
+                "i": In(data.StructLayout({**beat, **COMMAND.members})),
+                "o": Out(data.StructLayout(beat)),
+                "ecc": Out(EccSignature),
+                "failed": Out(data.StructLayout({"valid": 1, "tag": TAG_BITS})),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        config, beat = self.config, self.i
+        lanes = []
+        for index in range(config.width // LANE_BITS):
+            lane = Lane(config.dtypes, operands=self.operands, words=self.words, ecc=config.ecc)
+            m.submodules[f"lane{index}"] = lane
+            lanes.append(lane)
+            m.d.comb += [
+                lane.valid.eq(beat.valid),
+                lane.command.eq(Cat(beat[name] for name in COMMAND.members)),
+                lane.address.eq(beat.address),
+                lane.operand.eq(beat.data.word_select(index, LANE_BITS)),
+            ]
+        join_ecc(m, self.ecc, *(lane.ecc for lane in lanes))
+
+        every = Pipeline(
+            m, "beat", beat.valid, STORED_CYCLE, tag=beat.tag, address=beat.address, final=beat.final
+        )
+        every.wait_until(STORED_CYCLE)
+        m.d.comb += [self.failed.valid.eq(self.ecc.failed), self.failed.tag.eq(every["tag"])]
+
+        rest = LATENCY - STORED_CYCLE
+        label = Cat(every["address"], every["tag"])
+        final = Pipeline(m, "final", every.valid & every["final"], rest, label=label)
+        final.wait_until(rest)
+        m.d.comb += [
+            self.o.valid.eq(final.valid),
+            Cat(self.o.address, self.o.tag).eq(final["label"]),
+            self.o.data.eq(Cat(lane.result for lane in lanes)),
+        ]
+        return m

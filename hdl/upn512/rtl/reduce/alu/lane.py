@@ -1,0 +1,123 @@
+"""32 bits of the ALU: the units for one to four elements, around their accumulator RAM."""
+
+from collections.abc import Iterable
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple
+
+from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from upn512.protocol import DType, Op
+from upn512.rtl.common.data_ram import DataRam, EccSignature
+
+from .accumulator import Accumulator
+from .float_sum import FloatSum
+from .pipeline import Pipeline
+from .unit import (
+    COMMAND,
+    LANE_BITS,
+    READ_CYCLE,
+    RESULT_CYCLE,
+    STORED_CYCLE,
+    WRITE_CYCLE,
+    Unit,
+    float_formats,
+    is_one_of,
+)
+from .word_unit import WordUnit
+
+LATENCY = RESULT_CYCLE + 1
+
+
+class _Seat(NamedTuple):
+    """A unit with its place in the lane's data and in the RAM word."""
+
+    name: str
+    unit: Unit
+    data_offset: int
+    state_offset: int
+    selected: Any
+    """Whether the beat that enters is for this unit."""
+
+
+class Lane(wiring.Component):
+    """Takes a beat in any cycle; `result` is a final beat's after `LATENCY` cycles."""
+
+    def __init__(self, dtypes: Iterable[DType], *, operands: int, words: int, ecc: bool) -> None:
+        self.dtypes = tuple(dtypes)
+        self.operands = operands
+        self.words = words
+        self.protected = ecc
+        super().__init__(
+            {
+                "valid": In(1),
+                "command": In(COMMAND),
+                "address": In(range(words)),
+                "operand": In(LANE_BITS),
+                "result": Out(LANE_BITS),
+                "ecc": Out(EccSignature),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        seats = self._seats()
+        width = max(seat.state_offset + len(seat.unit.stored) for seat in seats)
+        m.submodules.accumulators = ram = DataRam(width, self.words, ecc=self.protected)
+        wiring.connect(m, wiring.flipped(self.ecc), ram.ecc)
+
+        users = Cat(seat.selected for seat in seats)
+        pipe = Pipeline(m, "enter", self.valid, WRITE_CYCLE, address=self.address, first=self.command.first)
+        pipe.advance("read", users=users)
+        assert pipe.cycle == READ_CYCLE
+        m.d.comb += ram.read(pipe["address"], pipe.valid & ~pipe["first"])
+        pipe.advance("capture")
+        pipe.advance("add", stored=Mux(pipe["first"], 0, ram.read_data))
+        assert pipe.cycle == STORED_CYCLE
+        stored = pipe["stored"]
+        pipe.wait_until(WRITE_CYCLE)
+
+        updated = Signal(width)
+        for index, seat in enumerate(seats):
+            m.submodules[seat.name] = unit = seat.unit
+            state = slice(seat.state_offset, seat.state_offset + len(unit.stored))
+            m.d.comb += [
+                unit.valid.eq(self.valid & users[index]),
+                unit.command.eq(self.command),
+                unit.operand.eq(self.operand[seat.data_offset :]),
+                unit.stored.eq(stored[state]),
+            ]
+            # A later seat borrows bits of an earlier one, and only for its own beats.
+            borrows = any(
+                other.state_offset + len(other.unit.stored) > state.start for other in seats[:index]
+            )
+            with m.If(pipe["users"][index] if borrows else 1):
+                m.d.comb += updated[state].eq(unit.updated)
+        m.d.comb += ram.write(pipe["address"], updated, pipe.valid)
+        m.d.sync += self.result.eq(reduce(or_, (seat.unit.result << seat.data_offset for seat in seats)))
+        return m
+
+    def _seats(self) -> list[_Seat]:
+        """A Sum unit for each byte in which a float can end, and the unit for everything else.
+
+        Only FP8 elements end in the even bytes. Their sums take RAM bits of the byte above, whose own
+        sum is short at such a time.
+        """
+        command, floats = self.command, float_formats(self.dtypes)
+        summing = (command.op == Op.SUM) & is_one_of(command.dtype, floats)
+        seats: list[_Seat] = []
+        free = spare = 0
+        for byte in reversed(range(LANE_BITS // 8)):
+            served = [dtype for dtype in floats if (byte + 1) % dtype.itemsize == 0]
+            if not served:
+                continue
+            accumulator = Accumulator(served, self.operands)
+            offset = free if byte % 2 else spare
+            selected = (command.op == Op.SUM) & is_one_of(command.dtype, served)
+            low = 8 * (byte + 1) - accumulator.element_bits
+            seats.append(_Seat(f"sum{byte}", FloatSum(accumulator), low, offset, selected))
+            free = max(free, offset + accumulator.state.size)
+            spare = offset + max((accumulator.state_bits(d) for d in served if d.itemsize == 1), default=0)
+        return [*seats, _Seat("fold", WordUnit(self.dtypes), 0, 0, ~summing)]

@@ -1,0 +1,87 @@
+"""The operations whose state is no wider than their operands: Min, Max and the INT32 Sum."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux
+from amaranth.lib import data
+
+from upn512.protocol import DType, Op
+
+from .pipeline import Pipeline
+from .unit import LANE_BITS, RESULT_CYCLE, STORED_CYCLE, WRITE_CYCLE, Unit, by_type, fill, is_nan
+
+_STATE = data.StructLayout({"word": LANE_BITS, "nans": LANE_BITS // 8})
+"""The elements so far, and for each byte whether its element has met a NaN."""
+
+
+class WordUnit(Unit):
+    """Works on all the elements of a lane at once."""
+
+    def __init__(self, dtypes: Iterable[DType]) -> None:
+        self.dtypes = tuple(dtypes)
+        super().__init__(LANE_BITS, _STATE.size)
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        pipe = Pipeline(m, "fold", self.valid, WRITE_CYCLE, command=self.command, operand=self.operand)
+        pipe.wait_until(STORED_CYCLE)
+        self._compare(pipe)
+        mask = Cat(fill(byte, 8) for byte in pipe["replace"])
+        word = pipe["kept"] ^ ((pipe["kept"] ^ pipe["offered"]) & mask)
+        pipe.advance("write", reset=True, state=Cat(word, pipe["nans"]))
+        assert pipe.cycle == WRITE_CYCLE
+        m.d.comb += self.updated.eq(pipe["state"])
+
+        depth = RESULT_CYCLE - WRITE_CYCLE
+        finish = Pipeline(m, "finish", pipe.valid & pipe["command"].final, depth)
+        finish.advance("canonical", word=self._with_nans(pipe["command"].dtype, _STATE(pipe["state"])))
+        finish.wait_until(depth)
+        m.d.comb += self.result.eq(Mux(finish.valid, finish["word"], 0))
+        return m
+
+    def _compare(self, pipe: Pipeline) -> None:
+        """Decide for each byte whether the word on offer replaces the kept one."""
+        command, operand, stored = pipe["command"], pipe["operand"], _STATE(self.stored)
+        below, nans = {}, {}
+        for dtype in self.dtypes:
+            pairs = list(zip(_elements(operand, dtype), _elements(stored.word, dtype), strict=True))
+            below[dtype] = Cat(fill(_is_below(new, old, dtype), dtype.itemsize) for new, old in pairs)
+            nans[dtype] = Cat(
+                fill(is_nan(new, dtype.format) if dtype.format else 0, dtype.itemsize) for new, _ in pairs
+            )
+        count = len(stored.nans)
+        wins = by_type(command.dtype, below) ^ fill(command.op == Op.MAX, count)
+        adding = command.op == Op.SUM
+        offered = operand
+        if DType.INT32 in self.dtypes:
+            offered = Mux(adding, (stored.word + operand)[:LANE_BITS], operand)
+        pipe.advance(
+            "select",
+            kept=stored.word,
+            offered=offered,
+            replace=wins | fill(adding | command.first, count),
+            nans=stored.nans | by_type(command.dtype, nans),
+        )
+
+    def _with_nans(self, code: Any, state: Any) -> Any:
+        patterns = {
+            dtype: Cat(
+                Const(dtype.format.canonical_nan if dtype.format else 0, len(element))
+                for element in _elements(state.word, dtype)
+            )
+            for dtype in self.dtypes
+        }
+        mask = Cat(fill(byte, 8) for byte in state.nans)
+        return state.word ^ ((state.word ^ by_type(code, patterns)) & mask)
+
+
+def _elements(word: Any, dtype: DType) -> list[Any]:
+    bits = 8 * dtype.itemsize
+    return [word[low : low + bits] for low in range(0, LANE_BITS, bits)]
+
+
+def _is_below(new: Any, old: Any, dtype: DType) -> Any:
+    """Whether `new` is the lesser, with -0 below +0. For equal elements either answer will do."""
+    smaller = new[:-1] < old[:-1]
+    return Mux(new[-1] == old[-1], smaller ^ new[-1] if dtype.format else smaller, new[-1])
