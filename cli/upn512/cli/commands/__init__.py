@@ -6,6 +6,7 @@ and `run(args) -> Report`, or is a package with `COMMANDS` of its own.
 
 COMMANDS: dict[str, str] = {
     "bench": "measure the switch under load",
+    "synth": "report area and clock on an FPGA or in gates",
     "setup": "install the EDA tools",
     "doctor": "report which EDA tools are used",
 }

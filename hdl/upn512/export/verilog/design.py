@@ -34,6 +34,7 @@ class Definition:
     instances: tuple[tuple[str, str], ...] = ()
     """(instance, module) pairs, without the RAMs."""
     rams: tuple[RamUse, ...] = ()
+    registers: frozenset[str] = frozenset()
     structural: bool = False
 
 
@@ -42,6 +43,8 @@ class Design:
     """Modules by name, each after those that it instantiates."""
 
     top: str
+    ram: str
+    """The name of the RAM wrapper, which is among `modules` if the design has a RAM."""
     modules: dict[str, Definition]
     header: tuple[str, ...]
     """The lines of the comment that opens every file."""
@@ -87,17 +90,22 @@ class Design:
             for ram in module.rams
         ]
 
+    def shared(self) -> list[str]:
+        """The blocks that structures repeat. Tools save time by working on each of them once."""
+        copies = self.copies()
+        blocks = {child for m in self.modules.values() if m.structural for _, child in m.instances}
+        return [n for n, m in self.modules.items() if n in blocks and copies[n] > 1 and not m.structural]
+
     def verilator_config(self) -> str:
         """A .vlt file that, with `-fno-dfg`, makes the copies of a block share their code.
 
         Verilator shares code only between instances that it has not inlined and whose inputs it has not
         replaced with their drivers. Whatever lies inside such a block is inlined into it.
         """
-        copies = self.copies()
-        blocks = {child for m in self.modules.values() if m.structural for _, child in m.instances}
+        shared = self.shared()
         lines = ["`verilator_config"]
         for name, module in self.modules.items():
-            if name in blocks and copies[name] > 1 and not module.structural:
+            if name in shared:
                 lines.append(f'no_inline -module "{name}"')
                 inputs = (port.name for port in module.ports if not port.output)
                 lines += [f'public_flat_rd -module "{name}" -var "{port}"' for port in inputs]

@@ -240,6 +240,7 @@ class LogicModule:
         ]
         instances = list(self._instances(modules, ram_module, printer))
 
+        registers = frozenset(name for name, (kind, _) in self.declarations.items() if kind != "wire")
         head = []
         for port, _ in self.ports:
             kind, _ = self.declarations.pop(port.name, ("wire", 0))
@@ -255,6 +256,7 @@ class LogicModule:
             ports=tuple(port for port, _ in self.ports),
             instances=tuple(zip(self.instances, modules, strict=False)),
             rams=tuple(RamUse(name, shape["WIDTH"], shape["DEPTH"], 1) for name, shape in rams),
+            registers=registers,
         )
 
     def _instances(self, modules: Sequence[str], ram_module: str, printer: Printer) -> Iterator[str]:
