@@ -1,0 +1,60 @@
+# Needs Python 3.11+ and make. Each target installs whatever else it needs, without root.
+
+PYTHON ?= python3
+VENV = .venv
+BIN = $(VENV)/bin
+UPN = $(BIN)/upn
+WORKERS = 2
+OUT = build/verilog
+
+# $(call option,--flag,VALUE) is nothing when VALUE is empty.
+option = $(if $(2),$(1) '$(subst ','\'',$(2))')
+SWITCH = $(call option,--config,$(CONFIG)) $(call option,--ports,$(PORTS)) $(call option,--width,$(WIDTH))
+
+.PHONY: help demo test test-install verilog regress lint format lock setup clean venv venv-dev
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: venv ## All-reduce real gradients on the 8-port RTL, over noisy links
+	$(UPN) run all-reduce --input examples/data/gradients-8x16384-bf16.safetensors --ber 1e-5
+
+test: venv-dev setup ## Run the tests [ARGS= for pytest]
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile $(ARGS)
+
+test-install: venv-dev setup ## Install a wheel and a git URL into clean environments, and run them
+	$(BIN)/pytest -m install tests/test_install.py $(ARGS)
+
+verilog: venv ## Write the switch's Verilog [OUT=build/verilog CONFIG= PORTS= WIDTH=]
+	$(strip $(UPN) generate $(call option,--out,$(OUT)) $(SWITCH))
+
+regress: venv ## Run the pyuvm regression [SUITE= TEST= SIM=verilator|icarus SEED= WAVES=1]
+	$(strip $(UPN) regress $(call option,--suite,$(SUITE)) $(call option,--test,$(TEST)) \
+		$(call option,--sim,$(SIM)) $(call option,--seed,$(SEED)) $(if $(filter-out 0,$(WAVES)),--waves))
+
+lint: venv-dev ## Check style, types and the import rules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: venv-dev ## Format the Python sources
+	$(BIN)/ruff format .
+
+lock: ## Rewrite requirements.lock from pyproject.toml [ARGS=--upgrade]
+	@test -x $(BIN)/uv || $(MAKE) venv-dev
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python $(BIN)/python --python-version 3.11 \
+		--quiet --custom-compile-command 'make lock' --no-annotate --output-file requirements.lock $(ARGS)
+
+setup: venv ## Install the Python packages and the EDA tools
+	@$(UPN) setup
+
+clean: ## Delete build/, dist/ and the checkers' caches
+	rm -rf build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	find cli hdl scripts sim tests verif -name __pycache__ -prune -exec rm -rf {} +
+
+venv:
+	@$(PYTHON) scripts/bootstrap.py $(VENV)
+
+venv-dev:
+	@$(PYTHON) scripts/bootstrap.py $(VENV) dev
