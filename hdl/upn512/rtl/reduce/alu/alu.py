@@ -62,19 +62,16 @@ class Alu(wiring.Component):
             ]
         join_ecc(m, self.ecc, *(lane.ecc for lane in lanes))
 
-        every = Pipeline(
-            m, "beat", beat.valid, STORED_CYCLE, tag=beat.tag, address=beat.address, final=beat.final
-        )
-        every.wait_until(STORED_CYCLE)
-        m.d.comb += [self.failed.valid.eq(self.ecc.failed), self.failed.tag.eq(every["tag"])]
-
-        rest = LATENCY - STORED_CYCLE
-        label = Cat(every["address"], every["tag"])
-        final = Pipeline(m, "final", every.valid & every["final"], rest, label=label)
-        final.wait_until(rest)
-        m.d.comb += [
-            self.o.valid.eq(final.valid),
-            Cat(self.o.address, self.o.tag).eq(final["label"]),
-            self.o.data.eq(Cat(lane.result for lane in lanes)),
-        ]
+        entering = {"label": Cat(beat.address, beat.tag), "final": beat.final}
+        with Pipeline(m, "beat", beat.valid, STORED_CYCLE, **entering) as every:
+            every.wait_until(STORED_CYCLE)
+            label, rest = every["label"], LATENCY - STORED_CYCLE
+            m.d.comb += [self.failed.valid.eq(self.ecc.failed), self.failed.tag.eq(label[-TAG_BITS:])]
+            with Pipeline(m, "final", every.valid & every["final"], rest, label=label) as final:
+                final.wait_until(rest)
+                m.d.comb += [
+                    self.o.valid.eq(final.valid),
+                    Cat(self.o.address, self.o.tag).eq(final["label"]),
+                    self.o.data.eq(Cat(lane.result for lane in lanes)),
+                ]
         return m

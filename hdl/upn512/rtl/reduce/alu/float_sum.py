@@ -25,17 +25,17 @@ class FloatSum(Unit):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        pipe = Pipeline(m, "unpack", self.valid, WRITE_CYCLE, command=self.command)
-        self._unpack(pipe)
-        self._align(pipe)
-        assert pipe.cycle == STORED_CYCLE
-        self._add(pipe)
-        assert pipe.cycle == WRITE_CYCLE
-        command, seen, total = pipe["command"], SEEN(pipe["seen"]), pipe["total"]
-        m.d.comb += [
-            self.updated.eq(Cat(seen, total)),
-            self.result.eq(round_sum(m, self.accumulator, pipe.valid & command.final, command, seen, total)),
-        ]
+        with Pipeline(m, "unpack", self.valid, WRITE_CYCLE, command=self.command) as pipe:
+            self._unpack(pipe)
+            self._align(pipe)
+            assert pipe.cycle == STORED_CYCLE
+            self._add(pipe)
+            assert pipe.cycle == WRITE_CYCLE
+            command, state = pipe["command"], self.accumulator.state(pipe["state"])
+            m.d.comb += [
+                self.updated.eq(state),
+                self.result.eq(round_sum(m, self.accumulator, pipe.valid & command.final, command, state)),
+            ]
         return m
 
     def _unpack(self, pipe: Pipeline) -> None:
@@ -51,7 +51,7 @@ class FloatSum(Unit):
             infinity = Mux(is_special(element, shape), Mux(negative, 0b10, 0b01), 0)
             kinds[dtype] = Mux(is_nan(element, shape), 0b11, infinity)
         code = self.command.dtype
-        exponent = pipe.wire("exponent", by_type(code, exponents))
+        exponent = by_type(code, exponents)
         pipe.advance(
             "shift_bits",
             significand=by_type(code, significands),
@@ -83,4 +83,4 @@ class FloatSum(Unit):
                 "add_high", seen=seen, low=low[: cut + 1], old=stored.total[cut:], addend=addend[cut:]
             )
             total = Cat(pipe["low"][:cut], pipe["old"] + pipe["addend"] + pipe["low"][cut])[:width]
-        pipe.advance("write", reset=True, seen=pipe["seen"], total=total)
+        pipe.advance("write", reset=True, state=Cat(pipe["seen"], total))

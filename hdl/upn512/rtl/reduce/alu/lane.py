@@ -41,6 +41,10 @@ class _Seat(NamedTuple):
     selected: Any
     """Whether the beat that enters is for this unit."""
 
+    @property
+    def state(self) -> slice:
+        return slice(self.state_offset, self.state_offset + len(self.unit.stored))
+
 
 class Lane(wiring.Component):
     """Takes a beat in any cycle; `result` is a final beat's after `LATENCY` cycles."""
@@ -64,38 +68,36 @@ class Lane(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         seats = self._seats()
-        width = max(seat.state_offset + len(seat.unit.stored) for seat in seats)
+        width = max(seat.state.stop for seat in seats)
         m.submodules.accumulators = ram = DataRam(width, self.words, ecc=self.protected)
         wiring.connect(m, wiring.flipped(self.ecc), ram.ecc)
 
         users = Cat(seat.selected for seat in seats)
-        pipe = Pipeline(m, "enter", self.valid, WRITE_CYCLE, address=self.address, first=self.command.first)
-        pipe.advance("read", users=users)
-        assert pipe.cycle == READ_CYCLE
-        m.d.comb += ram.read(pipe["address"], pipe.valid & ~pipe["first"])
-        pipe.advance("capture")
-        pipe.advance("add", stored=Mux(pipe["first"], 0, ram.read_data))
-        assert pipe.cycle == STORED_CYCLE
-        stored = pipe["stored"]
-        pipe.wait_until(WRITE_CYCLE)
+        entering = {"address": self.address, "first": self.command.first, "users": users}
+        with Pipeline(m, "enter", self.valid, WRITE_CYCLE, **entering) as pipe:
+            pipe.wait_until(READ_CYCLE)
+            m.d.comb += ram.read(pipe["address"], pipe.valid & ~pipe["first"])
+            pipe.advance("capture")
+            # A register for each unit, though some share bits: slices of one would be copied every cycle.
+            pipe.advance("add", **{s.name: Mux(pipe["first"], 0, ram.read_data[s.state]) for s in seats})
+            assert pipe.cycle == STORED_CYCLE
+            for seat in seats:
+                m.submodules[seat.name] = unit = seat.unit
+                m.d.comb += [
+                    unit.valid.eq(self.valid & seat.selected),
+                    unit.command.eq(self.command),
+                    unit.operand.eq(self.operand[seat.data_offset :]),
+                    unit.stored.eq(pipe[seat.name]),
+                ]
 
-        updated = Signal(width)
-        for index, seat in enumerate(seats):
-            m.submodules[seat.name] = unit = seat.unit
-            state = slice(seat.state_offset, seat.state_offset + len(unit.stored))
-            m.d.comb += [
-                unit.valid.eq(self.valid & users[index]),
-                unit.command.eq(self.command),
-                unit.operand.eq(self.operand[seat.data_offset :]),
-                unit.stored.eq(stored[state]),
-            ]
-            # A later seat borrows bits of an earlier one, and only for its own beats.
-            borrows = any(
-                other.state_offset + len(other.unit.stored) > state.start for other in seats[:index]
-            )
-            with m.If(pipe["users"][index] if borrows else 1):
-                m.d.comb += updated[state].eq(unit.updated)
-        m.d.comb += ram.write(pipe["address"], updated, pipe.valid)
+            pipe.wait_until(WRITE_CYCLE)
+            updated = Signal(width)
+            for index, seat in enumerate(seats):
+                # A later seat borrows bits of an earlier one, and only for its own beats.
+                borrows = any(other.state.stop > seat.state.start for other in seats[:index])
+                with m.If(pipe["users"][index] if borrows else 1):
+                    m.d.comb += updated[seat.state].eq(seat.unit.updated)
+            m.d.comb += ram.write(pipe["address"], updated, pipe.valid)
         m.d.sync += self.result.eq(reduce(or_, (seat.unit.result << seat.data_offset for seat in seats)))
         return m
 

@@ -1,12 +1,12 @@
 """A pipeline without stalls, written one stage after another."""
 
-from typing import Any
+from typing import Any, Self
 
-from amaranth.hdl import Module, Mux, Signal, Value
+from amaranth.hdl import Module, Signal, Value
 
 
 class Pipeline:
-    """Named values that travel with a beat for up to `depth` cycles.
+    """Named values that travel with a beat. Use it in a `with` block, whose end adds the registers to `m`.
 
     `pipe[name]` is a value as the current stage sees it; one from an earlier stage is delayed as
     needed. Every register loads only when its stage holds a beat, so an idle stage neither toggles
@@ -17,9 +17,21 @@ class Pipeline:
         self._m = m
         self._stages = [name]
         self._values = {key: (0, value) for key, value in values.items()}
-        occupied = Signal(depth, name=f"{name}_occupied")
-        self._valids = [self._named(f"{name}_valid", valid), *occupied]
-        m.d.sync += occupied.eq(occupied << 1 | self._valids[0])
+        self._occupied = Signal(depth, name=f"{name}_occupied")
+        self._valids = [valid, *self._occupied]
+        self._loads: list[list[Any]] = [[] for _ in range(depth)]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        m, entering = self._m, self._valids[0]
+        # Last stage first: each register is then read before it is written, and Verilator needs no copy.
+        with m.If(entering | self._occupied.any()):
+            for cycle, loads in reversed(list(enumerate(self._loads))):
+                with m.If(self._valids[cycle]):
+                    m.d.sync += loads
+            m.d.sync += self._occupied.eq(self._occupied << 1 | entering)
 
     @property
     def cycle(self) -> int:
@@ -49,17 +61,7 @@ class Pipeline:
         while self.cycle < cycle:
             self.advance(f"{self._stages[0]}_delay{self.cycle + 1}")
 
-    def wire(self, key: str, value: Any, *, costly: bool = False) -> Any:
-        """Name a value that the current stage uses more than once. A `costly` one is zero when idle."""
-        return self._named(f"{self._stages[-1]}_{key}", Mux(self.valid, value, 0) if costly else value)
-
-    def _named(self, name: str, value: Any) -> Any:
-        signal = Signal(value.shape(), name=name)
-        self._m.d.comb += signal.eq(value)
-        return signal
-
     def _register(self, source: int, key: str, value: Any, reset: bool = False) -> Any:
         signal = Signal(value.shape(), name=f"{self._stages[source + 1]}_{key}", reset_less=not reset)
-        with self._m.If(self._valids[source]):
-            self._m.d.sync += Value.cast(signal).eq(value)
+        self._loads[source].append(Value.cast(signal).eq(value))
         return signal

@@ -6,7 +6,7 @@ short of its magnitude, and the decision to round up makes good that unit.
 
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.hdl import Cat, Const, Module, Mux
 from amaranth.lib import data
 
 from .accumulator import SEEN, Accumulator
@@ -19,32 +19,21 @@ SHIFTS_BY_STAGE = ((128,), (64,), (32,), (16, 8), (4, 2, 1))
 _CONTEXT = data.StructLayout({"dtype": 3, "saturate": 1, "seen": SEEN, "negative": 1, "too_large": 1})
 
 
-def round_sum(m: Module, accumulator: Accumulator, valid: Any, command: Any, seen: Any, total: Any) -> Any:
+def round_sum(m: Module, accumulator: Accumulator, valid: Any, command: Any, state: Any) -> Any:
     """The rounded element, in the top bits, at `RESULT_CYCLE` for a sum at `WRITE_CYCLE`. Else zero."""
+    signs, too_large = {}, {}
+    for dtype in accumulator.formats:
+        excess = state.total[accumulator.range_bits(dtype) : accumulator.sum_bits(dtype)]
+        signs[dtype], too_large[dtype] = excess[-1], excess.any() & ~excess.all()
+    code = command.dtype
+    context = Cat(code, command.saturate, state.seen, by_type(code, signs), by_type(code, too_large))
     depth = RESULT_CYCLE - WRITE_CYCLE
-    context = Signal(_CONTEXT)
-    pipe = Pipeline(m, "normalise", valid, depth, context=context)
-    signs = {dtype: total[accumulator.sum_bits(dtype) - 1] for dtype in accumulator.formats}
-    excess = {
-        dtype: total[accumulator.range_bits(dtype) : accumulator.sum_bits(dtype)]
-        for dtype in accumulator.formats
-    }
-    too_large = {dtype: bits.any() & ~bits.all() for dtype, bits in excess.items()}
-    with m.If(valid):
-        m.d.comb += context.eq(
-            Cat(
-                command.dtype,
-                command.saturate,
-                seen,
-                by_type(command.dtype, signs),
-                by_type(command.dtype, too_large),
-            )
-        )
-    _normalise(pipe, accumulator, total)
-    _round(pipe, accumulator)
-    _pack(pipe, accumulator)
-    pipe.wait_until(depth)
-    return Mux(pipe.valid, pipe["element"], 0)
+    with Pipeline(m, "normalise", valid, depth, context=_CONTEXT(context)) as pipe:
+        _normalise(pipe, accumulator, state.total)
+        _round(pipe, accumulator)
+        _pack(pipe, accumulator)
+        pipe.wait_until(depth)
+        return Mux(pipe.valid, pipe["element"], 0)
 
 
 def _normalise(pipe: Pipeline, accumulator: Accumulator, total: Any) -> None:
@@ -63,12 +52,11 @@ def _normalise(pipe: Pipeline, accumulator: Accumulator, total: Any) -> None:
             above, below = value[width : width + step], value[:step]
             # The first step sees the sum itself; it complements only the half that it keeps.
             is_first = 2 * step == reach
-            occupied = above != fill(context.negative, step) if is_first else above.any()
+            taken = above != fill(context.negative, step) if is_first else above.any()
             lost = below.any() if is_first else below != fill(context.negative, step)
             users = [dtype for dtype, shape in accumulator.formats.items() if step < 1 << shape.exponent_bits]
             if len(users) < len(accumulator.formats):
-                occupied &= is_one_of(context.dtype, users)
-            taken = pipe.wire(f"by{step}", occupied, costly=step > 32)
+                taken &= is_one_of(context.dtype, users)
             value = Mux(taken, value[step : step + width], value[:width])
             if is_first:
                 value ^= fill(context.negative, width)
@@ -79,7 +67,7 @@ def _normalise(pipe: Pipeline, accumulator: Accumulator, total: Any) -> None:
 
 
 def _round(pipe: Pipeline, accumulator: Accumulator) -> None:
-    """Leaves `magnitude`: exponent and fraction, aligned as in the result, under a carry in the sign's place."""
+    """Leaves `magnitude`: exponent and fraction as in the result, with a carry in the sign's place."""
     context, value = pipe["context"], pipe["value"]
     truncated, increments = {}, {}
     for dtype, shape in accumulator.formats.items():

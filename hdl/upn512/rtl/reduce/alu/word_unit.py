@@ -24,20 +24,20 @@ class WordUnit(Unit):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        pipe = Pipeline(m, "fold", self.valid, WRITE_CYCLE, command=self.command, operand=self.operand)
-        pipe.wait_until(STORED_CYCLE)
-        self._compare(pipe)
-        mask = Cat(fill(byte, 8) for byte in pipe["replace"])
-        word = pipe["kept"] ^ ((pipe["kept"] ^ pipe["offered"]) & mask)
-        pipe.advance("write", reset=True, state=Cat(word, pipe["nans"]))
-        assert pipe.cycle == WRITE_CYCLE
-        m.d.comb += self.updated.eq(pipe["state"])
+        with Pipeline(m, "fold", self.valid, WRITE_CYCLE, command=self.command, operand=self.operand) as pipe:
+            pipe.wait_until(STORED_CYCLE)
+            self._compare(pipe)
+            word = _replace_bytes(pipe["kept"], pipe["offered"], pipe["replace"])
+            pipe.advance("write", reset=True, state=Cat(word, pipe["nans"]))
+            assert pipe.cycle == WRITE_CYCLE
+            command, state = pipe["command"], _STATE(pipe["state"])
+            m.d.comb += self.updated.eq(state)
 
-        depth = RESULT_CYCLE - WRITE_CYCLE
-        finish = Pipeline(m, "finish", pipe.valid & pipe["command"].final, depth)
-        finish.advance("canonical", word=self._with_nans(pipe["command"].dtype, _STATE(pipe["state"])))
-        finish.wait_until(depth)
-        m.d.comb += self.result.eq(Mux(finish.valid, finish["word"], 0))
+            depth = RESULT_CYCLE - WRITE_CYCLE
+            with Pipeline(m, "finish", pipe.valid & command.final, depth) as finish:
+                finish.advance("canonical", word=self._with_nans(command.dtype, state))
+                finish.wait_until(depth)
+                m.d.comb += self.result.eq(Mux(finish.valid, finish["word"], 0))
         return m
 
     def _compare(self, pipe: Pipeline) -> None:
@@ -72,8 +72,13 @@ class WordUnit(Unit):
             )
             for dtype in self.dtypes
         }
-        mask = Cat(fill(byte, 8) for byte in state.nans)
-        return state.word ^ ((state.word ^ by_type(code, patterns)) & mask)
+        return _replace_bytes(state.word, by_type(code, patterns), state.nans)
+
+
+def _replace_bytes(word: Any, other: Any, which: Any) -> Any:
+    return Cat(
+        Mux(bit, other.word_select(byte, 8), word.word_select(byte, 8)) for byte, bit in enumerate(which)
+    )
 
 
 def _elements(word: Any, dtype: DType) -> list[Any]:
