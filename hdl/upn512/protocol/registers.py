@@ -42,7 +42,7 @@ IRQ_CAUSES = {
 }
 IRQ_EVENTS = {
     "link_flush": tuple(event.name for event in LINK_EVENTS if event.name.startswith("flush")),
-    "link_replay": ("tx_replay",),
+    "link_replay": ("llr_tx_replay",),
     "link_bad_frame": ("rx_bad_fcs",),
     "stalled": ("drop_stalled",),
     "overflow": ("drop_overflow",),
@@ -163,12 +163,6 @@ def port_registers(config: SwitchConfig) -> dict[str, Register]:
         ("compute_enable", 1, "Parse the computational header on frames from this port", 0),
         ("check_source", 1, "Drop frames whose source address is not this port's", 0),
         ("cut_through", 1, "Let frames to this port leave before their end has arrived", 0),
-        (
-            "stall_timeout",
-            24,
-            "Cycles without room before frames to this port are discarded; 0 for never",
-            65536,
-        ),
     ]
     if config.ecc:
         settings.append(
