@@ -9,7 +9,7 @@ PARSER_EVENTS = {
 }
 BUFFER_EVENTS = {
     "drop_overflow": "Frames that found the ingress buffer full",
-    "cut_through": "Frames queued before their end arrived",
+    "cut_through_frames": "Frames queued before their end arrived",
 }
 ENGINE_EVENTS = {
     "reduce_added": "Contributions added",
