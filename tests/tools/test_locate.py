@@ -9,6 +9,8 @@ import pytest
 from upn512.protocol import RunError
 from upn512.tools import TOOLS, find_tool, install, locate, tool_env
 
+REAL_FETCH = install._fetch
+
 
 def program(path, output=""):
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -71,8 +73,8 @@ def test_an_unsuitable_tool_is_passed_over_also_for_child_processes(tmp_path, in
     assert Path(shutil.which("python3", path=search)).parent == Path(sys.executable).parent
 
 
-@pytest.mark.parametrize(("fault", "raised"), [(KeyboardInterrupt, KeyboardInterrupt), (OSError, RunError)])
-def test_an_unfinished_installation_is_done_again(installs, monkeypatch, fault, raised):
+@pytest.mark.parametrize("fault", [KeyboardInterrupt, RunError])
+def test_an_unfinished_installation_is_done_again(installs, monkeypatch, fault):
     whole = install._fetch
 
     def broken(specs, prefix):
@@ -81,7 +83,7 @@ def test_an_unfinished_installation_is_done_again(installs, monkeypatch, fault, 
         raise fault
 
     monkeypatch.setattr(install, "_fetch", broken)
-    with pytest.raises(raised):
+    with pytest.raises(fault):
         find_tool("yosys")
     assert not locate("yosys").ready
     monkeypatch.setattr(install, "_fetch", whole)
@@ -121,3 +123,12 @@ def test_doctor_finds_a_damaged_installation_and_setup_repairs_it(upn):
     assert outcome.status == 1
     assert "yosys failed" in outcome.stderr and "upn setup --force" in outcome.stderr
     assert upn("setup", "--force").status == 0
+
+
+def test_a_channel_without_the_tools_is_one_clear_failure(upn, tmp_path, monkeypatch):
+    monkeypatch.setattr(install, "_fetch", REAL_FETCH)
+    monkeypatch.setenv("UPN_CONDA_CHANNEL", (tmp_path / "empty-channel").as_uri())
+    outcome = upn("setup", "--json")
+    assert outcome.status == 1
+    assert "could not install" in outcome.json["error"] and "empty-channel" in outcome.json["error"]
+    assert not install.is_installed()

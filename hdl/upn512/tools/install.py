@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -42,36 +43,24 @@ def install(*, force: bool = False) -> Path:
         # The marker goes first and comes back last instead.
         (prefix / _FINISHED).unlink(missing_ok=True)
         shutil.rmtree(prefix, ignore_errors=True)
-        try:
-            _fetch(_SPECS, prefix)
-        except Exception as error:  # rattler's errors share no base class
-            cause = " ".join(str(error).split())
-            raise RunError(
-                f"could not install the EDA tools from conda-forge: {cause}. "
-                "Check the network, or put Verilator, Icarus Verilog and Yosys on PATH"
-            ) from error
+        _fetch(_SPECS, prefix)
         (prefix / _FINISHED).write_text("\n".join(_SPECS) + "\n")
     return prefix
 
 
 def _fetch(specs: Sequence[str], prefix: Path) -> None:
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    import rattler
-
-    async def solve_and_link() -> None:
-        channel = os.environ.get("UPN_CONDA_CHANNEL") or "conda-forge"
-        platform = str(rattler.Subdir.current())
-        wanted = [spec.replace("linux-64", platform) for spec in specs]
-        records = await rattler.solve([channel], wanted, virtual_packages=rattler.VirtualPackage.detect())
-        await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
-
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:  # A notebook's thread already has an event loop, and can hold only one.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, solve_and_link()).result()
-    asyncio.run(solve_and_link())
+    channel = os.environ.get("UPN_CONDA_CHANNEL") or "conda-forge"
+    command = [sys.executable, "-P", str(Path(__file__).with_name("fetch.py")), channel, str(prefix), *specs]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout is not None
+        try:
+            cause = process.stdout.read().strip()
+            process.wait()
+        finally:
+            process.kill()
+            process.wait()
+    if process.returncode:
+        raise RunError(
+            f"could not install the EDA tools: {cause or f'the installer ended with {process.returncode}'}. "
+            "Check the network and the disk, or put Verilator, Icarus Verilog and Yosys on PATH"
+        )

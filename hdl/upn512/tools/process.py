@@ -39,7 +39,7 @@ def run_tool(
                 stderr=subprocess.STDOUT,
             )
         except OSError as error:
-            raise RunError(f"could not start {name}: {error.strerror}") from error
+            raise RunError(f"could not start {name}: {error.strerror}: {error.filename}") from error
         try:
             failure = _describe(process.wait(timeout))
         except subprocess.TimeoutExpired:
