@@ -1,0 +1,239 @@
+"""A port's reduction engine: the slot rules S1 to S14.
+
+A reply is built whole, so none can be torn, and S10 never has to drop a frame here.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from upn512.numerics import numpy_dtype, reduce
+from upn512.protocol import DType, Op, SwitchConfig
+from upn512.protocol.shim import (
+    FIELDS,
+    HEADER_BYTES,
+    SIGNATURE,
+    TO_GROUP,
+    Computation,
+    Kind,
+    encode_bitmap,
+    read_fields,
+)
+
+from .parser import listed_ports
+from .portsets import ports_in
+
+_GENERATIONS = 1 << FIELDS["generation"].bits
+_REPLIES = ((Kind.PULL,), (Kind.ERROR, Kind.NOTICE, Kind.RESULT, Kind.MISSING))
+"""By VC."""
+
+
+def _nothing_owed() -> dict[Kind, int]:
+    return {kind: 0 for kinds in _REPLIES for kind in kinds}
+
+
+@dataclass
+class Generation:
+    """A generation that has started, and once it is complete its kept result."""
+
+    number: int
+    pull: bool
+    priority: int
+    signature: dict[str, Any]
+    missing: int
+    operands: list[bytes] = field(default_factory=list)
+    template: bytes = b""
+    """The owner's own frame, up to its payload."""
+    result: bytes = b""
+    result_for: int = 0
+
+
+@dataclass
+class Slot:
+    """One binding of a slot."""
+
+    group: int
+    epoch: int
+    open: int
+    members: int
+    started: Generation | None = None
+    kept: Generation | None = None
+    frozen: bool = False
+    owed: dict[Kind, int] = field(default_factory=_nothing_owed)
+
+
+class Reply(NamedTuple):
+    """A frame of the engine's own, and the set of ports that get it."""
+
+    ports: int
+    vc: int
+    priority: int
+    frame: bytes
+    slot: int
+    kind: Kind
+    owed: dict[Kind, int]
+    """The record that it pays off. Whatever voids replies replaces the slot's record."""
+
+
+class ReductionEngine:
+    """Takes frames that passed the parser, and owes replies until they are `sent`."""
+
+    def __init__(self, config: SwitchConfig, port: int, count: Callable[[str], None]) -> None:
+        self.config = config
+        self.port = port
+        self.slots: dict[int, Slot] = {}
+        self.last_missing = 0
+        self._count = count
+        self._last_served = [-1] * len(_REPLIES)
+
+    def bind(self, index: int, group: int, epoch: int, generation: int, members: int) -> None:
+        """S14. A slot that does not exist is ignored."""
+        if index < self.config.slots:
+            self.slots[index] = Slot(group, epoch, generation, members | 1 << self.port)
+
+    def unbind(self, index: int) -> None:
+        """S14."""
+        self.slots.pop(index, None)
+
+    @property
+    def bound(self) -> int:
+        """The bound slots, one bit each."""
+        return sum(1 << index for index in self.slots)
+
+    @property
+    def busy(self) -> int:
+        """The slots with a started generation or a reply owed, one bit each."""
+        return sum(1 << i for i, slot in self.slots.items() if slot.started or any(slot.owed.values()))
+
+    def accept(self, rank: int, frame: bytes) -> None:
+        """Apply the first of S1 to S9 that fits a PUSH, REQUEST or ANSWER from port `rank`."""
+        fields = read_fields(frame)
+        slot, kind, sender = self.slots.get(fields["slot"]), fields["kind"], 1 << rank
+        asker = 0 if kind == Kind.ANSWER else sender
+        if slot is None or (slot.epoch, slot.group) != (fields["epoch"], fields["group"]):
+            return self._count("reduce_drop_epoch")
+        if not slot.members & sender:
+            return self._count("reduce_drop_member")
+        if slot.kept and fields["generation"] == slot.kept.number:
+            slot.owed[Kind.RESULT if slot.kept.result_for & sender else Kind.NOTICE] |= asker
+            return self._count("reduce_repeat")
+        started = slot.started
+        if fields["generation"] != slot.open or (kind == Kind.ANSWER and not (started and started.pull)):
+            return self._count("reduce_drop_generation")
+        if slot.frozen:
+            slot.owed[Kind.ERROR] |= asker
+            return self._count("reduce_mismatch")
+        if started is None:
+            return self._start(slot, rank, frame, fields)
+        same_mode = started.pull == (kind != Kind.PUSH)
+        if same_mode and (kind == Kind.REQUEST or not started.missing & sender):
+            slot.owed[Kind.MISSING] |= asker
+            if kind == Kind.REQUEST:
+                slot.owed[Kind.PULL] |= started.missing
+            return self._count("reduce_repeat")
+        if not same_mode or any(fields[name] != value for name, value in started.signature.items()):
+            slot.frozen = True
+            slot.owed[Kind.ERROR] = slot.members
+            return self._count("reduce_mismatch")
+        return self._add(slot, started, rank, frame, fields)
+
+    def next_reply(self, vc: int, shim_ethertype: int) -> Reply | None:
+        """A reply owed on a VC, the slots in turn. It stays owed until it is `sent`."""
+        for step in range(1, self.config.slots + 1):
+            index = (self._last_served[vc] + step) % self.config.slots
+            if (slot := self.slots.get(index)) is None:
+                continue
+            for kind in _REPLIES[vc]:
+                if slot.owed[kind]:
+                    self._last_served[vc] = index
+                    return self._reply(index, slot, kind, vc, shim_ethertype)
+        return None
+
+    def sent(self, reply: Reply, ports: int) -> None:
+        """A reply has begun to leave for these ports."""
+        reply.owed[reply.kind] &= ~ports
+
+    def is_void(self, reply: Reply) -> bool:
+        """Whether a binding (S14) or a completion (S11) has overtaken a reply."""
+        return reply.slot not in self.slots or self.slots[reply.slot].owed is not reply.owed
+
+    def _start(self, slot: Slot, rank: int, frame: bytes, fields: Mapping[str, int]) -> None:
+        pull = fields["kind"] == Kind.REQUEST
+        expected = slot.members
+        if pull and not fields["whole_group"]:
+            expected &= listed_ports(frame, fields)
+        signature = {name: fields[name] for name in SIGNATURE}
+        slot.started = started = Generation(slot.open, pull, fields["priority"], signature, expected)
+        if not pull:
+            return self._add(slot, started, rank, frame, fields)
+        started.template = frame[: fields["payload_offset"]]
+        slot.owed[Kind.PULL] = expected
+        if not expected:
+            self._complete(slot, started)
+        return None
+
+    def _add(
+        self, slot: Slot, started: Generation, rank: int, frame: bytes, fields: Mapping[str, int]
+    ) -> None:
+        offset = fields["payload_offset"]
+        if rank == self.port and not started.pull:
+            started.template = frame[:offset]
+        started.operands.append(frame[offset : offset + fields["length"]])
+        started.missing &= ~(1 << rank)
+        self._count("reduce_added")
+        if not started.missing:
+            self._complete(slot, started)
+
+    def _complete(self, slot: Slot, done: Generation) -> None:
+        """S11."""
+        signature = done.signature
+        if done.operands and signature["length"]:
+            values = np.frombuffer(b"".join(done.operands), numpy_dtype(DType(signature["dtype"])))
+            operands = values.reshape(len(done.operands), -1)
+            done.result = reduce(operands, Op(signature["op"]), saturate=signature["saturate"]).tobytes()
+        done.operands = []
+        if done.pull:
+            done.result_for = 1 << self.port
+        else:
+            destination = signature["destination"]
+            done.result_for = slot.members if destination == TO_GROUP else slot.members & 1 << destination
+        slot.owed = _nothing_owed()
+        slot.owed[Kind.RESULT] = done.result_for
+        slot.owed[Kind.NOTICE] = 0 if done.pull else slot.members & ~done.result_for
+        slot.kept, slot.started, slot.open = done, None, (slot.open + 1) % _GENERATIONS
+        self._count("reduce_completed")
+
+    def _reply(self, index: int, slot: Slot, kind: Kind, vc: int, shim_ethertype: int) -> Reply:
+        """S13."""
+        about = slot.kept if kind in (Kind.RESULT, Kind.NOTICE) else slot.started
+        assert about is not None
+        reply = Computation(
+            kind=kind,
+            target=slot.group,
+            multicast=True,
+            source=self.port,
+            group=slot.group,
+            priority=about.priority,
+            epoch=slot.epoch,
+            generation=about.number,
+            slot=index,
+            **about.signature,
+        )
+        if kind == Kind.MISSING:
+            self.last_missing = about.missing
+            self._count("reduce_missing")
+            reply = reply._replace(payload=encode_bitmap(ports_in(about.missing), self.config.ports))
+        elif kind == Kind.RESULT:
+            reply = _with_template(reply, about.template)._replace(payload=about.result)
+        frame = reply.encode(self.config.beat_bytes, shim_ethertype)
+        return Reply(slot.owed[kind], vc, about.priority, frame, index, kind, slot.owed)
+
+
+def _with_template(reply: Computation, template: bytes) -> Computation:
+    carrier = HEADER_BYTES + 2 * FIELDS["listed"].read(template)
+    ports = tuple(int.from_bytes(template[at : at + 2], "big") for at in range(HEADER_BYTES, carrier, 2))
+    return reply._replace(
+        next_ethertype=FIELDS["next_ethertype"].read(template), ports=ports, carrier=template[carrier:]
+    )

@@ -1,0 +1,1 @@
+"""The golden model with time: whole frames move through links, queues and crossbars as events."""

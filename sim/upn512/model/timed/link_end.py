@@ -1,0 +1,155 @@
+"""One end of a link, at a switch or at an xPU, and the cable that joins two."""
+
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from upn512.protocol import SwitchConfig
+from upn512.protocol.config import VCS
+from upn512.protocol.link import REPEAT_CYCLES, SIGNAL_CYCLES, Kind, TxState
+
+from . import latency
+from .channel import Channel, ControlWord, Flight, Packet
+from .clock import Clock, Timer
+from .line import Line
+from .receiver import Receiver
+from .sender import Sender
+
+_FOR_THE_RECEIVER = (Kind.INIT, Kind.CC_INIT)
+_COUNTED = {
+    kind: f"llr_rx_{kind.name.lower()}_ctl_os" for kind in (Kind.ACK, Kind.NACK, Kind.INIT, Kind.INIT_ECHO)
+}
+
+
+class LinkUser(Protocol):
+    """What stands behind a link end."""
+
+    def room_changed(self, vc: int) -> None:
+        """The sender's `room` for a VC has changed."""
+
+    def frame_starts(self, flight: Flight) -> None:
+        """A frame that will pass if it is intact has been sent, and its first beat is on its way."""
+
+    def frame_ends(self, flight: Flight, good: bool) -> None:
+        """A frame has arrived whole. If it is good, it holds credits until the receiver's `free`."""
+
+
+class LinkEnd:
+    """A sender and a receiver. `settings` is read live; call `settings_changed` after a change."""
+
+    partner: "LinkEnd"
+
+    def __init__(
+        self,
+        clock: Clock,
+        config: SwitchConfig,
+        settings: Mapping[str, int],
+        count: Callable[[str], None],
+        user: LinkUser,
+        outgoing: Channel,
+        incoming: Channel,
+    ) -> None:
+        self._clock, self._settings, self._count, self._user = clock, settings, count, user
+        self._outgoing, self._incoming = outgoing, incoming
+        self._line = line = Line(clock, config, settings, count, outgoing)
+        self.sender = Sender(clock, config, settings, count, line, user.room_changed)
+        self.receiver = Receiver(config, settings, count, line.post)
+        line.next_flight, line.has_frames, line.carry = self.sender.next_flight, self._has_frames, self._carry
+        self.signal_lost = False
+        self._born = clock.now
+        self._signal_timer = Timer(clock, self._judge_signal)
+        self._repeat_timer = Timer(clock, self.receiver.repeat)
+
+    def join(self, partner: "LinkEnd") -> None:
+        """Plug this end in. What is on its way to the end that it replaces is lost."""
+        self.partner, partner.partner = partner, self
+        self.signal_changed()
+        partner.signal_changed()
+
+    def halt(self) -> None:
+        """Fall silent for good, as a reset begins."""
+        self._line.halt()
+        self.sender.halt()
+        self._signal_timer.set(None)
+
+    def settings_changed(self) -> None:
+        """Follow the settings."""
+        self.receiver.settings_changed()
+        self.sender.settings_changed()
+        self.partner.signal_changed()
+
+    def signal_changed(self) -> None:
+        """Look at the incoming signal again, after the time that the RTL takes to believe a change."""
+        self._signal_timer.set(self._clock.now + SIGNAL_CYCLES)
+
+    def status(self) -> dict[str, int]:
+        """The fields of `LINK_STATUS`."""
+        settings, sender = self._settings, self.sender
+        retrying = sender.state in (TxState.ADVANCE, TxState.REPLAY)
+        ready = (
+            settings["port_enable"]
+            and not self.signal_lost
+            and (retrying or not settings["mode_remote"])
+            and (sender.synced or not settings["credit_enable"])
+        )
+        status = {
+            "ready": int(ready),
+            "llr_tx_state": int(sender.state),
+            "llr_rx_state": int(self.receiver.state),
+            "signal_lost": int(self.signal_lost),
+            "credits_synced": int(sender.synced),
+            "tx_empty": int(not sender.buffer),
+        }
+        for vc in range(VCS):
+            status[f"tx_credits_vc{vc}"] = sender.limit[vc] - sender.consumed[vc] if sender.synced else 0
+            status[f"rx_held_vc{vc}"] = self.receiver.held[vc]
+        return status
+
+    def put(self, packet: Packet, first_beat: int) -> None:
+        """Send a frame whose first beat the link end gets, or may use, at that cycle."""
+        self.sender.put(packet, first_beat + latency.TRANSMIT)
+
+    def _has_frames(self) -> bool:
+        return bool(self.sender.buffer)
+
+    def _carry(self, item: Flight | ControlWord) -> None:
+        arrival = self._clock.now + self._outgoing.delay
+        if isinstance(item, Flight):
+            self.partner._user.frame_starts(item)
+            self._clock.at(arrival + item.beats + 1 + latency.RECEIVE, self._frame_crossed, item)
+        else:
+            self._clock.at(arrival + latency.CONTROL, self._word_crossed, item, self._clock.now)
+
+    def _frame_crossed(self, flight: Flight) -> None:
+        channel, partner = self._outgoing, self.partner
+        start = flight.start + channel.delay
+        damaged = channel.damages(start, start + flight.beats + 2)
+        if channel.observer:
+            channel.observer(flight, flight.start, damaged)
+        # A reset at either end cuts the frame, and a dark line shows no frame at all.
+        replaced = partner.partner is not self and partner.partner._born < flight.start + flight.beats
+        unseen = start < partner._born or (damaged and partner.signal_lost)
+        partner._user.frame_ends(flight, not unseen and partner.receiver.accept(flight, damaged or replaced))
+
+    def _word_crossed(self, word: ControlWord, sent: int) -> None:
+        channel, partner = self._outgoing, self.partner
+        damaged = channel.damages(sent + channel.delay, sent + channel.delay + 1, word=True)
+        if channel.observer:
+            channel.observer(word, sent, damaged)
+        if damaged:
+            if not channel.dark:
+                partner._count("rx_bad_control_word")
+                self._repeat_timer.set(self._clock.now + REPEAT_CYCLES)
+        elif partner._settings["port_enable"]:
+            if word.kind in _COUNTED:
+                partner._count(_COUNTED[word.kind])
+            (partner.receiver if word.kind in _FOR_THE_RECEIVER else partner.sender).hear(word)
+
+    def _judge_signal(self) -> None:
+        lost = self._incoming.dark or not self.partner._settings["port_enable"]
+        if lost != self.signal_lost:
+            self.signal_lost = lost
+            self.sender.signal_changed(lost)
+            if lost:
+                self._count("signal_loss")
+        if not lost:
+            self.partner.receiver.repeat()

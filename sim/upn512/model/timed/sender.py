@@ -1,0 +1,251 @@
+"""The sending half of a link end: the replay buffer, go-back-N, credits and the line."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from upn512.protocol import SwitchConfig
+from upn512.protocol.config import LOOKAHEAD_BEATS, VCS, ceil_div
+from upn512.protocol.link import NO_REPLAY_LIMIT, REPEAT_CYCLES, FrameAction, Kind, TxState
+
+from . import latency
+from .channel import ControlWord, Flight, Packet
+from .clock import Clock, Timer
+from .line import Line
+
+_RETRYING = (TxState.ADVANCE, TxState.REPLAY)
+
+
+@dataclass(slots=True)
+class _Entry:
+    packet: Packet
+    beats: int
+    ready: int
+
+
+class Sender:
+    """Takes frames while `room` says so. `room_changed(vc)` is called when that changes."""
+
+    def __init__(
+        self,
+        clock: Clock,
+        config: SwitchConfig,
+        settings: Mapping[str, int],
+        count: Callable[[str], None],
+        line: Line,
+        room_changed: Callable[[int], None],
+    ) -> None:
+        self._clock, self._config, self._settings, self._count = clock, config, settings, count
+        self._line, self._room_changed = line, room_changed
+        self.state = TxState.OFF
+        self.room = [True] * VCS
+        self.synced = False
+        self.consumed, self.limit = [0] * VCS, [0] * VCS
+        self.buffer: deque[_Entry] = deque()
+        self._space = config.replay_bytes // config.beat_bytes - config.max_frame_beats - LOOKAHEAD_BEATS
+        self._reserve = config.reserve_cells
+        self._oldest = 0
+        """The number of the buffer's first frame."""
+        self._sent = self._cursor = 0
+        """Frames of the buffer that have been sent at all, and in this pass."""
+        self._held_beats = self._unsent_beats = self._replays = 0
+        self._short, self._stalled = [False] * VCS, [False] * VCS
+        self._replay_timer = Timer(clock, self._replay_timed_out)
+        self._age_timer = Timer(clock, lambda: self.flush("flush_data_age"))
+        self._signal_timer = Timer(clock, lambda: self.flush("flush_signal_loss"))
+        self._repeat_timer = Timer(clock, self._shake_hands)
+        self._stall_timers = [Timer(clock, partial(self._stall, vc)) for vc in range(VCS)]
+
+    def settings_changed(self) -> None:
+        """Follow the settings."""
+        if not (self._settings["mode_remote"] and self._settings["port_enable"]):
+            if self.state != TxState.OFF or not self._settings["port_enable"]:
+                self._empty_buffer()
+            self.state = TxState.OFF
+        elif self.state == TxState.OFF:
+            self._oldest, self.state = self._settings["init_seq"], TxState.INIT
+        elif self.state == TxState.FLUSH and self._settings["re_init_on_flush"]:
+            self.state = TxState.INIT
+        if not (self._settings["credit_enable"] and self._settings["port_enable"]):
+            self.synced = False
+        self._shake_hands()
+
+    def signal_changed(self, lost: bool) -> None:
+        """Flush if the signal stays lost."""
+        timeout = self._settings["pcs_lost_timeout"]
+        self._signal_timer.set(self._clock.now + timeout if lost and timeout else None)
+
+    def put(self, packet: Packet, ready: int) -> None:
+        """Take a frame that may start to leave at cycle `ready`."""
+        if self._stalled[packet.vc] or self._action() == FrameAction.DISCARD:
+            return self._count("llr_tx_discard")
+        beats = ceil_div(len(packet.frame), self._config.beat_bytes)
+        self.buffer.append(_Entry(packet, beats, ready))
+        self._held_beats += beats
+        self._unsent_beats += beats
+        if self.synced:
+            self.consumed[packet.vc] += self._config.cells(len(packet.frame))
+        self._update_room()
+        return self._line.wake(ready)
+
+    def next_flight(self) -> Flight | None:
+        """The frame to put on the free line now, if there is one."""
+        now, settings = self._clock.now, self._settings
+        if self._cursor == len(self.buffer) or self._action() == FrameAction.BLOCK:
+            return None
+        entry, replay = self.buffer[self._cursor], self._cursor < self._sent
+        if entry.ready > now:
+            self._line.wake(entry.ready)
+            return None
+        if self.state not in _RETRYING:
+            self.buffer.popleft()
+            self._unsent_beats -= entry.beats
+            self._clock.at(now + entry.beats, self._free, entry.beats)
+            return Flight(entry.packet, None, now, entry.beats, False)
+        if not replay:
+            outstanding = (self._held_beats - self._unsent_beats) * self._config.beat_bytes
+            if (
+                self._sent >= settings["outstanding_frames_max"]
+                or outstanding >= settings["outstanding_bytes_max"]
+            ):
+                return None
+            self._sent += 1
+            self._unsent_beats -= entry.beats
+            if self._sent == 1:
+                self._restart_timers()
+            if settings["queue_bytes_max"] < self._config.replay_bytes:
+                self._update_room()
+        self._cursor += 1
+        if self._cursor == self._sent:
+            self.state = TxState.ADVANCE
+        self._count("llr_tx_poisoned" if entry.packet.poisoned else "llr_tx_ok")
+        return Flight(entry.packet, self._oldest + self._cursor - 1, now, entry.beats, replay)
+
+    def hear(self, word: ControlWord) -> None:
+        """Act on a word from the partner's receiver."""
+        match word.kind:
+            case Kind.CREDIT if self.synced:
+                self.limit = list(word.credits)
+                self._update_room()
+            case Kind.ACK | Kind.NACK if self.state in _RETRYING:
+                self._acknowledge(word.sequence, word.kind == Kind.NACK)
+            case Kind.INIT_ECHO if self.state == TxState.INIT and word.sequence == self._oldest:
+                self.state = TxState.ADVANCE
+                self._shake_hands()
+            case Kind.CREDIT_ECHO if self._wants_credits():
+                self.synced, self.limit = True, list(word.credits)
+                self._count("credit_sync")
+                self._update_room()
+            case Kind.RESTART:
+                self.flush("flush_partner_reset")
+
+    def flush(self, cause: str) -> None:
+        """Give up on every frame in the buffer."""
+        if self.state in _RETRYING:
+            self._count(cause)
+            self._empty_buffer()
+            self.synced = False
+            self.state = TxState.INIT if self._settings["re_init_on_flush"] else TxState.FLUSH
+            self._shake_hands()
+
+    def halt(self) -> None:
+        """Stop every timer: this end has been reset, and another takes its place."""
+        timers = (self._replay_timer, self._age_timer, self._signal_timer, self._repeat_timer)
+        for timer in (*timers, *self._stall_timers):
+            timer.set(None)
+        self._room_changed = lambda vc: None
+
+    def _action(self) -> int | None:
+        if not self._settings["port_enable"]:
+            return FrameAction.DISCARD
+        if self.state == TxState.INIT:
+            return self._settings["init_llr_frame_action"]
+        return self._settings["flush_llr_frame_action"] if self.state == TxState.FLUSH else None
+
+    def _wants_credits(self) -> bool:
+        enabled = self._settings["credit_enable"] and self._settings["port_enable"]
+        return bool(enabled) and not self.synced and self.state in (TxState.OFF, *_RETRYING)
+
+    def _shake_hands(self) -> None:
+        if self.state == TxState.INIT:
+            self._line.post(ControlWord(Kind.INIT, self._oldest))
+        elif self._wants_credits() and not self.buffer:
+            self._line.post(ControlWord(Kind.CC_INIT, credits=tuple(self.consumed)))
+        unfinished = self.state == TxState.INIT or self._wants_credits()
+        self._repeat_timer.set(self._clock.now + REPEAT_CYCLES if unfinished else None)
+        self._update_room()
+        self._line.wake(self._clock.now)
+
+    def _acknowledge(self, last_good: int, negative: bool) -> None:
+        freed = last_good + 1 - self._oldest
+        if not 0 <= freed <= self._sent:
+            return self._count("llr_rx_ack_nack_seq_error")
+        if freed:
+            self._oldest += freed
+            self._sent, self._cursor, self._replays = self._sent - freed, max(0, self._cursor - freed), 0
+            if self._cursor == self._sent:
+                self.state = TxState.ADVANCE
+            self._restart_timers()
+            self._free(sum(self.buffer.popleft().beats for _ in range(freed)))
+        if negative and self._sent:
+            self._replay()
+        return self._line.wake(self._clock.now) if self._cursor < len(self.buffer) else None
+
+    def _replay_timed_out(self) -> None:
+        self._count("replay_timeout")
+        limit = self._settings["replay_count_max"]
+        if limit != NO_REPLAY_LIMIT and self._replays >= limit:
+            return self.flush("flush_replay_limit")
+        self._replay()
+        return self._line.wake(self._clock.now)
+
+    def _replay(self) -> None:
+        self._count("llr_tx_replay")
+        self.state, self._cursor = TxState.REPLAY, 0
+        self._replays += 1
+        self._line.pause(latency.REWIND)
+        timer = self._settings["replay_timer_max"]
+        self._replay_timer.set(self._line.free_at() + timer if timer else None)
+
+    def _restart_timers(self) -> None:
+        for timer, name in ((self._replay_timer, "replay_timer_max"), (self._age_timer, "data_age_timeout")):
+            timer.set(self._clock.now + self._settings[name] if self._sent and self._settings[name] else None)
+
+    def _empty_buffer(self) -> None:
+        for entry in self.buffer:
+            self._count("llr_tx_discard")
+            self._held_beats -= entry.beats
+        self.buffer.clear()
+        self._oldest += self._sent
+        self._sent = self._cursor = self._unsent_beats = self._replays = 0
+        self._restart_timers()
+
+    def _free(self, beats: int) -> None:
+        self._held_beats -= beats
+        self._update_room()
+
+    def _stall(self, vc: int) -> None:
+        self._count("tx_stall_timeout")
+        self._stalled[vc] = True
+        self._update_room()
+
+    def _update_room(self) -> None:
+        settings = self._settings
+        discarding = self._action() == FrameAction.DISCARD
+        space = self._held_beats <= self._space
+        space &= self._unsent_beats * self._config.beat_bytes <= settings["queue_bytes_max"]
+        for vc in range(VCS):
+            short = self.synced and self.limit[vc] - self.consumed[vc] < self._reserve
+            if short and not self._short[vc]:
+                self._count(f"credit_stall_vc{vc}")
+            self._short[vc] = short
+            credit = not settings["credit_enable"] or (self.synced and not short)
+            real, timer = discarding or (space and credit), self._stall_timers[vc]
+            if real or not settings["stall_timeout"]:
+                self._stalled[vc], timer.deadline = False, None
+            elif timer.deadline is None and not self._stalled[vc]:
+                timer.set(self._clock.now + settings["stall_timeout"])
+            if self.room[vc] != (real or self._stalled[vc]):
+                self.room[vc] ^= True
+                self._room_changed(vc)

@@ -1,0 +1,230 @@
+"""A switch with time: link ends, ingress buffers, two crossbars and the engines' replies."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from upn512.model.parser import Verdict, class_of
+from upn512.model.portsets import ports_in
+from upn512.model.slots import Reply
+from upn512.model.switch import SwitchModel
+from upn512.protocol import SwitchConfig
+from upn512.protocol.config import FCS_BYTES, VCS, ceil_div
+from upn512.protocol.link import GAP_BYTES, LINK_SETTINGS, WORD_BYTES, TxState
+from upn512.protocol.registers import WEIGHT_BYTES
+
+from . import latency
+from .channel import Channel, Flight, Packet
+from .clock import Clock
+from .crossbar import Crossbar, Job
+from .link_end import LinkEnd
+
+T = TypeVar("T")
+_LINK_SETTINGS = frozenset(setting.name for setting in LINK_SETTINGS)
+
+
+@dataclass(slots=True, eq=False)
+class _Stored:
+    """A frame in an ingress buffer."""
+
+    packet: Packet
+    cells: int
+    charged: bool | None
+    """Whether it holds credits; None while it cuts through and its end has not arrived."""
+    read_out: bool = False
+
+
+class _Port:
+    """A port's link end and ingress buffer."""
+
+    def __init__(self, switch: "TimedSwitch", number: int, outgoing: Channel, incoming: Channel) -> None:
+        self.switch, self.number = switch, number
+        self.state = state = switch.core.ports[number]
+        self.link = LinkEnd(
+            switch.clock, switch.config, state.settings, state.count, self, outgoing, incoming
+        )
+        self.cells = 0
+        self.replying: list[Reply | None] = [None] * VCS
+        self._delay = incoming.delay
+        self._cutting: dict[int, _Stored] = {}
+        """By the cycle in which each was sent."""
+
+    def room_changed(self, vc: int) -> None:
+        self.switch.later(0, self._show_room, vc)
+
+    def frame_starts(self, flight: Flight) -> None:
+        if self.switch.cuts_through:
+            self.switch.later(self._delay + latency.CUT_THROUGH, self._try_cut_through, flight)
+
+    def frame_ends(self, flight: Flight, good: bool) -> None:
+        if stored := self._cutting.pop(flight.start, None):
+            stored.packet.poisoned, stored.charged = not good, good
+            if stored.read_out:
+                self._return_credits(stored)
+        elif good:
+            self.switch.later(latency.QUEUE, self._store, flight.packet)
+
+    def read_out(self, stored: _Stored) -> None:
+        """The frame has gone to its last output."""
+        stored.read_out = True
+        self.cells -= stored.cells
+        self._return_credits(stored)
+
+    def _return_credits(self, stored: _Stored) -> None:
+        if stored.charged:
+            self.link.receiver.free(stored.packet.vc, stored.cells)
+
+    def _show_room(self, vc: int) -> None:
+        self.switch.forwarding.set_open(self.number, vc, self.link.sender.room[vc])
+
+    def _store(self, packet: Packet) -> None:
+        config = self.switch.config
+        stored = _Stored(packet, config.cells(len(packet.frame)), True)
+        verdict = self.switch.core.classify(self.number, packet.frame)
+        if not verdict.drop and self.cells + stored.cells > VCS * config.credits + config.max_frame_cells:
+            verdict = Verdict("drop_overflow")
+        if verdict.drop:
+            self.state.count(verdict.drop)
+            self._return_credits(stored)
+        else:
+            self.cells += stored.cells
+            self.switch.enqueue(self.number, stored, verdict)
+
+    def _try_cut_through(self, flight: Flight) -> None:
+        """F6."""
+        switch, packet = self.switch, flight.packet
+        if flight.beats + latency.RECEIVE <= latency.CUT_THROUGH or not self.link.receiver.expects(flight):
+            return
+        verdict = switch.core.classify(self.number, packet.frame)
+        if (
+            not verdict.outputs
+            or verdict.multicast
+            or verdict.shim
+            or self.cells > VCS * switch.config.credits
+        ):
+            return
+        output = switch.ports[verdict.outputs.bit_length() - 1]
+        if output.state.settings["cut_through"] and output.link.sender.state in (
+            TxState.ADVANCE,
+            TxState.REPLAY,
+        ):
+            stored = _Stored(Packet(packet.frame, packet.vc), switch.config.cells(len(packet.frame)), None)
+            self._cutting[flight.start] = stored
+            self.cells += stored.cells
+            self.state.count("cut_through_frames")
+            switch.enqueue(self.number, stored, verdict)
+
+
+class TimedSwitch:
+    """One life of a switch, from a reset to the next. `channels` are each port's (outgoing, incoming)."""
+
+    def __init__(
+        self, clock: Clock, config: SwitchConfig, channels: Sequence[tuple[Channel, Channel]]
+    ) -> None:
+        self.clock, self.config = clock, config
+        self.core = SwitchModel(config)
+        self.ports = [_Port(self, number, *pair) for number, pair in enumerate(channels)]
+        self.cuts_through = 0
+        """The set of ports with `cut_through`."""
+        self.forwarding: Crossbar[_Stored | Reply] = Crossbar(
+            clock, config.ports, config.traffic_classes, self._forward, self._quanta
+        )
+        self._contributions: Crossbar[_Stored] = Crossbar(
+            clock, config.ports, 1, self._contribute, lambda output: [WEIGHT_BYTES]
+        )
+        self._halted = False
+
+    def halt(self) -> None:
+        """End this life: nothing more leaves."""
+        self._halted = True
+        for port in self.ports:
+            port.link.halt()
+
+    def later(self, cycles: int, action: Callable[..., None], *arguments: object) -> None:
+        """Call `action` after some cycles, unless the switch has been reset."""
+        if not self._halted:
+            self.clock.at(self.clock.now + cycles, action, *arguments)
+
+    def read(self, address: int) -> int:
+        """Read a register. Raises `BusError` for SLVERR."""
+        for number in self.core.reached(self.core.addresses.for_read(address)):
+            port = self.ports[number]
+            port.state.status.update(port.link.status(), buffer_cells=port.cells)
+        return self.core.read(address)
+
+    def write(self, address: int, value: int) -> None:
+        """Write a register. Raises `BusError` for SLVERR."""
+        self.core.write(address, value)
+        location = self.core.addresses.for_write(address)
+        for number in self.core.reached(location):
+            port = self.ports[number]
+            if location.register.name in _LINK_SETTINGS:
+                port.link.settings_changed()
+            self.cuts_through &= ~(1 << number)
+            self.cuts_through |= port.state.settings["cut_through"] << number
+            self._withdraw_void_replies(port)
+
+    def enqueue(self, source: int, stored: _Stored, verdict: Verdict) -> None:
+        """Put a frame in the queue that its verdict names."""
+        frame, vc = stored.packet.frame, stored.packet.vc
+        if verdict.engine is not None:
+            self._contributions.offer(
+                source, verdict.engine, self._job(stored, frame, 1 << verdict.engine, 0, 0)
+            )
+        else:
+            key = ("multicast", vc) if verdict.multicast else (verdict.outputs, vc, verdict.traffic_class)
+            self.forwarding.offer(
+                source, key, self._job(stored, frame, verdict.outputs, vc, verdict.traffic_class)
+            )
+
+    def _job(self, item: T, frame: bytes, outputs: int, vc: int, traffic_class: int) -> Job[T]:
+        beats = ceil_div(len(frame), self.config.beat_bytes)
+        return Job(item, outputs, vc, traffic_class, beats, len(frame) + WORD_BYTES + FCS_BYTES + GAP_BYTES)
+
+    def _quanta(self, output: int) -> list[int]:
+        settings = self.ports[output].state.settings
+        return [
+            WEIGHT_BYTES * max(1, settings[f"class_weight{c}"]) for c in range(self.config.traffic_classes)
+        ]
+
+    def _forward(self, source: int, job: Job[_Stored | Reply], outputs: int) -> None:
+        item, port = job.item, self.ports[source]
+        packet = item.packet if isinstance(item, _Stored) else Packet(item.frame, item.vc)
+        for output in ports_in(outputs):
+            self.ports[output].link.put(packet, self.clock.now + latency.CROSSBAR)
+        if isinstance(item, Reply):
+            port.state.engine.sent(item, outputs)
+            if not job.outputs:
+                port.replying[item.vc] = None
+                self.later(0, self._fetch_replies, port)
+        elif not job.outputs:
+            self.later(latency.CROSSBAR + job.beats, port.read_out, item)
+
+    def _contribute(self, source: int, job: Job[_Stored], outputs: int) -> None:
+        self.later(latency.CROSSBAR + job.beats, self.ports[source].read_out, job.item)
+        owner = self.ports[outputs.bit_length() - 1]
+        self.later(latency.CROSSBAR + latency.RESULT, self._reduce, owner, source, job.item.packet.frame)
+
+    def _reduce(self, owner: _Port, source: int, frame: bytes) -> None:
+        owner.state.engine.accept(source, frame)
+        self._withdraw_void_replies(owner)
+        self._fetch_replies(owner)
+
+    def _withdraw_void_replies(self, port: _Port) -> None:
+        for vc, reply in enumerate(port.replying):
+            if reply and port.state.engine.is_void(reply):
+                port.replying[vc] = None
+                self.forwarding.withdraw(port.number, ("reply", vc))
+                self.later(0, self._fetch_replies, port)
+
+    def _fetch_replies(self, port: _Port) -> None:
+        for vc in range(VCS):
+            if port.replying[vc] is None:
+                port.replying[vc] = reply = port.state.engine.next_reply(
+                    vc, self.core.settings["shim_ethertype"]
+                )
+                if reply:
+                    lane = vc, class_of(self.config, reply.priority)
+                    self.forwarding.offer(
+                        port.number, ("reply", vc), self._job(reply, reply.frame, reply.ports, *lane)
+                    )
