@@ -6,7 +6,9 @@ and `run(args) -> Report`, or is a package with `COMMANDS` of its own.
 
 COMMANDS: dict[str, str] = {
     "bench": "measure the switch under load",
+    "generate": "write Verilog, with its data sheet, registers and bench",
     "synth": "report area and clock on an FPGA or in gates",
+    "regress": "run the cocotb and pyuvm regressions",
     "setup": "install the EDA tools",
     "doctor": "report which EDA tools are used",
 }

@@ -14,6 +14,8 @@ class Port(NamedTuple):
     name: str
     width: int
     output: bool
+    fields: tuple[tuple[str, int, int], ...] = ()
+    """(name, lowest bit, width) of each field, if the port is a struct."""
 
 
 class RamUse(NamedTuple):
@@ -42,6 +44,7 @@ class Definition:
 class Design:
     """Modules by name, each after those that it instantiates."""
 
+    prefix: str
     top: str
     ram: str
     """The name of the RAM wrapper, which is among `modules` if the design has a RAM."""
@@ -53,6 +56,10 @@ class Design:
     def ports(self) -> tuple[Port, ...]:
         """The top module's ports."""
         return self.modules[self.top].ports
+
+    def width_of(self, name: str) -> int:
+        """The width of one of the top module's ports."""
+        return next(port.width for port in self.ports if port.name == name)
 
     def comment(self, mark: str) -> str:
         """The header as a comment."""

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from amaranth.hdl import Format
 from amaranth.lib import wiring
 
 from .design import Definition, Port, RamUse
+from .fields import fields_of
 from .names import Namespace
 from .nodes import Node
 from .printer import Printer, bit_range, instance, literal, port_list, vector, wrap
@@ -62,7 +62,7 @@ class LogicModule:
 
     def _add_port(self, wanted: str, value: Any, output: bool) -> None:
         name = self.namespace.claim(wanted)
-        self.ports.append((Port(name, len(value), output), value))
+        self.ports.append((Port(name, len(value), output, fields_of(value)), value))
         self.values.need(value)
         if id(value) not in self.names and id(value) in (self.scope.outputs if output else self.scope.inputs):
             self.names[id(value)] = name
@@ -102,7 +102,7 @@ class LogicModule:
             if key in from_rams:
                 continue
             ranges = list(pairwise(sorted(cuts[key] | {0, len(signal)})))
-            fields = _field_names(signal) if len(ranges) > 1 else {}
+            fields = {(low, low + bits): name for name, low, bits in fields_of(signal)} if cuts[key] else {}
             self.pieces[key] = []
             for low, high in ranges:
                 name, width = self.names[key], high - low
@@ -277,16 +277,3 @@ class LogicModule:
     def _net(self, value: Any) -> Node:
         self.values.need(value)
         return self.values.lower(value)
-
-
-def _field_names(signal: Any) -> dict[tuple[int, int], str]:
-    """The name of each field of a struct signal, by its bit range."""
-    shape = signal._format
-    if not isinstance(shape, Format.Struct):
-        return {}
-    names, low = {}, 0
-    for name, field in shape._fields.items():
-        value = field._chunks[0][0] if isinstance(field, Format) else field._value
-        names[low, low + len(value)] = str(name)
-        low += len(value)
-    return names

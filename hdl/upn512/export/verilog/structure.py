@@ -18,6 +18,7 @@ from upn512.rtl.common.structure import (
 )
 
 from .design import Definition, Port
+from .fields import fields_of
 from .names import Namespace, identifier
 from .printer import bit_range, instance, literal, port_list, vector, wrap
 
@@ -36,7 +37,9 @@ class StructureModule:
         ports, assigns = [], []
         for wanted, flow, value in flat_ports(self.structure):
             if len(value):
-                ports.append(Port(self.namespace.claim(wanted), len(value), flow == wiring.Out))
+                ports.append(
+                    Port(self.namespace.claim(wanted), len(value), flow == wiring.Out, fields_of(value))
+                )
                 self.names[Pin(None, wanted, len(value))] = ports[-1].name
                 if flow == wiring.Out:
                     net = self.structure.outputs.get(wanted, Constant(value.init, len(value)))

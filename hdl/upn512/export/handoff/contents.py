@@ -1,0 +1,53 @@
+"""What goes into the folder."""
+
+import re
+from collections import Counter, defaultdict
+from importlib import metadata
+
+from upn512.export.blocks import BLOCKS
+from upn512.export.verilog import FILE_LIST, Design
+from upn512.protocol import SwitchConfig
+
+from .bench import bench_files
+from .datasheet import datasheet
+from .registers import register_files
+from .render import render
+
+_PERIOD_NS = 6.4
+
+
+def handoff_files(design: Design, block: str, config: SwitchConfig) -> dict[str, str]:
+    """Every file of a block's folder, by relative path. Only the switch has registers and a bench."""
+    top = design.top
+    files = design.sources()
+    files[FILE_LIST] = "".join(f"{name}\n" for name in files)
+    if block == "switch":
+        files |= {f"bench/{name}": text for name, text in bench_files(design, config).items()}
+        files |= {f"registers/{name}": text for name, text in register_files(design, config).items()}
+    inputs = dict.fromkeys(re.sub(r"\d+", "*", port.name) + "*" for port in design.ports if not port.output)
+    return files | {
+        f"{top}.sdc": render(
+            "constraints.sdc", design=design, config=config, period=_PERIOD_NS, inputs=inputs
+        ),
+        f"{top}.vlt": render("waivers.vlt", design=design),
+        f"{top}.core": render(
+            "fusesoc.core",
+            design=design,
+            version=metadata.version("upn512"),
+            summary=BLOCKS[block].summary,
+            bench=[name for name in files if re.fullmatch(r"bench/.*\.v", name)],
+        ),
+        f"{top}.md": datasheet(design, block, config),
+        f"{top}_rams.csv": _ram_manifest(design),
+    }
+
+
+def _ram_manifest(design: Design) -> str:
+    """One row for each shape of RAM, which is what a memory compiler needs."""
+    copies: Counter[tuple[int, int]] = Counter()
+    users = defaultdict(list)
+    for ram in design.rams():
+        copies[ram.width, ram.depth] += ram.copies
+        users[ram.width, ram.depth].append(ram.name)
+    rows = (f"{w},{d},{copies[w, d]},{' '.join(users[w, d])}\n" for w, d in sorted(copies))
+    return "width,depth,copies,instances\n" + "".join(rows)

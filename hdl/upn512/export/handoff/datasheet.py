@@ -1,0 +1,59 @@
+"""The data sheet: options, ports, RAMs and latencies of one generated block."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from upn512.export.blocks import BLOCKS
+from upn512.export.verilog import Design, Port, settings
+from upn512.protocol import SwitchConfig
+
+from .latencies import latencies
+
+
+def datasheet(design: Design, block: str, config: SwitchConfig) -> str:
+    """The data sheet, in Markdown."""
+    families: dict[str, list[Port]] = defaultdict(list)
+    for port in design.ports:
+        families[re.sub(r"^(p|in|out)\d+_", r"\1<i>_", port.name)].append(port)
+    ports = {name: members[0] for name, members in families.items()}
+    rams = design.rams()
+    sections = [
+        f"# {design.top}",
+        f"{design.header[0]}\n\nThis is {BLOCKS[block].summary}. It has not run on a board or in silicon.",
+        "## Parameters",
+        "These were fixed at generation; the Verilog has no parameters to set.",
+        _table(
+            ("Option", "Value"), ((f"`{name}`", f"`{value}`") for name, value in settings(config).items())
+        ),
+        "## Ports",
+        "Every port is synchronous to the rising edge of `clk`. `rst` is active high."
+        + (f" `<i>` runs from 0 to {config.ports - 1}." if len(ports) < len(design.ports) else ""),
+        _table(
+            ("Port", "Direction", "Bits"),
+            [("`clk`", "in", 1), ("`rst`", "in", 1)]
+            + [(f"`{name}`", "out" if port.output else "in", port.width) for name, port in ports.items()],
+        ),
+    ]
+    for name, port in ports.items():
+        if port.fields:
+            rows = (
+                (f"`{field}`", f"{low + bits - 1}:{low}" if bits > 1 else low)
+                for field, low, bits in port.fields
+            )
+            sections += [f"### Fields of `{name}`", _table(("Field", "Bits"), rows)]
+    sections += ["## Latencies", _table(("From, to", "Cycles"), latencies(block, config)), "## RAMs"]
+    if rams:
+        total = sum(ram.width * ram.depth * ram.copies for ram in rams)
+        sections += [
+            f"{total:,} bits in all. `{design.ram}.v` says what a macro in their place must do.",
+            _table(("Instance", "Width", "Depth", "Copies"), ((f"`{ram.name}`", *ram[1:]) for ram in rams)),
+        ]
+    else:
+        sections.append("None.")
+    return "\n\n".join(sections) + "\n"
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = (headers, ["---"] * len(headers), *rows)
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
