@@ -1,1 +1,5 @@
-"""Checks of the ALU."""
+"""The `arithmetic` suite: the ALU's Verilog against the exact arithmetic and the golden model."""
+
+from .suite import names, run
+
+__all__ = ["names", "run"]

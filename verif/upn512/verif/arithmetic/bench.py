@@ -77,7 +77,11 @@ class AluBench:
         return from_bits(results.reshape(-1).view(element)[:elements], dtype)
 
     def play(self, cycles: Sequence[Cycle]) -> list[Outputs]:
-        """The RTL's outputs in each cycle. While a cycle has no beat, the other input fields carry junk."""
+        """The RTL's outputs in each cycle."""
+        return [self._outputs(record) for record in self._run(self.encode(cycles))]
+
+    def encode(self, cycles: Sequence[Cycle]) -> Array:
+        """The pins' values: `i`, `ecc_inject` and `rst`. In a cycle with no beat, `i` carries junk."""
         stimulus = np.zeros(len(cycles), self._stimulus)
         junk = np.random.default_rng(0)
         stimulus["data"] = junk.integers(0, 256, stimulus["data"].shape)
@@ -94,10 +98,10 @@ class AluBench:
                 fields = {**beat._asdict(), "valid": 1}
                 record["data"] = list(fields.pop("data").to_bytes(self.config.beat_bytes, "little"))
                 record["fields"] = self._pack(fields)
-        return [self._outputs(record) for record in self._run(stimulus)]
+        return stimulus
 
     def compare(self, cycles: Sequence[Cycle]) -> list[Outputs]:
-        """Play `cycles` and drain the pipeline. Raises `RunError` in the first cycle that is not the model's."""
+        """Play `cycles` and drain the pipeline. A cycle that differs from the model's raises `RunError`."""
         cycles = [*cycles, *[Cycle()] * self.alu.latency]
         model = AluModel(self.config, operands=self.alu.operands)
         outputs = self.play(cycles)
