@@ -3,7 +3,7 @@
 PARSER_EVENTS = {
     "drop_source": "Frames whose source address is not their ingress port's",
     "drop_unknown": "Frames to an address that is neither a port nor a group",
-    "drop_malformed": "Computational frames with an impossible header, or of a kind that only the switch sends",
+    "drop_malformed": "Frames with an impossible shim, or of a kind that only the switch sends",
     "drop_group": "Frames for a group that the sender or a listed port is not in",
     "drop_tenant": "Frames that would reach a port outside the sender's reach",
 }
@@ -21,11 +21,8 @@ ENGINE_EVENTS = {
     "reduce_drop_generation": "Frames for another generation, and answers that no request asked for",
     "reduce_missing": "Reports of missing ranks sent",
 }
-EGRESS_EVENTS = {
-    "drop_stalled": "Frames discarded because the link took nothing for `stall_timeout` cycles",
-}
 ECC_EVENTS = {
     "ecc_corrected": "Cycles in which a data RAM corrected one bit",
     "ecc_failed": "Cycles in which a data RAM found two flipped bits",
 }
-SWITCH_EVENTS = PARSER_EVENTS | BUFFER_EVENTS | ENGINE_EVENTS | EGRESS_EVENTS | ECC_EVENTS
+SWITCH_EVENTS = PARSER_EVENTS | BUFFER_EVENTS | ENGINE_EVENTS | ECC_EVENTS

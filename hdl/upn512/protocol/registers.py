@@ -32,7 +32,7 @@ IRQ_CAUSES = {
     "link_flush": "The link flushed its replay buffer",
     "link_replay": "The link replayed frames",
     "link_bad_frame": "The link received a frame with a bad FCS",
-    "stalled": "A frame was discarded because the link took nothing",
+    "stalled": "The link had no room for `stall_timeout` cycles, and began to discard",
     "overflow": "A frame found the ingress buffer full",
     "violation": "A frame failed the source, group or tenant check",
     "mismatch": "A frame froze a slot, or met a frozen one",
@@ -44,7 +44,7 @@ IRQ_EVENTS = {
     "link_flush": tuple(event.name for event in LINK_EVENTS if event.name.startswith("flush")),
     "link_replay": ("llr_tx_replay",),
     "link_bad_frame": ("rx_bad_fcs",),
-    "stalled": ("drop_stalled",),
+    "stalled": ("tx_stall_timeout",),
     "overflow": ("drop_overflow",),
     "violation": ("drop_source", "drop_group", "drop_tenant", "reduce_drop_member"),
     "mismatch": ("reduce_mismatch",),
@@ -88,7 +88,7 @@ class BitField:
 
 @dataclass(frozen=True)
 class Register:
-    """A value of `bits` bits at `offset` in its page. Past 32 bits it goes on in the next words, low word first."""
+    """A value of `bits` bits at `offset` in its page. A long one takes several words, low word first."""
 
     name: str
     offset: int

@@ -1,1 +1,5 @@
-"""Traffic classes and stall handling before a link."""
+"""Traffic classes before a link."""
+
+from .egress import Egress
+
+__all__ = ["Egress"]

@@ -1,1 +1,5 @@
 """The reduction engine."""
+
+from .engine import Engine
+
+__all__ = ["Engine"]

@@ -1,0 +1,68 @@
+"""Sets held as bit vectors. Every operation is word-wide, which keeps 512-port simulations fast."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.utils import ceil_log2
+
+_CHAIN_BITS = 16
+"""Up to here a chain of multiplexers is faster in an FPGA than a carry chain."""
+
+
+def one_hot(index: Any, count: int) -> Any:
+    """The set that holds only `index`."""
+    return (Const(1, 1) << index[: ceil_log2(count)])[:count]
+
+
+def gate(enable: Any, members: Any) -> Any:
+    """`members`, or the empty set while `enable` is low."""
+    return Mux(enable, members, 0)
+
+
+def lowest(m: Module, members: Any, name: str) -> Any:
+    """The lowest member of a set that is not empty."""
+    count = len(members)
+    index = Signal(range(count), name=name)
+    if count <= _CHAIN_BITS:
+        chosen: Any = Const(count - 1, len(index))
+        for member in reversed(range(count - 1)):
+            chosen = Mux(members[member], member, chosen)
+        m.d.comb += index.eq(chosen)
+        return index
+    alone = Signal(count, name=f"{name}_alone")
+    m.d.comb += alone.eq(members & (~members + 1)[:count])
+    planes = (sum(1 << member for member in range(count) if member >> bit & 1) for bit in range(len(index)))
+    m.d.comb += index.eq(Cat((alone & Const(plane, count)).any() for plane in planes))
+    return index
+
+
+def equal_to(planes: Any, value: Any) -> Any:
+    """The members whose number is `value`, given one set for each bit of their numbers."""
+    matching = None
+    for plane, bit in zip(planes, value, strict=True):
+        same = Mux(bit, plane, ~plane)
+        matching = same if matching is None else matching & same
+    return matching
+
+
+class RoundRobin:
+    """Picks the first of `requests` after the member last passed to `served`."""
+
+    def __init__(self, m: Module, requests: Any, name: str) -> None:
+        self._m = m
+        self._after = Signal(len(requests), name=f"{name}_after")
+        ahead = Signal(len(requests), name=f"{name}_ahead")
+        m.d.comb += ahead.eq(requests & self._after)
+        if len(requests) <= _CHAIN_BITS:
+            first, wrapped = lowest(m, ahead, f"{name}_first"), lowest(m, requests, f"{name}_wrapped")
+            self.choice = Mux(ahead.any(), first, wrapped)
+        else:
+            pool = Signal(len(requests), name=f"{name}_pool")
+            m.d.comb += pool.eq(Mux(ahead.any(), ahead, requests))
+            self.choice = lowest(m, pool, f"{name}_first")
+
+    def served(self, index: Any, enable: Any) -> None:
+        """While `enable` is high, make `index` the last in line."""
+        count = len(self._after)
+        with self._m.If(enable):
+            self._m.d.sync += self._after.eq((Const((1 << count) - 2, count) << index)[:count])

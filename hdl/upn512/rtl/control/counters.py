@@ -1,0 +1,60 @@
+"""Event counters in a RAM."""
+
+from typing import Any
+
+from amaranth.hdl import Array, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from ..common.bitsets import gate
+from ..common.pipeline import latch_on
+from ..common.ram import Ram
+
+_VISIT_CYCLES = 3
+
+
+class Counters(wiring.Component):
+    """32-bit wrapping counters, each of which may count in every cycle.
+
+    Each has only a few bits of its own. A sweep adds them to the totals in turn, and its first lap
+    clears the RAM. A `read` is the next visit, so it gives the exact count; hold it until `done`.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        super().__init__(
+            {"events": In(count), "read": In(1), "index": In(range(count)), "done": Out(1), "value": Out(32)}
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.totals = totals = Ram(32, self.count)
+        longest_lap = 2 * _VISIT_CYCLES * self.count  # reads take at most every second visit
+        recent = [Signal(range(longest_lap + 1), name=f"recent{index}") for index in range(self.count)]
+        phase = Signal(_VISIT_CYCLES, init=1)
+        fetching, taking, storing = phase
+        m.d.sync += phase.eq(phase.rotate_left(1))
+
+        swept, visited, cleared, for_read = (
+            Signal(range(self.count)),
+            Signal(range(self.count)),
+            Signal(),
+            Signal(),
+        )
+        with m.If(storing):
+            wanted = self.read & cleared & ~for_read
+            m.d.sync += [for_read.eq(wanted), visited.eq(self.index)]
+            with m.If(~wanted):
+                wraps = swept == self.count - 1
+                m.d.sync += [swept.eq(Mux(wraps, 0, swept + 1)), visited.eq(Mux(wraps, 0, swept + 1))]
+                m.d.sync += cleared.eq(cleared | wraps)
+
+        m.d.comb += totals.read(visited, fetching)
+        total = latch_on(m, taking, gate(cleared, totals.read_data), "total")
+        gained = latch_on(m, taking, Array(recent)[visited], "gained")
+        with m.If(self.events.any() | taking):
+            for index, counter in enumerate(recent):
+                m.d.sync += counter.eq(gate(~(taking & (visited == index)), counter) + self.events[index])
+        m.d.comb += [self.value.eq(total + gained), self.done.eq(storing & for_read)]
+        m.d.comb += totals.write(visited, self.value, storing)
+        return m

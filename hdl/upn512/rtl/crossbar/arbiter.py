@@ -1,0 +1,95 @@
+"""The arbiters of a crossbar: one for each output, and one for the multicast bus."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import ceil_log2
+
+from ..common.bitsets import RoundRobin, equal_to, gate, one_hot
+from ..common.pipeline import flop, latch_on
+from .interface import GRANT_TO_DATA, Geometry
+
+
+class Arbiter(wiring.Component):
+    """Grants one output to one input at a time, in turn and urgent requests first, and registers its beats.
+
+    `done` is that of input `winner`, and `offered` is the lane of input `select`.
+    """
+
+    def __init__(self, geometry: Geometry) -> None:
+        self.geometry = geometry
+        ports = geometry.config.ports
+        members = {
+            "number": In(range(ports)),
+            "room": In(geometry.vcs),
+            "requesting": In(ports),
+            "urgent": In(ports),
+            "outputs": In(data.ArrayLayout(ports, ceil_log2(ports))),
+            "open": Out(geometry.vcs),
+            "free": Out(1, init=1),
+            "grant": Out(1),
+            "winner": Out(range(ports)),
+            "done": In(1),
+            "select": Out(range(ports)),
+            "offered": In(geometry.lane),
+            "lane": Out(geometry.lane),
+            "origin": Out(range(ports)),
+        }
+        if geometry.casts:
+            members |= {"bus_taken": In(1), "bus_owner": In(range(ports)), "bus_wants": In(1)}
+        super().__init__(members)
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        ports = self.geometry.config.ports
+
+        # Cycle 2: the inputs that ask for this output.
+        named = Signal(ports)
+        m.d.comb += named.eq(self.requesting & equal_to(self.outputs, self.number))
+        everyone = named
+        if self.geometry.casts:
+            everyone = named | gate(self.bus_taken & self.bus_wants, one_hot(self.bus_owner, ports))
+        pressing = named & self.urgent
+        asking = flop(m, Mux(pressing.any(), pressing, everyone), "asking")
+
+        # Cycle 3: the winner.
+        next_input = RoundRobin(m, asking, "input")
+        free = Mux(self.free, ~asking.any(), self.done)
+        m.d.sync += [
+            self.free.eq(free),
+            self.open.eq(gate(free, self.room)),
+            self.grant.eq(self.free & ~free),
+        ]
+        with m.If(self.free):
+            m.d.sync += self.winner.eq(next_input.choice)
+        next_input.served(self.winner, self.grant)
+
+        # Cycles 8 and 9: its beats. The input may serve another output right after the last one.
+        coming, listening = Signal(GRANT_TO_DATA - 1), Signal()
+        m.d.sync += coming.eq(Cat(self.grant, coming))
+        with m.If(coming[-1]):
+            m.d.sync += [self.select.eq(self.winner), listening.eq(1)]
+        with m.Elif(listening & self.offered.beat.last):
+            m.d.sync += listening.eq(0)
+        m.d.comb += [
+            self.lane.eq(latch_on(m, listening, self.offered, "passing")),
+            self.lane.beat.valid.eq(flop(m, listening, "valid")),
+        ]
+        m.d.sync += self.origin.eq(self.select)
+        return m
+
+
+class BusArbiter(wiring.Component):
+    """Lets one input in each cycle show a set of outputs to all arbiters, in turn."""
+
+    def __init__(self, ports: int) -> None:
+        super().__init__({"wanting": In(ports), "taken": Out(1), "owner": Out(range(ports))})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        next_input = RoundRobin(m, self.wanting, "input")
+        m.d.sync += [self.taken.eq(self.wanting.any()), self.owner.eq(next_input.choice)]
+        next_input.served(self.owner, self.taken)
+        return m

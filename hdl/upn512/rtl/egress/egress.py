@@ -1,0 +1,53 @@
+"""Between a crossbar output and its link."""
+
+from typing import Any
+
+from amaranth.hdl import Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from upn512.protocol import SwitchConfig
+from upn512.protocol.config import VCS
+
+from ..common.beats import beat_layout
+from ..crossbar.interface import Geometry
+from .shares import WEIGHT_BITS, Shares
+
+
+class Egress(wiring.Component):
+    """Tells the crossbar which VCs and classes the link takes. Beats pass to `o` in the same cycle."""
+
+    def __init__(self, config: SwitchConfig) -> None:
+        self.config = config
+        super().__init__(
+            {
+                "weights": In(data.ArrayLayout(WEIGHT_BITS, config.traffic_classes)),
+                "crossbar": Out(Geometry(config, forwarding=True).sink),
+                "link_room": In(VCS),
+                "o": Out(beat_layout(config)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        beat, room = self.crossbar.lane.beat, self.crossbar.room
+        too_long = 2 * self.config.max_frame_beats
+        blocked = Signal(VCS)
+        for vc in range(VCS):
+            waited = Signal(range(too_long + 1), name=f"waited{vc}")
+            m.d.sync += waited.eq(Mux(self.link_room[vc], 0, waited + (waited != too_long)))
+            m.d.sync += blocked[vc].eq(waited == too_long)
+
+        m.submodules.shares = shares = Shares(self.config)
+        m.d.comb += [
+            shares.weights.eq(self.weights),
+            shares.valid.eq(beat.valid),
+            shares.first.eq(beat.first),
+            shares.tclass.eq(self.crossbar.lane.tclass),
+            shares.idle.eq(self.crossbar.free & self.link_room.any()),
+            room.vcs.eq(self.link_room),
+            room.classes.eq(shares.eligible),
+            room.blocked.eq(blocked),
+            self.o.eq(beat),
+        ]
+        return m

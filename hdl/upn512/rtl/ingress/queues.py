@@ -1,0 +1,88 @@
+"""The unicast queues of an input: one for each output, VC and class."""
+
+from typing import Any
+
+from amaranth.hdl import Array, Module, Mux, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import ceil_log2
+
+from ..common.bitsets import gate, one_hot
+from ..common.pipeline import flop, latch_on
+from ..common.ram import Ram
+from ..crossbar.interface import Geometry
+from .cells import cell_count, descriptor_layout
+
+
+class Queues(wiring.Component):
+    """Linked lists of descriptors, with their heads and tails in RAM.
+
+    Pushes come at least two cycles apart, and show in `waiting` two cycles later. `head` follows
+    `turn.probe` by one cycle, and `turn.start` then removes it.
+    """
+
+    def __init__(self, geometry: Geometry) -> None:
+        self.geometry = geometry
+        super().__init__(
+            {
+                "push": In(1),
+                "queue": In(geometry.queue),
+                "frame": In(descriptor_layout(geometry)),
+                "waiting": Out(geometry.waiting),
+                "turn": In(geometry.turn),
+                "head": Out(descriptor_layout(geometry)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        shape, turn = self.geometry, self.turn
+        ports, cells, descriptor = shape.config.ports, cell_count(shape), descriptor_layout(shape)
+        queues = shape.kinds << ceil_log2(ports)
+        m.submodules.heads = heads = Ram(descriptor, queues)
+        m.submodules.push_tails = push_tails = Ram(range(cells), queues)
+        m.submodules.pop_tails = pop_tails = Ram(range(cells), queues)
+        m.submodules.links = links = Ram(descriptor, cells)
+        waiting = [Signal(ports, name=f"waiting{kind}") for kind in range(shape.kinds)]
+        m.d.comb += [self.waiting[kind].eq(outputs) for kind, outputs in enumerate(waiting)]
+
+        # Push, first cycle: find the tail. A queue that loses its last frame right now counts as empty.
+        popped = latch_on(m, turn.probe, turn.queue, "popped")
+        emptying = Signal()
+        m.d.comb += push_tails.read(Value.cast(self.queue), self.push)
+        occupied = Array(waiting)[self.queue.kind].bit_select(self.queue.port, 1)
+        behind = latch_on(m, self.push, occupied & ~(emptying & (popped == self.queue)), "behind")
+        pushing = flop(m, self.push, "pushing")
+        pushed, frame = (
+            latch_on(m, self.push, self.queue, "pushed"),
+            latch_on(m, self.push, self.frame, "pushed_frame"),
+        )
+
+        # Push, second cycle: link the frame in.
+        m.d.comb += push_tails.write(Value.cast(pushed), frame.cell, pushing)
+        m.d.comb += pop_tails.write(Value.cast(pushed), frame.cell, pushing)
+        m.d.comb += links.write(push_tails.read_data, frame, pushing & behind)
+        founding = pushing & ~behind
+
+        # Pop: the head is the only frame if it is the tail, and no push has come since the probe.
+        m.d.comb += heads.read(Value.cast(turn.queue), turn.probe)
+        m.d.comb += pop_tails.read(Value.cast(turn.queue), turn.probe)
+        m.d.comb += self.head.eq(heads.read_data)
+        joined = flop(m, pushing & (pushed == turn.queue), "joined") | (pushing & (pushed == popped))
+        m.d.comb += emptying.eq(turn.start & ~joined & (self.head.cell == pop_tails.read_data))
+        following = flop(m, turn.start & ~emptying, "following")
+        m.d.comb += links.read(self.head.cell, following)
+
+        # The new head waits a cycle if a push needs the RAM.
+        advancing = Signal()
+        m.d.sync += advancing.eq(following | (advancing & founding))
+        m.d.comb += heads.write(
+            Mux(founding, pushed, popped), Mux(founding, frame, links.read_data), founding | advancing
+        )
+
+        for kind, outputs in enumerate(waiting):
+            fills, drains = pushing & (pushed.kind == kind), emptying & (popped.kind == kind)
+            with m.If(fills | drains):
+                kept = outputs & ~gate(drains, one_hot(popped.port, ports))
+                m.d.sync += outputs.eq(kept | gate(fills, one_hot(pushed.port, ports)))
+        return m

@@ -1,0 +1,177 @@
+"""The reduction engine of one port."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from upn512.protocol import SwitchConfig
+from upn512.protocol.config import MAX_PAYLOAD_OFFSET
+from upn512.protocol.events import ENGINE_EVENTS
+from upn512.protocol.shim import FIELDS, HEADER_BYTES, Kind, payload_offset
+
+from ..common.beats import beat_layout
+from ..common.bitsets import gate, one_hot
+from ..common.data_ram import EccSignature, join_ecc
+from ..common.events import events_layout
+from ..common.header import HeaderReader
+from ..common.pipeline import delay_beats, flop, latch_on
+from ..crossbar.interface import ENGINE_CAST, Geometry
+from .alu import Alu
+from .builder import Builder
+from .layouts import slot_command_layout
+from .owed import OwedTable
+from .replier import LOAD_TO_FIRST_BEAT, Replier
+from .slots import HEADER, SLOT_EVENTS, VERDICT_STEP, Slots
+
+
+class Engine(wiring.Component):
+    """Takes contributions at a beat a cycle, and is a multicast source of the forwarding crossbar.
+
+    Frames on `i` have passed the parser, start at least `MATCH_CYCLES` apart, and come from port
+    `origin`. `bad` on any beat means that its data was damaged in a RAM. `offer`, `turn`, `done` and
+    `lane` have the timing of the crossbar's interface. A result can leave while its last contribution
+    still arrives.
+    """
+
+    def __init__(self, config: SwitchConfig) -> None:
+        self.config = config
+        shape = Geometry(config, forwarding=True)
+        super().__init__(
+            {
+                "number": In(range(config.ports)),
+                "ethertype": In(FIELDS["ethertype"].bits),
+                "command": In(slot_command_layout()),
+                "members": In(config.ports),
+                "binding": Out(1),
+                "i": In(beat_layout(config)),
+                "origin": In(range(config.ports)),
+                "offer": Out(shape.cast),
+                "turn": In(shape.turn),
+                "done": Out(1),
+                "lane": Out(shape.lane),
+                "bound": Out(config.slots),
+                "busy": Out(config.slots),
+                "missing": Out(config.ports),
+                "events": Out(events_layout(ENGINE_EVENTS)),
+                "ecc": Out(EccSignature),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        config, size = self.config, self.config.beat_bytes
+        m.submodules.slots = slots = Slots(config)
+        m.submodules.alu = alu = Alu(config)
+        m.submodules.owed = owed = OwedTable(config)
+        m.submodules.replier = replier = Replier(config)
+        m.submodules.builder = builder = Builder(config)
+        join_ecc(m, self.ecc, alu.ecc, builder.ecc)
+
+        # The header goes to the slots, and the beats after it wait for their verdict.
+        captured = delay_beats(m, self.i, 1, "captured")
+        header = HeaderReader(m, config, self.i, captured.data)
+        header_ends, body_starts = (HEADER_BYTES - 1) // size, HEADER_BYTES // size
+        m.d.comb += [slots.header[name].eq(header.field(name)) for name in HEADER]
+        m.d.comb += [
+            slots.number.eq(self.number),
+            slots.arrived.eq(header.at[header_ends]),
+            slots.origin.eq(latch_on(m, self.i.valid & self.i.first, self.origin, "sender")),
+            slots.listed.eq(header.listed_ports),
+            slots.claims.eq(Cat(replier.claim, builder.claim)),
+            slots.command.eq(self.command),
+            slots.members.eq(self.members),
+        ]
+        body = delay_beats(m, captured, VERDICT_STEP + header_ends - body_starts, "body")
+        self._feed(m, body, slots, alu, builder)
+
+        # Results and other replies.
+        start = self.turn.start_cast[ENGINE_CAST]
+        m.d.comb += [
+            owed.update.eq(Mux(slots.owed.valid, slots.owed, replier.update)),
+            replier.table_busy.eq(slots.owed.valid),
+            replier.pending.eq(owed.pending),
+            replier.sets.eq(owed.sets),
+            replier.record.eq(slots.record),
+            replier.bound.eq(slots.bound),
+            replier.frozen.eq(slots.frozen),
+            replier.open_banks.eq(slots.open_banks),
+            replier.settling.eq(self._settling(m, slots.verdict, alu.latency)),
+            replier.turn.eq(self.turn),
+            builder.number.eq(self.number),
+            builder.ethertype.eq(self.ethertype),
+            builder.start.eq(start),
+            builder.reply.eq(replier.reply),
+            self.offer.eq(replier.offer),
+            self.done.eq(builder.done),
+            self.lane.eq(builder.lane),
+        ]
+
+        m.d.comb += [self.binding.eq(slots.binding), self.bound.eq(slots.bound)]
+        m.d.sync += self.busy.eq(slots.started | Cat(replies.any() for replies in owed.pending))
+        m.d.comb += [self.events[name].eq(slots.events[name]) for name in SLOT_EVENTS]
+        reports = start & (replier.reply.kind == Kind.MISSING)
+        m.d.comb += self.events.reduce_missing.eq(flop(m, reports, "reported"))
+        with m.If(reports):
+            m.d.sync += self.missing.eq(replier.reply.missing)
+        return m
+
+    def _feed(self, m: Module, body: Any, slots: Slots, alu: Alu, builder: Builder) -> None:
+        """Send a frame's payload to the ALU, and its template and the ALU's results to the builder."""
+        config, size, verdict = self.config, self.config.beat_bytes, slots.verdict
+        word_bits = exact_log2(config.slot_bytes // size)
+        index = Signal(range(config.max_frame_beats + 1))
+        with m.If(body.valid):
+            m.d.sync += index.eq(gate(~body.last, index + 1))
+        judged = body.valid & (index >= HEADER_BYTES // size)
+        in_header = index < verdict.payload_start
+        adding = judged & verdict.add & ~in_header & (index < verdict.payload_end)
+
+        operand = Signal(alu.i.shape(), reset_less=True)
+        with m.If(adding):
+            m.d.sync += [
+                operand[name].eq(verdict[name]) for name in ("op", "dtype", "saturate", "first", "final")
+            ]
+            m.d.sync += operand.address.eq(
+                Cat((index - verdict.payload_start)[:word_bits], verdict.place.slot)
+            )
+            m.d.sync += [operand.data.eq(body.data), operand.tag.eq(verdict.place)]
+        m.d.comb += [
+            alu.i.eq(operand),
+            alu.i.valid.eq(flop(m, adding, "adding")),
+            builder.template.valid.eq(judged & verdict.template & in_header),
+            builder.template.address.eq(Cat(index[: exact_log2(MAX_PAYLOAD_OFFSET // size)], verdict.place)),
+            builder.template.data.eq(body.data),
+            builder.result.valid.eq(alu.o.valid),
+            builder.result.address.eq(Cat(alu.o.address[:word_bits], alu.o.tag)),
+            builder.result.data.eq(alu.o.data),
+        ]
+        if config.ecc:
+            arrived = gate(
+                judged & body.bad & (verdict.add | verdict.template),
+                one_hot(verdict.place.slot, config.slots),
+            )
+            stored = gate(alu.failed.valid, one_hot(alu.failed.tag[1:], config.slots))
+            m.d.sync += builder.damaged.eq((builder.damaged | arrived | stored) & ~slots.rebound)
+
+    def _settling(self, m: Module, verdict: Any, latency: int) -> Any:
+        """The slots whose result must not be loaded yet, lest the builder overtake the ALU.
+
+        Both move a beat a cycle, so it is enough that the first word is written before it is read.
+        """
+        size = self.config.beat_bytes
+        head_start = LOAD_TO_FIRST_BEAT + payload_offset(size) // size
+        fixed = max(0, latency + 2 - head_start)
+        wait = verdict.payload_start - HEADER_BYTES // size + fixed
+        timers = [
+            Signal(range(fixed + MAX_PAYLOAD_OFFSET // size + 1), name=f"settle{slot}")
+            for slot in range(self.config.slots)
+        ]
+        for slot, timer in enumerate(timers):
+            with m.If(verdict.fresh & verdict.add & verdict.final & (verdict.place.slot == slot)):
+                m.d.sync += timer.eq(wait)
+            with m.Elif(timer != 0):
+                m.d.sync += timer.eq(timer - 1)
+        return Cat(timer != 0 for timer in timers)

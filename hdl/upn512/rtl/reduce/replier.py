@@ -1,0 +1,164 @@
+"""Chooses the reply that an engine offers to the forwarding crossbar."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import ceil_log2
+
+from upn512.protocol import SwitchConfig
+from upn512.protocol.config import ceil_div
+from upn512.protocol.shim import Kind, payload_offset
+
+from ..common.bitsets import RoundRobin, gate, one_hot
+from ..common.header import fields_layout
+from ..common.pipeline import flop
+from ..common.ram import Ram
+from ..crossbar.interface import ENGINE_CAST, MATCH_CYCLES, Geometry
+from ..ingress.parser import traffic_class
+from .layouts import HEADING, TEMPLATE, Reply, claim_layout, owed_update_layout, record_layout, reply_layout
+
+LOAD_TO_FIRST_BEAT = 8
+"""The fewest cycles from reading a slot's record to building the reply's first beat."""
+_RESTING_CYCLES = 32
+"""How long an idle input offers one reply in vain before it tries another."""
+
+
+class Replier(wiring.Component):
+    """Offers one owed reply at a time, in turn, to the ports that lack it.
+
+    It moves on when all have it, when the slot outdates it, or when nobody takes it while another
+    waits, so a port without room holds up nobody else. `reply` stays valid for as long as the
+    scheduler may still start it.
+    """
+
+    def __init__(self, config: SwitchConfig) -> None:
+        self.config = config
+        shape = Geometry(config, forwarding=True)
+        super().__init__(
+            {
+                "record": In(record_layout(config)),
+                "bound": In(config.slots),
+                "frozen": In(config.slots),
+                "open_banks": In(config.slots),
+                "settling": In(config.slots),  # the result is not far enough through the ALU
+                "pending": In(data.ArrayLayout(len(Reply), config.slots)),
+                "sets": In(data.ArrayLayout(config.ports, len(Reply))),
+                "table_busy": In(1),
+                "update": Out(owed_update_layout(config)),
+                "offer": Out(shape.cast),
+                "turn": In(shape.turn),
+                "reply": Out(reply_layout(config)),
+                "claim": Out(claim_layout(config)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        config, record, update, reply = self.config, self.record, self.update, self.reply
+        start = self.turn.start_cast[ENGINE_CAST]
+
+        # Records are written only while the owed table is busy, so no read meets a write.
+        m.submodules.headings = headings = Ram(fields_layout(HEADING), 2 * config.slots)
+        m.submodules.templates = templates = Ram(fields_layout(TEMPLATE), 2 * config.slots)
+        m.submodules.awaited = awaited = Ram(config.ports, config.slots)
+        m.d.comb += [
+            *headings.write(Value.cast(record.place), record.heading, record.sets_heading),
+            *templates.write(Value.cast(record.place), record.template, record.sets_template),
+            *awaited.write(record.place.slot, record.missing, record.sets_missing),
+        ]
+
+        usable = self.bound & ~self.settling
+        due = flop(m, Cat(gate(usable[slot], self.pending[slot]) for slot in range(config.slots)), "due")
+        next_due = RoundRobin(m, due, "due")
+        chosen = Signal(range(len(due)))
+        row, slot = chosen[: ceil_log2(len(Reply))], chosen[ceil_log2(len(Reply)) :]
+        others_wait = flop(m, (due & ~one_hot(chosen, len(due))).any(), "others_wait")
+        about_open = row.matches(Reply.STATUS, Reply.PULL)
+        place = Cat(self.open_banks.bit_select(slot, 1) == about_open, slot)
+
+        lacking, served, loading = Signal(config.ports), Signal(config.ports), Signal()
+        void, unreported = Signal(), Signal()
+        prepared = Signal.like(reply.kind)
+        patience = 1 << (8 * config.max_frame_beats).bit_length()
+        waited, grace = Signal(range(2 * patience)), Signal(range(MATCH_CYCLES + 1))
+        m.d.comb += [
+            *headings.read(place, loading),
+            *templates.read(place, loading),
+            *awaited.read(slot, loading),
+        ]
+        m.d.comb += [
+            update.slot.eq(slot),
+            update.clear.eq(served),
+            update.cleared.eq(gate(unreported, 1 << row)),
+        ]
+        m.d.comb += update.valid.eq(loading | (unreported & ~void & ~self.table_busy))
+        with m.If(~self.table_busy):
+            m.d.sync += unreported.eq(0)
+        with m.If((record.outdates & (record.place.slot == slot)) | ~self.bound.bit_select(slot, 1)):
+            m.d.sync += void.eq(1)
+        with m.If(start):
+            m.d.sync += [
+                lacking.eq(lacking & ~self.turn.served),
+                served.eq(self.turn.served),
+                unreported.eq(1),
+            ]
+        next_due.served(chosen, loading)
+
+        with m.FSM(name="replier"):
+            with m.State("PICK"):
+                m.d.sync += chosen.eq(next_due.choice)
+                with m.If(due.any()):
+                    m.next = "LOAD"
+            with m.State("LOAD"):
+                with m.If(~usable.bit_select(slot, 1)):
+                    m.next = "PICK"
+                with m.Elif(~self.table_busy):
+                    kind = Mux(self.frozen.bit_select(slot, 1), Kind.ERROR, Kind.MISSING)
+                    for reason, code in (
+                        (Reply.RESULT, Kind.RESULT),
+                        (Reply.NOTICE, Kind.NOTICE),
+                        (Reply.PULL, Kind.PULL),
+                    ):
+                        kind = Mux(row == reason, code, kind)
+                    m.d.comb += loading.eq(1)
+                    m.d.sync += [void.eq(0), self.claim.place.eq(place), self.claim.valid.eq(1)]
+                    m.d.sync += [self.claim.result.eq(row == Reply.RESULT), prepared.eq(kind)]
+                    m.next = "PREPARE"
+            with m.State("PREPARE"):
+                m.d.sync += [lacking.eq(self.sets[row]), waited.eq(0), self.offer.vc.eq(row != Reply.PULL)]
+                m.d.sync += self.offer.tclass.eq(traffic_class(config, headings.read_data.priority))
+                m.next = "OFFER"
+            with m.State("OFFER"):
+                # A busy input tries the next reply too, but only long after its scheduler would insist.
+                cost = Mux(self.turn.resting, patience // _RESTING_CYCLES, 1)
+                m.d.sync += waited.eq(Mux(start | ~others_wait, 0, waited + cost))
+                with m.If(~lacking.any()):
+                    m.d.sync += grace.eq(0)
+                    m.next = "WITHDRAW"
+                with m.Elif(void | waited[-1]):
+                    m.d.sync += [lacking.eq(0), grace.eq(MATCH_CYCLES)]
+                    m.next = "WITHDRAW"
+            with m.State("WITHDRAW"):
+                m.d.sync += grace.eq(grace - (grace != 0))
+                with m.If((grace == 0) & ~unreported):
+                    m.d.sync += self.claim.valid.eq(0)
+                    m.next = "PICK"
+
+        is_result, is_missing = prepared == Kind.RESULT, prepared == Kind.MISSING
+        m.d.comb += [
+            self.offer.ports.eq(lacking),
+            reply.kind.eq(prepared),
+            reply.place.eq(self.claim.place),
+            reply.missing.eq(gate(is_missing, awaited.read_data)),
+            reply.heading.eq(headings.read_data),
+            reply.template.payload_offset.eq(payload_offset(config.beat_bytes)),
+        ]
+        with m.If(is_result):
+            m.d.comb += reply.template.eq(templates.read_data)
+        with m.If(is_missing):
+            m.d.comb += reply.heading.length.eq(ceil_div(config.ports, 8))
+        end = reply.template.payload_offset + gate(is_result | is_missing, reply.heading.length)
+        m.d.comb += reply.end.eq(flop(m, end[: len(reply.end)], "payload_end"))
+        return m

@@ -1,0 +1,258 @@
+"""The state of an engine's slots, and the rules that change it."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from upn512.protocol import SwitchConfig
+from upn512.protocol.events import ENGINE_EVENTS
+from upn512.protocol.shim import FIELDS, SIGNATURE, TO_GROUP, Kind
+
+from ..common.bitsets import gate, one_hot
+from ..common.events import events_layout
+from ..common.header import fields_layout
+from ..common.pipeline import flop, latch_on
+from ..common.ram import Ram
+from .layouts import (
+    HEADING,
+    TEMPLATE,
+    Reply,
+    claim_layout,
+    owed_update_layout,
+    record_layout,
+    slot_command_layout,
+    verdict_layout,
+)
+
+HEADER = ("kind", "whole_group", "slot", *HEADING, *TEMPLATE)
+FETCH, COMPARE, JUDGE, EXPECT, COMMIT = 0, 1, 2, 5, 6
+"""The steps, in cycles after a header. A request's list is still arriving in the two between."""
+VERDICT_STEP = JUDGE + 1
+SLOT_EVENTS = tuple(name for name in ENGINE_EVENTS if name != "reduce_missing")
+
+
+class Slots(wiring.Component):
+    """Applies the slot rules to one header at a time, in the steps above.
+
+    `header` and `origin` count in the cycle of `arrived`, which comes at most every seventh cycle.
+    `listed` counts five cycles later. `verdict` changes three cycles after `arrived`, and `owed` and
+    `record` follow in the sixth.
+    """
+
+    def __init__(self, config: SwitchConfig) -> None:
+        self.config = config
+        super().__init__(
+            {
+                "number": In(range(config.ports)),
+                "arrived": In(1),
+                "header": In(fields_layout(HEADER)),
+                "origin": In(range(config.ports)),
+                "listed": In(config.ports),
+                "claims": In(data.ArrayLayout(claim_layout(config), 2)),
+                "command": In(slot_command_layout()),
+                "members": In(config.ports),
+                "binding": Out(1),
+                "rebound": Out(config.slots),
+                "verdict": Out(verdict_layout(config)),
+                "owed": Out(owed_update_layout(config)),
+                "record": Out(record_layout(config)),
+                "bound": Out(config.slots),
+                "started": Out(config.slots),
+                "frozen": Out(config.slots),
+                "open_banks": Out(config.slots),
+                "events": Out(events_layout(SLOT_EVENTS)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        ports, slots = self.config.ports, self.config.slots
+        slot_bits, generation_bits = len(self.owed.slot), FIELDS["generation"].bits
+        binding = data.StructLayout(
+            {"members": ports, "epoch": FIELDS["epoch"].bits, "group": FIELDS["group"].bits}
+        )
+        m.submodules.bindings = bindings = Ram(binding, slots)
+        m.submodules.generations = generations = Ram(generation_bits, slots)
+        m.submodules.signatures = signatures = Ram(fields_layout(SIGNATURE), slots)
+        m.submodules.awaited = awaited = Ram(ports, slots)
+        m.submodules.receivers = receivers = Ram(ports, slots)  # of the kept result
+        pulling, kept = Signal(slots), Signal(slots)
+        own = flop(m, one_hot(self.number, ports), "own")
+        later = Signal(COMMIT)
+        step = Cat(self.arrived, later)
+        m.d.sync += later.eq(step)
+
+        def note(when: int, name: str, value: Any) -> Any:
+            return latch_on(m, step[when], value, name)
+
+        # Fetch the slot.
+        wanted = self.header.slot[:slot_bits]
+        for ram in (bindings, generations, signatures, awaited, receivers):
+            m.d.comb += ram.read(wanted, self.arrived)
+        header, sender = (
+            note(FETCH, "header", self.header),
+            note(FETCH, "sender", one_hot(self.origin, ports)),
+        )
+        successor = note(FETCH, "successor", (self.header.generation + 1)[:generation_bits])
+        flags = {"bound": self.bound, "started": self.started, "frozen": self.frozen, "pulling": pulling}
+        flags |= {"kept": kept, "bank": self.open_banks}
+        was = {name: note(FETCH, f"was_{name}", bits.bit_select(wanted, 1)) for name, bits in flags.items()}
+        slot, members = header.slot[:slot_bits], bindings.read_data.members
+
+        # Compare the header with it.
+        push, request, answer = (
+            note(COMPARE, kind.name.lower(), header.kind == kind)
+            for kind in (Kind.PUSH, Kind.REQUEST, Kind.ANSWER)
+        )
+        expected = Mux(was["started"], awaited.read_data, members)
+        same_binding = (bindings.read_data.epoch == header.epoch) & (bindings.read_data.group == header.group)
+        current = note(COMPARE, "current", was["bound"] & same_binding)
+        member = note(COMPARE, "member", (members & sender).any())
+        finished = note(COMPARE, "finished", was["kept"] & (generations.read_data == successor))
+        is_open = note(COMPARE, "is_open", generations.read_data == header.generation)
+        awaits = note(COMPARE, "awaits", (expected & sender).any())
+        remaining = note(COMPARE, "remaining", expected & ~sender)
+        agrees = note(
+            COMPARE, "agrees", signatures.read_data.as_value() == Cat(header[name] for name in SIGNATURE)
+        )
+        from_owner = note(COMPARE, "from_owner", (sender & own).any())
+        place = Cat(was["bank"], slot)
+        claimed = Cat(claim.valid & claim.result & (claim.place.as_value() == place) for claim in self.claims)
+        bank_busy = note(COMPARE, "bank_busy", claimed.any())
+
+        # Judge: the first rule that applies.
+        same_mode = was["pulling"] != push
+        rules = {
+            "stale": ~current,
+            "stranger": ~member,
+            "late": finished,
+            "unasked": ~is_open
+            | (answer & ~(was["started"] & was["pulling"]))
+            | (~was["started"] & bank_busy),
+            "refused": was["frozen"],
+            "starts": ~was["started"],
+            "repeats": same_mode & (request | ~awaits),
+            "freezes": ~same_mode | ~agrees,
+            "joins": Const(1),
+        }
+        applies, undecided = {}, Const(1)
+        for name, condition in rules.items():
+            applies[name] = undecided & condition
+            undecided &= ~condition
+        rule = {name: note(JUDGE, name, condition) for name, condition in applies.items()}
+        accepted = applies["starts"] | applies["joins"]
+        self._give_verdict(
+            m, step[JUDGE], header, place, accepted & ~request, accepted & from_owner & ~answer
+        )
+        with m.If(step[JUDGE]):
+            m.d.sync += [self.verdict.first.eq(~was["started"]), self.verdict.final.eq(~remaining.any())]
+
+        # Find who is still missing, once the list of a request is in.
+        advances = rule["starts"] | rule["joins"]
+        asked = Mux(header.whole_group, members, self.listed & members)
+        missing_now = Mux(rule["starts"] & request, asked, remaining)
+        missing = note(EXPECT, "missing", missing_now)
+        completes = note(EXPECT, "completes", advances & ~missing_now.any())
+        named = gate(header.destination < ports, one_hot(header.destination, ports))
+        wants_result = note(
+            EXPECT, "wants_result", Mux(push, members & Mux(header.destination == TO_GROUP, -1, named), own)
+        )
+
+        # Commit, or in any other cycle finish a bind.
+        commit, command, owed, record = step[COMMIT], self.command, self.owed, self.record
+        rebinding = self._close_for_command(m, step)
+        target = Mux(commit, slot, command.slot[:slot_bits])
+        starts, completed, freezes = commit & rule["starts"], commit & completes, commit & rule["freezes"]
+        m.d.comb += [
+            *bindings.write(target, Cat(self.members | own, command.epoch, command.group), rebinding),
+            *generations.write(target, Mux(commit, successor, command.generation), completed | rebinding),
+            *signatures.write(slot, Cat(header[name] for name in SIGNATURE), starts),
+            *awaited.write(slot, missing, commit & advances),
+            *receivers.write(slot, wants_result, completed),
+        ]
+        changed = one_hot(target, slots)
+        for bits, sets, clears in (
+            (self.started, starts & ~completes, completed | rebinding),
+            (self.frozen, freezes, rebinding),
+            (pulling, starts & request, completed | rebinding),
+            (kept, completed, rebinding),
+            (self.open_banks, completed & ~was["bank"], completed),
+        ):
+            with m.If(sets | clears):
+                m.d.sync += bits.eq(bits & ~changed | gate(sets, changed))
+
+        asks_again = gate(commit & ~answer, sender)
+        late = gate(rule["late"], asks_again)
+        had_result = gate(was["kept"], receivers.read_data)
+        m.d.comb += [
+            owed.valid.eq(commit | rebinding),
+            owed.slot.eq(target),
+            owed.clear.eq(-1),
+            owed.cleared.eq(gate(completed | rebinding, -1)),
+            owed.add[Reply.RESULT].eq(gate(completed, wants_result) | late & had_result),
+            owed.add[Reply.NOTICE].eq(gate(completed & push, members & ~wants_result) | late & ~had_result),
+            owed.add[Reply.STATUS].eq(
+                gate(freezes, members) | gate(rule["refused"] | rule["repeats"], asks_again)
+            ),
+            owed.add[Reply.PULL].eq(
+                gate(starts & request, missing) | gate(commit & rule["repeats"] & request, awaited.read_data)
+            ),
+            record.missing.eq(missing),
+            record.heading.eq(Cat(header[name] for name in HEADING)),
+            record.heading.length.eq(gate(~(request & completes), header.length)),
+            record.template.eq(Cat(header[name] for name in TEMPLATE)),
+            record.place.eq(Cat(was["bank"], target)),
+            record.sets_missing.eq(commit & advances),
+            record.sets_heading.eq(starts),
+            record.sets_template.eq(commit & self.verdict.template),
+            record.outdates.eq(completed | freezes | rebinding),
+        ]
+
+        counted = {
+            "reduce_added": self.verdict.add,
+            "reduce_completed": completes,
+            "reduce_repeat": rule["late"] | rule["repeats"],
+            "reduce_mismatch": rule["refused"] | rule["freezes"],
+            "reduce_drop_epoch": rule["stale"],
+            "reduce_drop_member": rule["stranger"],
+            "reduce_drop_generation": rule["unasked"],
+        }
+        m.d.sync += [self.events[name].eq(commit & happened) for name, happened in counted.items()]
+        return m
+
+    def _give_verdict(self, m: Module, now: Any, header: Any, place: Any, add: Any, template: Any) -> None:
+        size, verdict = self.config.beat_bytes, self.verdict
+        m.d.sync += verdict.fresh.eq(now)
+        with m.If(now):
+            m.d.sync += [verdict[name].eq(header[name]) for name in ("op", "dtype", "saturate")]
+            m.d.sync += [
+                verdict.place.eq(place),
+                verdict.payload_start.eq(header.payload_offset >> exact_log2(size)),
+                verdict.payload_end.eq(
+                    header.payload_offset + header.length + (size - 1) >> exact_log2(size)
+                ),
+                verdict.add.eq(add),
+                verdict.template.eq(template),
+            ]
+
+    def _close_for_command(self, m: Module, step: Any) -> Any:
+        """Unbind the command's slot at once. High in the cycle in which nothing uses the slot any more."""
+        command, slots = self.command, self.config.slots
+        slot = command.slot[: len(self.owed.slot)]
+        chosen = flop(m, one_hot(slot, slots), "commanded")
+        quiet, rebinding = Signal(range(2 * COMMIT)), Signal()
+        in_use = Cat(claim.valid & (claim.place.slot == slot) for claim in self.claims).any()
+        drained = quiet == COMMIT + 2  # longer than a header that saw the slot bound can take
+        m.d.sync += rebinding.eq(self.binding & drained & ~rebinding & ~step[EXPECT])
+        m.d.sync += quiet.eq(Mux(self.binding & ~in_use, quiet + ~drained, 0))
+        with m.If(command.go & (command.slot < slots)):
+            m.d.sync += self.binding.eq(1)
+        with m.If(rebinding):
+            m.d.sync += [self.binding.eq(0), self.bound.eq(self.bound | gate(command.bind, chosen))]
+        with m.Elif(self.binding):
+            m.d.sync += self.bound.eq(self.bound & ~chosen)
+        m.d.comb += self.rebound.eq(gate(rebinding, chosen))
+        return rebinding
