@@ -130,7 +130,9 @@ class Netlist:
         name, index = (
             (match[1], int(match[2])) if (match := re.fullmatch(r"(.*)\[(\d+)\]", net)) else (net, 0)
         )
-        return self.signal(self._nets[name]["bits"][index]) if name in self._nets else None
+        wire = self._nets.get(name, {"bits": []})
+        index -= wire.get("offset", 0)  # Yosys trims unused low bits
+        return self.signal(wire["bits"][index]) if 0 <= index < len(wire["bits"]) else None
 
     def areas(self) -> dict[str, Area]:
         """Area by instance, numbered copies together.
