@@ -42,4 +42,4 @@ class Accumulator:
 
     def state_bits(self, dtype: DType) -> int:
         """The low bits of the state that matter to `dtype`."""
-        return SEEN.size + self.sum_bits(dtype)
+        return len(SEEN.members) + self.sum_bits(dtype)
