@@ -112,8 +112,9 @@ class Crossbar(Generic[T]):
         self._free_inputs |= 1 << source
         # Every other free input can only want the outputs just freed; this one may prefer another.
         wish = self._choose(source)
+        wished = 0 if wish is None else wish.jobs[0].outputs
         for output in ports_in(outputs):
-            competes = wish is not None and wish.jobs[0].outputs >> output & 1
+            competes = wished >> output & 1
             self._match_output(output, 0 if competes else 1 << source)
         self._match_input(source)
 
