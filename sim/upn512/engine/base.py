@@ -69,7 +69,10 @@ class Engine(ABC):
         """The cycle of the first `send` since the statistics began."""
         self._channels = {key: _Channel(ber) for key in self._each_channel()}
         self._planes_down: set[int] = set()
-        self._silent: set[int] = set()
+        self.silent: set[int] = set()
+        """The xPUs under a `Silence`."""
+        self.applied: list[FaultSeen] = []
+        """The faults that have taken effect."""
         self._resets = [0] * planes
         self._agenda: list[tuple[int, int, Callable[[], None]]] = []
         self._order = itertools.count()
@@ -95,7 +98,7 @@ class Engine(ABC):
             waiting, self._after_first_frame = self._after_first_frame, []
             for delay, fault in waiting:
                 self.inject(fault, self.now + delay)
-        if port not in self._silent:
+        if port not in self.silent:
             self._enqueue(plane, port, vc, bytes(frame))
 
     def run(self, until: int, low_water: int = 0) -> list[Arrival]:
@@ -191,7 +194,8 @@ class Engine(ABC):
         self._act_on_due()
 
     def _apply(self, fault: Fault) -> None:
-        self._report(FaultSeen(self.now, fault))
+        self.applied.append(FaultSeen(self.now, fault))
+        self._report(self.applied[-1])
         match fault:
             case faults.PlaneDown(plane) | faults.PlaneUp(plane):
                 down = isinstance(fault, faults.PlaneDown)
@@ -203,12 +207,12 @@ class Engine(ABC):
             case faults.SwitchReset(plane):
                 self._pulse_reset(plane)
             case faults.Silence(port):
-                self._silent.add(port)
+                self.silent.add(port)
                 self._set_deaf(port, True)
                 for plane in range(self.planes):
                     self.discard(plane, port)
             case faults.Resume(port):
-                self._silent.discard(port)
+                self.silent.discard(port)
                 self._set_deaf(port, False)
             case _:
                 for direction in Direction(fault.direction):
