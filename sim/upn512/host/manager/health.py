@@ -1,0 +1,123 @@
+"""The health report, drawn from the switches' interrupt causes and counters alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from upn512.protocol.registers import IRQ_CAUSES, IRQ_EVENTS
+
+from .bus import ports_of
+from .plane import Plane
+
+_COUNTER_MASK = (1 << 32) - 1
+_LEAST_ERRORS = 2
+
+_DAMAGE = {
+    "up": (("rx_bad_fcs", "rx_bad_preamble"), ("llr_rx_ok", "llr_rx_bad"), "from its xPU"),
+    # The xPU sends a NACK for each damaged frame that it waits for. Replays would also count lost ACKs.
+    "down": (("llr_rx_nack_ctl_os",), ("tx_frames",), "to its xPU"),
+}
+"""For each direction: the counters of damaged frames, those of all frames, and its name in words."""
+
+_PLAIN_FINDINGS = ("stalled", "overflow", "violation", "mismatch", "ecc_failed")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that is wrong. docs/faults.md lists the kinds."""
+
+    kind: str
+    plane: int
+    port: int | None
+    text: str
+    direction: str | None = None
+    """Of a degrading link: "up" from the xPU, or "down" to it."""
+
+    def __str__(self) -> str:
+        port = "" if self.port is None else f", port {self.port}"
+        return f"plane {self.plane}{port}: {self.text}"
+
+
+@dataclass(frozen=True)
+class HealthReport:
+    """What has gone wrong since the last report, and what is down now."""
+
+    findings: tuple[Finding, ...]
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.findings)) or "healthy"
+
+    @property
+    def healthy(self) -> bool:
+        """Whether nothing was found."""
+        return not self.findings
+
+    def of_kind(self, kind: str) -> list[Finding]:
+        """The findings of one kind."""
+        return [finding for finding in self.findings if finding.kind == kind]
+
+
+class Examiner:
+    """Reads one switch, and remembers its counters from one report to the next."""
+
+    def __init__(self, plane: Plane) -> None:
+        self._plane = plane
+        self._resets = 0
+        self._counts: dict[tuple[int, str], int] = {}
+        self._named_missing: set[int] = set()
+        self.flushed: set[int] = set()
+        """Ports whose `link_flush` cause the manager has already cleared."""
+
+    def examine_switch(self) -> Iterator[Finding]:
+        """Begin a report."""
+        plane = self._plane
+        self._named_missing.clear()
+        if not plane.working:
+            yield Finding("switch_down", plane.number, None, "the switch does not answer")
+        elif plane.resets != self._resets:
+            self._resets = plane.resets
+            self._counts.clear()
+            yield Finding(
+                "switch_reset", plane.number, None, "the switch was reset, and has been set up again"
+            )
+
+    def examine_port(self, port: int, threshold: float) -> Iterator[Finding]:
+        """Read and clear a port's causes, and the counters behind them."""
+        plane = self._plane
+        bits = plane.read("irq_cause", port)
+        causes = {name for bit, name in enumerate(IRQ_CAUSES) if bits >> bit & 1}
+        if causes:
+            plane.set_ports([port], {"irq_cause": bits})
+        if port in plane.out_of_service:
+            yield Finding("out_of_service", plane.number, port, "the link is out of service")
+        elif not plane.read("ready", port):
+            yield Finding("link_down", plane.number, port, "the link is down")
+        if "link_flush" in causes or port in self.flushed:
+            self.flushed.discard(port)
+            if reasons := self._risen(port, IRQ_EVENTS["link_flush"]):
+                yield Finding("flushed", plane.number, port, f"the link flushed ({reasons})")
+        yield from self._degradation(port, threshold)
+        for kind in _PLAIN_FINDINGS:
+            if kind in causes:
+                yield Finding(
+                    kind, plane.number, port, f"{IRQ_CAUSES[kind]} ({self._risen(port, IRQ_EVENTS[kind])})"
+                )
+        if "missing" in causes:
+            for rank in sorted(set(ports_of(plane.read("missing", port))) - self._named_missing):
+                self._named_missing.add(rank)
+                text = f"the rank was missing from a reduction in the engine of port {port}"
+                yield Finding("missing_rank", plane.number, rank, text)
+
+    def _degradation(self, port: int, threshold: float) -> Iterator[Finding]:
+        for direction, (damaged, frames, words) in _DAMAGE.items():
+            errors, total = (sum(self._rise(port, name) for name in names) for names in (damaged, frames))
+            if errors >= max(_LEAST_ERRORS, threshold * total):
+                text = f"the link is degrading: {errors} of {max(total, errors)} frames {words} were damaged"
+                yield Finding("degrading", self._plane.number, port, text, direction)
+
+    def _risen(self, port: int, names: tuple[str, ...]) -> str:
+        return ", ".join(f"{name} {rise}" for name in names if (rise := self._rise(port, name)))
+
+    def _rise(self, port: int, name: str) -> int:
+        before = self._counts.get((port, name), 0)
+        self._counts[port, name] = self._plane.read(name, port)
+        return self._counts[port, name] - before & _COUNTER_MASK

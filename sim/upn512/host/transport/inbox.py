@@ -1,0 +1,102 @@
+"""The receiving half: each segment is passed on once, and acknowledged however often it comes."""
+
+from typing import TYPE_CHECKING
+
+from upn512.protocol.ethernet import ETHERNET_FIELDS
+from upn512.protocol.transport import NUMBER_BYTES, Opcode, Segment, decode_numbers, encode_numbers
+
+from ..fabric import REQUESTS, RESPONSES, Arrival
+from ..scheduler import Scheduler
+from .framing import Route
+
+if TYPE_CHECKING:
+    from ..network import Network
+
+_FORGET_EVERY = 64
+
+
+class _Sender:
+    """The sequence numbers seen from one xPU. All below `floor` count as seen."""
+
+    __slots__ = ("floor", "forget_at", "seen")
+
+    def __init__(self) -> None:
+        self.floor = 0
+        self.seen: set[int] = set()
+        self.forget_at = _FORGET_EVERY
+
+    def has(self, sequence: int) -> bool:
+        return sequence < self.floor or sequence in self.seen
+
+    def add(self, segment: Segment) -> None:
+        self.seen.add(segment.sequence)
+        self.floor = max(self.floor, segment.floor)
+        if len(self.seen) >= self.forget_at:
+            self.seen = {sequence for sequence in self.seen if sequence >= self.floor}
+            self.forget_at = 2 * len(self.seen) + _FORGET_EVERY
+
+
+class Inbox:
+    """Answers go back on the plane and in the class of the frame that last asked for them."""
+
+    def __init__(self, network: "Network", port: int, scheduler: Scheduler) -> None:
+        self._network = network
+        self._port = port
+        self._scheduler = scheduler
+        self._most_numbers = Route((port,)).segment_bytes(network.config) // NUMBER_BYTES
+        self._senders: dict[int, _Sender] = {}
+        self._owed: dict[int, tuple[Arrival, list[int]]] = {}
+        self._flushing = False
+        self._last_request: int | None = None
+
+    def accept(self, source: int, arrival: Arrival, segment: Segment) -> bool:
+        """Acknowledge a numbered segment, and say whether it is new."""
+        sender = self._senders.get(source) or self._senders.setdefault(source, _Sender())
+        new = not sender.has(segment.sequence)
+        if new:
+            sender.add(segment)
+            self._network.loop.progress()
+            if arrival.vc == REQUESTS:
+                self._last_request = arrival.cycle
+        else:
+            self._network.stats.duplicates += 1
+        owed = self._owed.pop(source)[1] if source in self._owed else []
+        owed.append(segment.sequence)
+        if segment.ack_now or len(owed) == self._most_numbers:
+            self._answer(source, arrival, Opcode.ACK, owed)
+        else:
+            self._owed[source] = arrival, owed
+            if not self._flushing:
+                self._flushing = True
+                self._network.loop.call_later(self._network.timing.round_trip, self._flush)
+        return new
+
+    def probed(self, source: int, arrival: Arrival, probe: Segment) -> None:
+        """Say which of the segments that a probe followed came before it, and which are lost."""
+        sender = self._senders.get(source) or _Sender()
+        asked = decode_numbers(probe.payload)[: self._most_numbers]
+        if seen := [sequence for sequence in asked if sender.has(sequence)]:
+            self._answer(source, arrival, Opcode.ACK, seen)
+        if lost := [sequence for sequence in asked if not sender.has(sequence)]:
+            self._answer(source, arrival, Opcode.LOST, lost, probe.key)
+
+    def pinged(self, source: int, arrival: Arrival) -> None:
+        """Answer only while requests flow in: then the asker's are in a queue that moves."""
+        if self._last_request is not None and arrival.cycle - self._last_request < self._network.timing.retry:
+            self._answer(source, arrival, Opcode.ACK, [])
+
+    def _flush(self) -> None:
+        self._flushing = False
+        for source, (arrival, owed) in self._owed.items():
+            self._answer(source, arrival, Opcode.ACK, owed)
+        self._owed.clear()
+
+    def _answer(self, source: int, to: Arrival, opcode: Opcode, sequences: list[int], key: int = 0) -> None:
+        network, plane = self._network, to.plane
+        if not (network.up[plane][source] and network.up[plane][self._port]):
+            plane = next(iter(network.planes_for((source, self._port))), plane)
+        segment = Segment(opcode, key=key, payload=encode_numbers(sequences))
+        priority = ETHERNET_FIELDS["priority"].read(to.frame)
+        self._scheduler.post(
+            plane, RESPONSES, Route((source,)).frame(network.config, self._port, priority, segment)
+        )
