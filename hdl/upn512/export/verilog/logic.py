@@ -13,16 +13,15 @@ from typing import Any
 
 from amaranth.lib import wiring
 
+from .clocked import Body, Branches, Line, always_block, nodes_in
 from .design import Definition, Port, RamUse
 from .fields import fields_of
-from .names import Namespace
+from .names import Namespace, source_names
 from .nodes import Node
 from .printer import Printer, bit_range, instance, literal, port_list, vector, wrap
 from .scope import Scope
 from .statements import Choice, Statement, Write, writes
 from .values import exact
-
-Line = tuple[str | Node, ...]
 
 
 @dataclass(eq=False)
@@ -78,7 +77,7 @@ class LogicModule:
         wanted.sort(key=lambda entry: id(entry[1]) in self.scope.driven)
         for name, ram in self.scope.rams:
             wanted += [(f"{name}_{port}", signal) for port, (signal, _) in ram.ports.items() if port != "clk"]
-        wanted += [(signal.name, signal) for signal in self.scope.driven.values()]
+        wanted += source_names(self.scope.driven.values())
         outputs = {key for child in self.children for key in child.scope.outputs}
         for name, signal in wanted:
             if id(signal) not in self.names and (id(signal) in self.scope.driven or id(signal) in outputs):
@@ -152,68 +151,57 @@ class LogicModule:
                 results = [(patterns, inner.maps[0].get(piece, old)) for patterns, inner in cases]
                 state[piece] = self.values.switch(test, results, old)
 
-    def _clocked(self, statements: Sequence[Statement], indent: str) -> Iterator[Line]:
+    def _clocked(self, statements: Sequence[Statement]) -> Iterator[Line | Branches]:
         g = self.graph
         for statement in statements:
             if isinstance(statement, Choice):
-                yield from self._clocked_choice(statement, indent)
+                yield from self._clocked_choice(statement)
                 continue
             source = self._source(statement)
             for piece, low, width in self._overlaps(statement):
                 if statement.index is None:
                     target = bit_range(piece.name, piece.width, low - piece.low, width)
-                    yield f"{indent}{target} <= ", g.take(source, low - statement.low, width), ";"
+                    yield f"{target} <= ", g.take(source, low - statement.low, width), ";"
                     continue
                 index, digits = self.values.lower(statement.index), (piece.width - 1).bit_length()
                 position = g.binary("+", g.resize(index, digits), g.const(low - piece.low, digits))
                 inside = g.below(index, width)
                 guard = () if inside.equals(1) else ("if (", inside, ") ")
-                yield indent, *guard, f"{piece.name}[", position, "] <= ", source, ";"
+                yield *guard, f"{piece.name}[", position, "] <= ", source, ";"
 
-    def _clocked_choice(self, choice: Choice, indent: str) -> Iterator[Line]:
+    def _clocked_choice(self, choice: Choice) -> Iterator[Line | Branches]:
         test = self.values.lower(choice.test)
-        if len(choice.cases) > 2 and exact(test, [patterns for patterns, _ in choice.cases]):
-            yield f"{indent}case (", test, ")"
-            seen: set[str] = set()
-            for patterns, body in (*choice.cases, (None, [])):
-                fresh = sorted(set(patterns or ()) - seen)
-                seen.update(fresh)
-                label = ", ".join(literal(int(pattern, 2), test.width) for pattern in fresh)
-                if fresh or patterns is None:
-                    yield (f"{indent}  {label or 'default'}: begin",)
-                    yield from self._clocked(body, indent + "    ")
-                    yield (f"{indent}  end",)
-                if patterns is None:
-                    break
-            yield (f"{indent}endcase",)
-            return
-        cases = list(choice.cases)
-        while cases and not cases[-1][1]:
-            cases.pop()
-        opening = indent
-        for patterns, body in cases:
+        as_case = len(choice.cases) > 2 and exact(test, [patterns for patterns, _ in choice.cases])
+        arms: list[tuple[Node | str | None, Body]] = []
+        otherwise: Body = []
+        seen: set[str] = set()
+        for patterns, body in choice.cases:
             condition = self.values.matches(test, patterns)
-            if condition.equals(0):
-                continue
-            yield (f"{opening}begin",) if condition.equals(1) else (f"{opening}if (", condition, ") begin")
-            yield from self._clocked(body, indent + "  ")
-            opening = f"{indent}end else "
             if condition.equals(1):
+                otherwise = list(self._clocked(body))
                 break
-        if opening != indent:
-            yield (f"{indent}end",)
+            fresh = sorted(set(patterns or ()) - seen)
+            seen.update(fresh)
+            if fresh and not condition.equals(0):
+                labels = (literal(int(pattern, 2), test.width) for pattern in fresh)
+                arms.append((", ".join(labels) if as_case else condition, list(self._clocked(body))))
+        while arms and not arms[-1][1] and not otherwise:
+            arms.pop()
+        if not arms:
+            yield from otherwise
+        else:
+            last = [(None, otherwise)] if as_case or otherwise else []
+            yield Branches(test if as_case else None, [*arms, *last])
 
-    def _always(self) -> list[Line]:
-        lines = list(self._clocked(self.scope.sync, "    "))
+    def _always(self) -> Body:
         resets: list[Line] = [
-            (f"      {piece.name} <= ", piece.initial, ";")
+            (f"{piece.name} <= ", piece.initial, ";")
             for key, pieces in self.pieces.items()
             for piece in pieces
             if piece.clocked and not self.scope.driven[key].reset_less
         ]
-        if resets:
-            lines += [("    if (rst) begin",), *resets, ("    end",)]
-        return [("  always @(posedge clk) begin",), *lines, ("  end",)] if lines else []
+        reset = [Branches(None, [(self.graph.wire("rst", 1), resets)])] if resets else []
+        return [*self._clocked(self.scope.sync), *reset]
 
     def definition(self, modules: Sequence[str], ram_module: str) -> Definition:
         """The module, given the module name of each child."""
@@ -227,17 +215,14 @@ class LogicModule:
         always = self._always()
 
         owners = {node: name for name, node in reversed(assigns) if node.op not in ("const", "wire", "slice")}
-        roots = [node for _, node in assigns] + [
-            part for line in always for part in line if isinstance(part, Node)
-        ]
-        printer = Printer(self.namespace, roots, dict(owners))
+        wired = [node for _, node in assigns]
+        uses, unconditional = [*wired, *nodes_in(always)], [*wired, *nodes_in(always, nested=False)]
+        printer = Printer(self.namespace, uses, unconditional, owners)
         logic = []
         for name, node in assigns:
             text = printer.definition(node) if owners.get(node) == name else printer.text(node)
             logic.append(wrap(f"  assign {name} = {text};"))
-        clocked = [
-            wrap("".join(p if isinstance(p, str) else printer.text(p) for p in line)) for line in always
-        ]
+        clocked = always_block(always, printer)
         instances = list(self._instances(modules, ram_module, printer))
 
         registers = frozenset(name for name, (kind, _) in self.declarations.items() if kind != "wire")
@@ -246,7 +231,7 @@ class LogicModule:
             kind, _ = self.declarations.pop(port.name, ("wire", 0))
             head.append((f"{'output' if port.output else 'input '} {kind}", port.name, port.width))
         declared = [f"  {kind} {vector(width)}{name};" for name, (kind, width) in self.declarations.items()]
-        sections = (declared, printer.temporaries, logic, instances, clocked)
+        sections = (declared, printer.wires, logic, instances, clocked)
         body = "\n\n".join("\n".join(section) for section in sections if section)
         rams = zip(
             self.instances[len(modules) :], (ram.parameters for _, ram in self.scope.rams), strict=True

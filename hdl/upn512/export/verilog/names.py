@@ -1,6 +1,11 @@
 """Plain identifiers that Verilog, SystemVerilog and Verilator's C++ all accept."""
 
+import linecache
 import re
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import cycle
+from typing import Any
 
 _RESERVED = frozenset(
     """
@@ -40,6 +45,22 @@ def identifier(name: str) -> str:
 def snake_case(name: str) -> str:
     """A class name as a module name."""
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower().strip("_")
+
+
+def source_names(signals: Iterable[Any]) -> list[tuple[str, Any]]:
+    """Each signal with its name. Amaranth finds none in `a, b = Signal(), Signal()`, so read that line."""
+    names, unnamed = {}, defaultdict(list)
+    for signal in signals:
+        names[id(signal)] = signal.name, signal
+        if signal.name == "$signal":
+            unnamed[signal.src_loc].append(signal)
+    for place, group in unnamed.items():
+        line = re.match(r"\s*(\w+(?:, \w+)+) = (.*)", linecache.getline(*place))
+        targets = line[1].split(", ") if line else []
+        if line and line[2].count("Signal(") == len(targets) and len(group) % len(targets) == 0:
+            in_order = sorted(group, key=lambda signal: signal.duid)
+            names |= {id(signal): (name, signal) for name, signal in zip(cycle(targets), in_order)}
+    return list(names.values())
 
 
 class Namespace:

@@ -1,8 +1,9 @@
 """Nodes as Verilog text."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import count, groupby
 from textwrap import fill
 
 from .names import Namespace
@@ -47,21 +48,50 @@ def instance(module: str, name: str, connections: Iterable[tuple[str, str]]) -> 
     return f"  {module} {name} (\n{lines}\n  );"
 
 
-class Printer:
-    """Prints expressions, giving a wire to each that is shared, indexed or long."""
+def _count_uses(roots: Iterable[Node]) -> Counter[Node]:
+    uses = Counter(roots)
+    pending = list(uses)
+    while pending:
+        for arg in pending.pop().args:
+            uses[arg] += 1
+            if uses[arg] == 1:
+                pending.append(arg)
+    return uses
 
-    def __init__(self, names: Namespace, roots: Sequence[Node], named: dict[Node, str]) -> None:
-        """`roots` lists every use that will be printed; `named` gives nodes that drive a whole wire."""
-        self.temporaries: list[str] = []
-        self._names = names
-        self._named = named
-        self._uses = Counter(roots)
-        pending = list(self._uses)
-        while pending:
-            for arg in pending.pop().args:
-                self._uses[arg] += 1
-                if self._uses[arg] == 1:
-                    pending.append(arg)
+
+class Printer:
+    """Prints expressions, giving a temporary to each that is shared, indexed or long.
+
+    A temporary that only branches of the `always` block need is a variable of the branch, because
+    Verilator evaluates a wire in every cycle.
+    """
+
+    def __init__(
+        self, names: Namespace, uses: Iterable[Node], unconditional: Iterable[Node], named: dict[Node, str]
+    ) -> None:
+        """`uses` has every use that will be printed, and `named` the nodes that drive a whole wire."""
+        self.names = names
+        self.wires: list[str] = []
+        self._named = dict(named)
+        self._uses = _count_uses(uses)
+        self._unconditional = _count_uses(unconditional)
+        self._numbers = count()
+        self._locals: list[Node] = []
+        self._steps: list[str] = []
+
+    @contextmanager
+    def branch(self) -> Iterator[list[str]]:
+        """Print the body of a branch. Afterwards the list holds the declarations of its variables."""
+        outer, self._locals = self._locals, []
+        declarations: list[str] = []
+        yield declarations
+        declarations += (f"reg {vector(node.width)}{self._named.pop(node)};" for node in self._locals)
+        self._locals = outer
+
+    def take_steps(self) -> list[str]:
+        """The assignments to variables that must precede the text printed since the last call."""
+        steps, self._steps = self._steps, []
+        return steps
 
     def text(self, node: Node) -> str:
         """An expression for `node`, to stand alone."""
@@ -87,7 +117,7 @@ class Printer:
             return f"{self._name(args[0])}[{self.text(args[1])}{span}]"
         if op == "cat":
             runs = [(self.text(part), len(list(run))) for part, run in groupby(reversed(args))]
-            parts = [text if count == 1 else f"{{{count}{{{text}}}}}" for text, count in runs]
+            parts = [text if times == 1 else f"{{{times}{{{text}}}}}" for text, times in runs]
             return parts[0] if len(parts) == 1 else "{" + ", ".join(parts) + "}"
         if op == "signed<":
             return f"$signed({self.text(args[0])}) < $signed({self.text(args[1])})"
@@ -110,6 +140,10 @@ class Printer:
         return text if node.op == "wire" or node in self._named else self._temporary(node, text)
 
     def _temporary(self, node: Node, text: str) -> str:
-        self._named[node] = name = self._names.claim(f"t{len(self.temporaries)}")
-        self.temporaries.append(wrap(f"  wire {vector(node.width)}{name} = {text};"))
+        self._named[node] = name = self.names.claim(f"t{next(self._numbers)}")
+        if node in self._unconditional:
+            self.wires.append(wrap(f"  wire {vector(node.width)}{name} = {text};"))
+        else:
+            self._locals.append(node)
+            self._steps.append(f"{name} = {text};")
         return name
