@@ -1,0 +1,244 @@
+"""Either crossbar. Cycle numbers in comments count from the one in which a frame and a free output are
+both seen.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from upn512.protocol import SwitchConfig
+from upn512.protocol.config import VCS
+
+from ..portsets import ports_in, set_of
+from .turns import Cast, Rota, Watch
+
+PATIENCE = 32
+_GRANT_TO_DATA = 4
+
+Lane = TypeVar("Lane")
+
+
+class Offer(NamedTuple, Generic[Lane]):
+    """What the sources of one input show."""
+
+    waiting: Sequence[int]
+    """For each kind of queue (class x VCs + VC), the outputs with a frame."""
+    casts: Sequence[Cast]
+    done: bool
+    lane: Lane | None
+    last: bool
+
+
+class Room(NamedTuple):
+    """What the sink of one output shows, each as a set."""
+
+    vcs: int
+    classes: int
+    blocked: int = 0
+
+
+class Turn(NamedTuple):
+    """What an input tells its sources."""
+
+    probe: tuple[int, int] | None = None
+    """The output and kind of the queue that may start in the next cycle."""
+    start: bool = False
+    start_cast: int = 0
+    served: int = 0
+    resting: bool = False
+
+
+class Delivery(NamedTuple, Generic[Lane]):
+    """What an output shows."""
+
+    free: bool
+    origin: int | None = None
+    lane: Lane | None = None
+
+
+class _Note(NamedTuple):
+    """Cycle 0: what could go."""
+
+    outputs: int = 0
+    by_kind: Sequence[int] = ()
+    by_cast: Sequence[int] = ()
+    insisted: int | None = None
+
+
+@dataclass
+class _Attempt:
+    """A request, from cycle 2 until it has won or lost."""
+
+    source: int
+    outputs: int
+    urgent: bool = False
+    on_bus: bool = False
+    cycle: int = 2
+
+
+class _Input:
+    def __init__(self, watch: Watch, vcs: int, kinds: int) -> None:
+        self.watch, self.vcs, self.kinds = watch, vcs, kinds
+        self.turn = Turn()
+        self.attempt: _Attempt | None = None
+        self._note = _Note()
+        self._next_output, self._next_kind, self._next_cast = Rota(), Rota(), Rota()
+        self._bus_first = self._sending = self._finished = False
+        self._started: tuple[int, int] | None = None
+
+    @property
+    def idle(self) -> bool:
+        return self.attempt is None and not self._sending
+
+    @property
+    def wants_bus(self) -> bool:
+        return self.idle and any(self._note.by_cast) and (self._bus_first or not self._note.outputs)
+
+    def step(
+        self,
+        offer: Offer[Lane],
+        opened: Sequence[int],
+        eligible: Sequence[int],
+        blocked: Sequence[int],
+        owns_bus: bool,
+        won: int,
+    ) -> None:
+        attempt, started, probe = self.attempt, None, None
+        resting = self.idle and self._note.insisted is None
+        if self.idle:
+            self.attempt = self._launch()
+        elif attempt is None:
+            self._sending = not self._finished
+        elif attempt.cycle == 4:
+            self.attempt, self._sending = None, bool(won)
+            started = (attempt.source, won) if won else None
+        elif attempt.cycle == 2 and attempt.on_bus and not owns_bus:
+            self.attempt, self._bus_first = None, False
+        else:
+            self._bus_first = not attempt.on_bus
+            attempt.cycle += 1
+            if attempt.cycle == 4 and attempt.source < self.kinds:
+                probe = attempt.outputs.bit_length() - 1, attempt.source
+        self._finished = offer.done
+        self._note = self._could_go(offer, opened, eligible)
+        self.watch.step(offer.waiting, offer.casts, eligible, blocked, self._started)
+        self._started = started
+        self.turn = self._start(*started) if started else Turn(probe, resting=resting)
+
+    def _could_go(self, offer: Offer[Lane], opened: Sequence[int], eligible: Sequence[int]) -> _Note:
+        def takers(frame: Cast) -> int:
+            return frame.ports & opened[frame.vc] & eligible[frame.traffic_class]
+
+        if self.watch.insist:
+            return _Note(takers(self.watch.frame), insisted=self.watch.source)
+        by_kind = [
+            ports & opened[kind % self.vcs] & eligible[kind // self.vcs]
+            for kind, ports in enumerate(offer.waiting)
+        ]
+        outputs = 0
+        for ports in by_kind:
+            outputs |= ports
+        return _Note(outputs, by_kind, [takers(cast) for cast in offer.casts])
+
+    def _launch(self) -> _Attempt | None:
+        """Cycle 1."""
+        note = self._note
+        if self.wants_bus:
+            cast = self._next_cast.choose(set_of(i for i, ports in enumerate(note.by_cast) if ports))
+            return _Attempt(self.kinds + cast, note.by_cast[cast], on_bus=True)
+        if not note.outputs:
+            return None
+        self._next_output.last = output = self._next_output.choose(note.outputs)
+        if note.insisted is not None:
+            return _Attempt(note.insisted, 1 << output, urgent=True)
+        kinds = set_of(kind for kind, ports in enumerate(note.by_kind) if ports >> output & 1)
+        return _Attempt(self._next_kind.choose(kinds), 1 << output)
+
+    def _start(self, source: int, won: int) -> Turn:
+        """Cycle 5."""
+        if source < self.kinds:
+            self._next_kind.last = source
+            return Turn(start=True, served=won)
+        self._next_cast.last = source - self.kinds
+        return Turn(start_cast=1 << source - self.kinds, served=won)
+
+
+class _Output(Generic[Lane]):
+    def __init__(self) -> None:
+        self.open = 0
+        self.holder: int | None = None
+        self.granting = False
+        self.shown: Delivery[Lane] = Delivery(True)
+        self._asking = 0
+        self._next_input = Rota()
+        self._streams: dict[int, int] = {}
+        """The input whose first beat enters in each coming cycle."""
+        self._source: int | None = None
+
+    def step(self, now: int, asking: int, room: int, offers: Sequence[Offer[Lane]]) -> None:
+        self.granting = self.holder is None and bool(self._asking)
+        if self.granting:
+            self._next_input.last = self.holder = self._next_input.choose(self._asking)
+            self._streams[now + 1 + _GRANT_TO_DATA] = self.holder
+        elif self.holder is not None and offers[self.holder].done:
+            self.holder = None
+        self._asking = asking
+        self.open = room if self.holder is None else 0
+
+        source = self._streams.pop(now, self._source)
+        self.shown = Delivery(self.holder is None, source, None if source is None else offers[source].lane)
+        self._source = None if source is None or offers[source].last else source
+
+
+class CrossbarModel(Generic[Lane]):
+    """Matches inputs to outputs, and passes each lane on untouched."""
+
+    def __init__(self, config: SwitchConfig, *, forwarding: bool, patience: int = PATIENCE) -> None:
+        self.vcs, self.classes, casts = (VCS, config.traffic_classes, VCS + 1) if forwarding else (1, 1, 0)
+        kinds, ports = self.vcs * self.classes, config.ports
+        self.inputs = [
+            _Input(Watch(ports, self.vcs, kinds, casts, patience), self.vcs, kinds) for _ in range(ports)
+        ]
+        self._outputs: list[_Output[Lane]] = [_Output() for _ in range(ports)]
+        self._next_on_bus = Rota()
+        self._bus_owner: int | None = None
+        self._now = 0
+
+    def step(
+        self, offers: Sequence[Offer[Lane]], rooms: Sequence[Room]
+    ) -> tuple[list[Turn], list[Delivery[Lane]]]:
+        shown = [one.turn for one in self.inputs], [output.shown for output in self._outputs]
+        opened = _by_bit([output.open for output in self._outputs], self.vcs)
+        eligible = _by_bit([room.classes for room in rooms], self.classes)
+        blocked = _by_bit([room.blocked for room in rooms], self.vcs)
+        won = [0] * len(self.inputs)
+        for port, output in enumerate(self._outputs):
+            if output.granting and output.holder is not None:
+                won[output.holder] |= 1 << port
+
+        for output, asking, room in zip(self._outputs, self._requests(), rooms, strict=True):
+            output.step(self._now, asking, room.vcs, offers)
+        owner = self._bus_owner
+        wanting = set_of(port for port, one in enumerate(self.inputs) if one.wants_bus)
+        self._bus_owner = self._next_on_bus.choose(wanting) if wanting else None
+        if owner is not None:
+            self._next_on_bus.last = owner
+        for port, (one, offer) in enumerate(zip(self.inputs, offers, strict=True)):
+            one.step(offer, opened, eligible, blocked, port == owner, won[port])
+        self._now += 1
+        return shown
+
+    def _requests(self) -> list[int]:
+        """Cycle 2: the inputs that ask for each output; only the urgent ones if there are any."""
+        everyone, urgent = [0] * len(self.inputs), [0] * len(self.inputs)
+        for port, one in enumerate(self.inputs):
+            attempt = one.attempt
+            if attempt and attempt.cycle == 2 and (not attempt.on_bus or port == self._bus_owner):
+                for output in ports_in(attempt.outputs):
+                    (urgent if attempt.urgent else everyone)[output] |= 1 << port
+        return [first or rest for first, rest in zip(urgent, everyone, strict=True)]
+
+
+def _by_bit(values: Sequence[int], bits: int) -> list[int]:
+    """For each bit, the set of ports whose value has it."""
+    return [sum((value >> bit & 1) << port for port, value in enumerate(values)) for bit in range(bits)]

@@ -1,0 +1,92 @@
+"""The runner on a real Dask scheduler with two workers, all on the loopback interface."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from upn512.verif.regression import runner
+
+FAULTY = Path(__file__).with_name("faulty_bench.py")
+PATIENCE = 600
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return value
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """The scheduler's address, and the two workers' processes."""
+    (tmp_path / "meeting").mkdir()
+    env = os.environ | {"MEETING_FOLDER": str(tmp_path / "meeting")}
+    contact, processes = tmp_path / "scheduler.json", []
+
+    def start(*words):
+        local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        command = [sys.executable, "-m", "dask", *words, *local, "--scheduler-file", contact]
+        processes.append(subprocess.Popen(command, env=env, cwd=tmp_path, stderr=subprocess.DEVNULL))
+
+    try:
+        start("scheduler", "--port", "0")
+        wait_for(lambda: contact.exists() and contact.read_text().endswith("}"))
+        for _ in range(2):
+            start("worker", "--nthreads", "1", "--no-nanny", "--local-directory", tmp_path)
+        yield json.loads(contact.read_text())["address"], processes[1:]
+    finally:
+        (tmp_path / "meeting" / "go").touch()
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_the_cases_of_a_killed_worker_finish_on_the_other(cluster, upn, tmp_path):
+    address, workers = cluster
+    meeting = tmp_path / "meeting"
+
+    def kill_one_in_mid_run():
+        try:
+            wait_for(lambda: all(any(meeting.glob(f"*-{worker.pid}")) for worker in workers))
+            workers[0].kill()
+            workers[0].wait()
+        finally:
+            (meeting / "go").touch()
+
+    words = ["--module", FAULTY, "--test", "meets_the_others", "--sim", "icarus", "--seeds", 3]
+    with ThreadPoolExecutor(1) as pool:
+        killer = pool.submit(kill_one_in_mid_run)
+        outcome = upn("regress", *words, "--scheduler", address, "--out", tmp_path, "--json")
+        killer.result()
+    assert (outcome.status, outcome.json["passed"], outcome.json["failed"]) == (0, 3, 0)
+    (interrupted,) = (mark.name.split("-")[0] for mark in meeting.glob(f"*-{workers[0].pid}"))
+    assert (meeting / f"{interrupted}-{workers[1].pid}").exists()
+
+
+def test_without_dask_the_message_names_the_extra(upn, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    words = ["--module", FAULTY, "--test", "passes", "--out", tmp_path]
+    outcome = upn("regress", *words, "--scheduler", "never-used")
+    assert outcome.status == 2
+    assert "upn512[cluster]" in outcome.stderr
+
+
+def test_an_address_without_a_scheduler_is_refused(upn, monkeypatch, tmp_path):
+    monkeypatch.setattr(runner, "_CONNECT_SECONDS", 0.5)
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
+        outcome = upn(
+            "regress", "--module", FAULTY, "--test", "passes", "--out", tmp_path, "--scheduler", address
+        )
+    assert outcome.status == 2
+    assert "no Dask scheduler answers" in outcome.stderr

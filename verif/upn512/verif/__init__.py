@@ -1,0 +1,1 @@
+"""Verification: pyuvm benches, the test plan, proofs and the regression runner."""

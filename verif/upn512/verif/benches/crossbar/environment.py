@@ -1,0 +1,111 @@
+"""A crossbar between random sources and sinks, compared with its golden model in every cycle."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from typing import Any
+
+from upn512.model.cycle import Beat, CrossbarModel, Room
+from upn512.model.portsets import ports_in
+from upn512.rtl.crossbar import Crossbar, Geometry
+from upn512.verif.agents.beats import Assembler
+from upn512.verif.agents.crossbar import CrossbarAgent, Parcel
+from upn512.verif.kit.bench import Bench
+from upn512.verif.kit.checks import Failure, describe_frame
+from upn512.verif.kit.environment import Environment
+
+ROOM_TO_DATA = 10
+"""Cycles from the room that a sink shows to the first beat that relies on it."""
+
+
+class CrossbarEnv(Environment):
+    """Beside the model, it checks what must hold of any schedule: each copy once, in order, and only
+    with room.
+    """
+
+    forwarding = True
+
+    def build_phase(self) -> None:
+        self.shape = Geometry(self.config, self.forwarding)
+        self.agent = CrossbarAgent("agent", self, self.shape)
+        self.ports = range(self.config.ports)
+
+    def restart(self) -> None:
+        self.model: CrossbarModel[tuple[Beat, int]] = CrossbarModel(self.config, forwarding=self.forwarding)
+        self.arrived: list[list[tuple[int, Parcel]]] = [[] for _ in self.ports]
+        """For each output, the cycle of each frame's last beat, and the frame."""
+        self._due: dict[tuple[int, int, Any], deque[Parcel]] = defaultdict(deque)
+        self._assemblers = [Assembler() for _ in self.ports]
+        self._rooms: deque[list[Room]] = deque(maxlen=ROOM_TO_DATA + 1)
+
+    def parcel(self, source: int, outputs: int, beats: int, **fields: Any) -> Parcel:
+        """A frame with random contents."""
+        size = self.config.beat_bytes
+        return Parcel(
+            source, outputs, self.random.randbytes(beats * size - self.random.randrange(size)), **fields
+        )
+
+    async def send(self, parcels: Iterable[Parcel]) -> None:
+        """Queue frames at their inputs."""
+        queued = list(parcels)
+        for parcel in queued:
+            for output in ports_in(parcel.outputs):
+                self._due[output, parcel.source, parcel.queue].append(parcel)
+        await self.agent.play(queued)
+
+    def sample(self) -> None:
+        agent = self.agent
+        turns, deliveries = self.model.step(agent.offers, agent.rooms_shown)
+        self._rooms.append(agent.rooms_shown)
+        for port in self.ports:
+            self.compare("turn", turns[port], agent.turns[port], port)
+            self.compare("output", deliveries[port], agent.deliveries[port], port)
+            self._watch_input(port)
+            self._watch_output(port)
+
+    def _watch_input(self, port: int) -> None:
+        turn, attempt = self.agent.turns[port], self.model.inputs[port].attempt
+        if turn.start_cast:
+            wanted = self.agent.offers[port].casts[turn.start_cast.bit_length() - 1].ports
+            self.cover("X3.all_at_once" if turn.served == wanted else "X3.some_now_rest_later")
+        if attempt and attempt.urgent and attempt.cycle == 2:
+            self.cover(
+                "X4.insists_on_queue" if attempt.source < self.shape.kinds else "X4.insists_on_multicast"
+            )
+
+    def _watch_output(self, port: int) -> None:
+        _, origin, lane = self.agent.deliveries[port]
+        if lane and lane[0].first:
+            self.compare("room behind a frame", 1, self._rooms[0][port].vcs >> lane[0].vc & 1, port)
+        frame = self._assemblers[port].take(lane[0] if lane else None)
+        if frame is None or lane is None:
+            return
+        for (output, source, _), due in self._due.items():
+            if (output, source) == (port, origin) and due and due[0].data == frame.data:
+                parcel = due.popleft()
+                self.compare("VC and class", (parcel.vc, parcel.traffic_class), (frame.vc, lane[1]), port)
+                self.arrived[port].append((self.cycle, parcel))
+                self.cover(f"X1.{'forwarding' if self.forwarding else 'contribution'}")
+                return
+        raise Failure(
+            "an unexpected frame",
+            f"port {port}, from input {origin}: {describe_frame(frame.data)}",
+        )
+
+    def waits(self) -> Iterable[str]:
+        for (output, source, queue), due in self._due.items():
+            if due:
+                room = self.agent.rooms[output]
+                yield f"input {source} waits for output {output} with {len(due)} frames in {queue}; it shows {room}"
+
+
+class ContributionEnv(CrossbarEnv):
+    """The plainer crossbar that feeds the engines."""
+
+    forwarding = False
+
+
+VARIANTS = ("small", "tiny", "five", "six", "eight")
+BENCH = Bench("crossbar", Crossbar, CrossbarEnv, VARIANTS)
+CONTRIBUTION_BENCH = Bench(
+    "contribution", lambda config: Crossbar(config, forwarding=False), ContributionEnv, VARIANTS[:3]
+)

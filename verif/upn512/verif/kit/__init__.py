@@ -1,0 +1,1 @@
+"""What every bench is made of: pins, checks, a clocked environment and its list of tests."""

@@ -1,0 +1,1 @@
+"""Choosing, building and running tests, and reporting on them."""

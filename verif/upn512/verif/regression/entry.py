@@ -1,0 +1,61 @@
+"""The module that cocotb loads in the simulator: one cocotb test for each case of the job."""
+
+import faulthandler
+import pickle
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+import cocotb
+from pyuvm import uvm_root
+
+from upn512.verif.kit.checks import Failure
+from upn512.verif.kit.environment import BenchTest, Context
+
+from . import catalog
+from .job import JOB_FILE, OUTCOMES_FILE, Case, Job, Outcome
+
+_job: Job = pickle.loads(Path(JOB_FILE).read_bytes())
+_failed: list[Case] = []
+
+
+@cocotb.test()
+@cocotb.parametrize(index=range(len(_job.cases)))
+async def case(dut: Any, index: int) -> None:
+    """Run one case, and record its verdict whatever ends it."""
+    options, case = _job.options, _job.cases[index]
+    if _failed and options.fail_fast:
+        return
+    assert case.config is not None
+    cocotb.log.info("%s", case.label)
+    # A thread outside Python, so that it also ends a simulator that never returns.
+    faulthandler.dump_traceback_later(options.timeout, exit=True)
+    outcome, start = Outcome(case), time.monotonic()
+    test = catalog.find(case.test, options.modules)
+    context = Context(dut, case.config, case.seed, test.bench.environment, test.body, test.cycles)
+    try:
+        for name, value in options.ties.items():
+            dut[name].value = value
+        BenchTest.context = context
+        await uvm_root().run_test(BenchTest)
+    except BaseException as error:
+        outcome.cause, outcome.message = _explain(context.failure or error, context.cycle)
+        _failed.append(case)
+        raise
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+        outcome.cycles, outcome.comparisons, outcome.bins = context.cycle, context.comparisons, context.bins
+        outcome.figures, outcome.seconds = context.figures, time.monotonic() - start
+        with Path(OUTCOMES_FILE).open("ab") as file:
+            pickle.dump(outcome, file)
+
+
+def _explain(error: BaseException, cycle: int) -> tuple[str, str]:
+    if isinstance(error, Failure):
+        return error.cause, f"cycle {cycle}: {error}"
+    if not isinstance(error, Exception):
+        return "a task of the bench failed", f"cycle {cycle}: a task of the bench failed; the log names it"
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    cause = f"{type(error).__name__} in {place.name}"
+    return cause, f"cycle {cycle}: {cause}: {error} ({place.filename}:{place.lineno})"

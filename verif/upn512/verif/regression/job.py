@@ -1,0 +1,94 @@
+"""What the runner hands to a worker, and what comes back. All of it is plain data that pickles."""
+
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from upn512.protocol import SwitchConfig
+
+SIMULATORS = ("verilator", "icarus")
+DEFAULT_TIMEOUT = 1800.0
+JOB_FILE = "job.pickle"
+OUTCOMES_FILE = "outcomes.pickle"
+"""The two files through which a worker and its simulator talk."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """One test with one configuration, simulator and seed. A check without a bench has only a seed."""
+
+    test: str
+    seed: int
+    variant: str = ""
+    simulator: str = ""
+    config: SwitchConfig | None = None
+
+    @property
+    def bench(self) -> str:
+        """The bench or suite that the test belongs to."""
+        return self.test.partition(".")[0]
+
+    @property
+    def label(self) -> str:
+        """A name that is unique in a run, and safe for a file."""
+        return "-".join(filter(None, (self.test, self.variant, self.simulator, str(self.seed))))
+
+
+@dataclass(frozen=True)
+class Options:
+    """How every case of a run is built and simulated."""
+
+    out: Path
+    """Receives logs and waves."""
+    waves: bool = False
+    line_coverage: bool = False
+    fail_fast: bool = False
+    timeout: float = DEFAULT_TIMEOUT
+    """Seconds that one test may take."""
+    modules: tuple[Path, ...] = ()
+    """Python files with further tests."""
+    verilog: tuple[Path, ...] = ()
+    """Sources that stand in for the generated ones, with the same top module."""
+    ties: Mapping[str, int] = field(default_factory=dict)
+    """Further inputs of that top module, and their constant values."""
+    arguments: tuple[str, ...] = ()
+    """The options of `upn regress` that a reproduction must repeat."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Cases that share a build, and so one start of the simulator."""
+
+    cases: tuple[Case, ...]
+    options: Options
+
+
+@dataclass
+class Outcome:
+    """The verdict on a case."""
+
+    case: Case
+    cause: str = ""
+    """The kind of failure, the same for every case that fails in the same way; empty for a pass."""
+    message: str = ""
+    cycles: int = 0
+    comparisons: int = 0
+    seconds: float = 0.0
+    bins: Counter[str] = field(default_factory=Counter)
+    figures: dict[str, object] = field(default_factory=dict)
+    waves: Path | None = None
+    log: Path | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not self.cause
+
+    def command(self, options: Options) -> str:
+        """The command that runs this case alone, with waves if it has a bench."""
+        case = self.case
+        words = ["upn", "regress", *options.arguments, "--test", case.test, "--seed", str(case.seed)]
+        if case.simulator:
+            words += ["--variant", case.variant, "--sim", case.simulator, "--waves"]
+        return shlex.join(words)

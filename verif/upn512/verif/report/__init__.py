@@ -1,0 +1,1 @@
+"""What a run found, as text, JUnit XML and a web page."""

@@ -1,0 +1,1 @@
+"""Constrained-random stimulus, as generators that any agent can play."""
