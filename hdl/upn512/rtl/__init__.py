@@ -1,1 +1,5 @@
 """The switch, in Amaranth."""
+
+from .switch import Switch
+
+__all__ = ["Switch"]
