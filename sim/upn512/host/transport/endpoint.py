@@ -89,7 +89,7 @@ class Transport:
         route = Route(tuple(dict.fromkeys(ports)), binding.number, listed)
         if listed and len(route.ports) > MAX_LISTED:
             raise InputError(f"a frame lists at most {MAX_LISTED} ports, not {len(route.ports)}")
-        lane = Lane(None, binding.number, REQUESTS, priority, False)
+        lane = Lane(None, binding, REQUESTS, priority, False)
         first = Segment(Opcode.DATA, key=key, offset=offset)
         what = f"xPU {self._port} multicasts in group {binding.number}"
         return self._start(lane, route, first, data, ready, what)

@@ -10,6 +10,7 @@ from ..memory import Bytes
 from .framing import Route
 
 if TYPE_CHECKING:
+    from ..manager import Binding
     from .outbox import Outbox
 
 _TURN_BYTES = 1 << 16
@@ -17,10 +18,11 @@ _TURN_BYTES = 1 << 16
 _FIRST_WINDOW = 0.6
 """Of a round trip's bytes: enough for an idle path, and less than an ingress buffer."""
 _QUEUED_FRAMES = 2
-_QUEUED_MULTICAST_FRAMES = 5
+_QUEUED_DISPATCH_FRAMES = 5
 """The frames that a flow aims to keep waiting in each switch."""
-_RECEIVERS_FOR_EACH_WINDOW = 32
-"""A larger multicast gets a larger window, and so fewer acknowledgements from each receiver."""
+_BROADCAST_FRAMES = 24
+"""The window to a group's address, with one more for each member. Every member acknowledges a quarter
+window at a time, and each acknowledgement takes the crossbar from a multicast, so they must be rare."""
 FRAME_OVERHEAD = 128
 """What a frame costs in a window beside its payload: a small one still takes a cell of buffer."""
 
@@ -40,7 +42,7 @@ class Lane(NamedTuple):
     """What the transfers of one flow share: a destination port or else a group, and their treatment."""
 
     port: int | None
-    group: int | None
+    group: "Binding | None"
     vc: int
     priority: int
     urgent: bool
@@ -132,7 +134,10 @@ class Flow:
         transfer = self.head()
         if transfer is None:
             return None
-        window = self._window * (1 + len(transfer.route.ports) // _RECEIVERS_FOR_EACH_WINDOW)
+        window = self._window
+        if transfer.route.broadcast:
+            frames = _BROADCAST_FRAMES + len(transfer.route.ports)
+            window = self._outbox.pipe_bytes + frames * self._outbox.frames_bytes
         if self._in_flight >= window or not self._suits(plane, transfer.route):
             return None
         start, payload = transfer.sent, self._cut(transfer)
@@ -148,7 +153,7 @@ class Flow:
         """Take a packet that needs no more acknowledgements out of the window."""
         outbox = self._outbox
         self._in_flight -= packet.cost
-        frames = _QUEUED_FRAMES if self.lane.group is None else _QUEUED_MULTICAST_FRAMES
+        frames = _QUEUED_FRAMES if self.lane.group is None else _QUEUED_DISPATCH_FRAMES
         unqueued = min(1.0, outbox.timing.round_trip / max(1, now - packet.first_sent))
         aim = min(self._window * unqueued, outbox.pipe_bytes) + frames * outbox.frames_bytes
         self._window += (aim - self._window) * min(1.0, 2 * packet.cost / self._window)

@@ -18,6 +18,11 @@ class Route(NamedTuple):
     group: int | None = None
     listed: bool = False
 
+    @property
+    def broadcast(self) -> bool:
+        """Whether frames go to the group's address."""
+        return self.group is not None and not self.listed
+
     def segment_bytes(self, config: SwitchConfig) -> int:
         """The largest payload, which holds whole elements of any type."""
         headers = TAGGED_BYTES + TRANSPORT_BYTES

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from upn512.protocol.ethernet import ETHERNET_FIELDS
+from upn512.protocol.shim import SHIM_ETHERTYPE
 from upn512.protocol.transport import NUMBER_BYTES, Opcode, Segment, decode_numbers, encode_numbers
 
 from ..fabric import REQUESTS, RESPONSES, Arrival
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
     from ..network import Network
 
 _FORGET_EVERY = 64
+
+
+def _is_dispatch(frame: bytes) -> bool:
+    return ETHERNET_FIELDS["ethertype"].read(frame) == SHIM_ETHERTYPE
 
 
 class _Sender:
@@ -66,7 +71,8 @@ class Inbox:
             self._answer(source, arrival, Opcode.ACK, owed)
         else:
             self._owed[source] = arrival, owed
-            if not self._flushing:
+            # On one plane, a later segment of the same flow will ask, unless it lists other receivers.
+            if not self._flushing and (self._network.fabric.planes > 1 or _is_dispatch(arrival.frame)):
                 self._flushing = True
                 self._network.loop.call_later(self._network.timing.round_trip, self._flush)
         return new

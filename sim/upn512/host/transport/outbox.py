@@ -33,12 +33,14 @@ class _Copy(NamedTuple):
 class _Peer:
     """A receiver that owes acknowledgements. `copies` is in the order of sequence numbers."""
 
-    __slots__ = ("copies", "heard", "probed")
+    __slots__ = ("advanced", "copies", "heard", "probed")
 
     def __init__(self, now: int) -> None:
         self.copies: dict[int, _Copy] = {}
         self.heard = now
         self.probed = now
+        self.advanced = now
+        """When its oldest segment was last acknowledged. Until that stalls, nothing is overdue."""
 
 
 class _Repairs:
@@ -140,6 +142,7 @@ class Outbox:
         if peer is None:
             return
         peer.heard = self._loop.now
+        oldest = next(iter(peer.copies))
         for sequence in sequences:
             copy = peer.copies.pop(sequence, None)
             if copy is not None:
@@ -147,6 +150,8 @@ class Outbox:
                 self._settle(copy.packet)
                 if copy.moved:
                     self._network.recovered()
+        if oldest not in peer.copies:
+            peer.advanced = peer.heard
         if not peer.copies:
             del self._peers[port]
 
@@ -208,7 +213,7 @@ class Outbox:
         for port, peer in list(self._peers.items()):
             if now - peer.heard >= self.timing.timeout:
                 self._give_up(port)
-            elif now - peer.probed >= self.timing.retry:
+            elif now - max(peer.probed, peer.advanced) >= self.timing.retry:
                 self._probe(port, peer, now)
         for flow, since in list(self._active.items()):
             self._check_path(flow, since, now)
@@ -220,11 +225,14 @@ class Outbox:
         """Ask after overdue segments along the very queues that they took, which keep their order."""
         paths: dict[tuple[int, int, int, int | None], list[int]] = {}
         for sequence, copy in peer.copies.items():
-            if copy.plane != _WAITING and now - copy.cycle >= self.timing.retry:
-                if copy.group is not None and now - copy.cycle >= self.timing.timeout // 2:
-                    self._repair(port, sequence)  # The group may be gone, and probes with it.
-                    continue
-                lane = copy.packet.transfer.flow.lane
+            transfer = copy.packet.transfer
+            lane = transfer.flow.lane
+            overdue = self.timing.timeout // 3 if transfer.route.broadcast else self.timing.retry
+            if copy.plane == _WAITING or now - max(copy.cycle, peer.advanced) < overdue:
+                continue
+            if copy.group is not None and lane.group is not None and lane.group.freed:
+                self._repair(port, sequence)  # No probe can follow it any more.
+            else:
                 paths.setdefault((copy.plane, lane.vc, lane.priority, copy.group), []).append(sequence)
         for (plane, vc, priority, group), sequences in paths.items():
             route = Route((port,), group, listed=group is not None)
@@ -233,7 +241,7 @@ class Outbox:
             self._scheduler.post(plane, vc, route.frame(self.config, self._port, priority, probe))
             self._network.stats.probes += 1
             peer.probed = now
-        if paths and now - peer.heard >= self.timing.timeout // 4:
+        if now - peer.heard >= self.timing.timeout // 2:
             ping = Route((port,)).frame(self.config, self._port, 0, Segment(Opcode.PING))
             for plane in self.planes_to((port,))[:1]:
                 self._scheduler.post(plane, RESPONSES, ping)
