@@ -177,7 +177,7 @@ class Slots(wiring.Component):
         for bits, sets, clears in (
             (self.started, starts & ~completes, completed | rebinding),
             (self.frozen, freezes, rebinding),
-            (pulling, starts & request, completed | rebinding),
+            (pulling, starts & request, starts),
             (kept, completed, rebinding),
             (self.open_banks, completed & ~was["bank"], completed),
         ):
