@@ -171,6 +171,7 @@ class ReductionEngine:
         started.template = frame[: fields["payload_offset"]]
         slot.owed[Kind.PULL] = expected
         if not expected:
+            signature["length"] = 0
             self._complete(slot, started)
         return None
 
