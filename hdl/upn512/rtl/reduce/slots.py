@@ -79,7 +79,7 @@ class Slots(wiring.Component):
         m.submodules.signatures = signatures = Ram(fields_layout(SIGNATURE), slots)
         m.submodules.awaited = awaited = Ram(ports, slots)
         m.submodules.receivers = receivers = Ram(ports, slots)  # of the kept result
-        pulling, kept = Signal(slots), Signal(slots)
+        pulling, kept, accumulating = Signal(slots), Signal(slots), Signal(slots)
         own = flop(m, one_hot(self.number, ports), "own")
         later = Signal(COMMIT)
         step = Cat(self.arrived, later)
@@ -98,7 +98,7 @@ class Slots(wiring.Component):
         )
         successor = note(FETCH, "successor", (self.header.generation + 1)[:generation_bits])
         flags = {"bound": self.bound, "started": self.started, "frozen": self.frozen, "pulling": pulling}
-        flags |= {"kept": kept, "bank": self.open_banks}
+        flags |= {"kept": kept, "accumulating": accumulating, "bank": self.open_banks}
         was = {name: note(FETCH, f"was_{name}", bits.bit_select(wanted, 1)) for name, bits in flags.items()}
         slot, members = header.slot[:slot_bits], bindings.read_data.members
 
@@ -148,7 +148,7 @@ class Slots(wiring.Component):
             m, step[JUDGE], header, place, accepted & ~request, accepted & from_owner & ~answer
         )
         with m.If(step[JUDGE]):
-            m.d.sync += [self.verdict.first.eq(~was["started"]), self.verdict.final.eq(~remaining.any())]
+            m.d.sync += [self.verdict.first.eq(~was["accumulating"]), self.verdict.final.eq(~remaining.any())]
 
         # Find who is still missing, once the list of a request is in.
         advances = rule["starts"] | rule["joins"]
@@ -178,6 +178,7 @@ class Slots(wiring.Component):
             (self.started, starts & ~completes, completed | rebinding),
             (self.frozen, freezes, rebinding),
             (pulling, starts & request, starts),
+            (accumulating, commit & self.verdict.add & ~completes, completed | rebinding),
             (kept, completed, rebinding),
             (self.open_banks, completed & ~was["bank"], completed),
         ):
