@@ -1,0 +1,85 @@
+"""The FCS and the check of words as XOR networks, and small helpers for byte lanes."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from amaranth.hdl import Cat, Const
+
+from upn512.protocol.link import BODY_BITS, CHECK_BITS, word_check
+
+FCS_BITS = 32
+FCS_START = 0xFFFFFFFF
+_POLYNOMIAL = 0xEDB88320
+
+
+def fcs_after(state: int, octets: bytes) -> int:
+    """The FCS register after it has taken `octets`."""
+    for octet in octets:
+        state ^= octet
+        for _ in range(8):
+            state = state >> 1 ^ (_POLYNOMIAL if state & 1 else 0)
+    return state
+
+
+def _fcs_before(state: int, zero_bytes: int) -> int:
+    for _ in range(8 * zero_bytes):
+        state = (state ^ _POLYNOMIAL) << 1 | 1 if state >> FCS_BITS - 1 else state << 1
+    return state
+
+
+def _masks(function: Callable[[int], int], inputs: int, outputs: int) -> tuple[int, ...]:
+    """For each output bit of a linear function, the input bits that it is the XOR of."""
+    columns = [function(1 << bit) for bit in range(inputs)]
+    return tuple(
+        sum((column >> row & 1) << bit for bit, column in enumerate(columns)) for row in range(outputs)
+    )
+
+
+@cache
+def _advance_masks(width: int) -> tuple[int, ...]:
+    return _masks(lambda beat: fcs_after(0, beat.to_bytes(width // 8, "little")), width, FCS_BITS)
+
+
+def _network(value: Any, masks: tuple[int, ...]) -> Any:
+    return Cat((value & mask).xor() for mask in masks)
+
+
+def fcs_advance(mixed: Any) -> Any:
+    """The FCS register after a beat. `mixed` is the beat XOR the register before it."""
+    return _network(mixed, _advance_masks(len(mixed)))
+
+
+def fcs_unwind(state: Any, zero_bytes: int) -> Any:
+    """The FCS register as it was before it took `zero_bytes` zeros."""
+    return _network(state, _masks(lambda after: _fcs_before(after, zero_bytes), FCS_BITS, FCS_BITS))
+
+
+def check_of(body: Any) -> Any:
+    """The check that follows `body` in a word."""
+    offset = word_check(0)
+    masks = _masks(lambda value: word_check(value) ^ offset, BODY_BITS, CHECK_BITS)
+    return _network(body, masks) ^ Const(offset, CHECK_BITS)
+
+
+def bytes_of(lanes: Any) -> Any:
+    """A mask with a byte of ones for each set bit of `lanes`."""
+    return Cat(lane.replicate(8) for lane in lanes)
+
+
+def repeated(pattern: bytes, width: int) -> int:
+    """`width` bits filled with a pattern of bytes."""
+    return int.from_bytes(pattern * (width // 8 // len(pattern)), "little")
+
+
+def table(index: Any, values: list[int], bits: int) -> Any:
+    """The value at `index`, as one constant lookup for each bit."""
+    planes = (sum((value >> bit & 1) << place for place, value in enumerate(values)) for bit in range(bits))
+    return Cat(Const(plane, len(values)).bit_select(index, 1) for plane in planes)
+
+
+def lane_of(one_hot: Any) -> Any:
+    """The number of the one set bit; 0 if none is."""
+    lanes = range(len(one_hot))
+    planes = (sum(1 << lane for lane in lanes if lane >> bit & 1) for bit in range(lanes[-1].bit_length()))
+    return Cat((one_hot & plane).any() for plane in planes)

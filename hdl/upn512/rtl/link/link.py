@@ -1,0 +1,214 @@
+"""The link block: MAC, link layer retry and credits.
+
+tx -> ReplayBuffer -> TxScheduler -> TxEncoder -> txd      rxd -> RxDecoder -> RxFramer -> rx
+tx_room <- Admission <- CreditSender, LlrSender            LlrReceiver, CreditReceiver <- rx_free
+"""
+
+from typing import Any
+
+from amaranth.hdl import Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from upn512.protocol import SwitchConfig
+from upn512.protocol.config import VCS
+from upn512.protocol.link import RxState
+
+from ..common.beats import beat_layout
+from ..common.data_ram import EccSignature
+from .admission import Admission
+from .credits import CreditReceiver, CreditSender
+from .layouts import EVENTS_LAYOUT, SETTINGS_LAYOUT, STATUS_LAYOUT, free_layout
+from .llr_receiver import LlrReceiver
+from .llr_sender import LlrSender
+from .replay_buffer import ReplayBuffer, depth_bits
+from .rx_decoder import RxDecoder
+from .rx_framer import RxFramer
+from .timers import LineMonitor
+from .tx_encoder import TxEncoder
+from .tx_scheduler import TxScheduler
+
+
+def common_ports(config: SwitchConfig) -> dict[str, Any]:
+    """The pins and the management ports, which every form of the link has."""
+    return {
+        "rxd": In(config.width),
+        "rxc": In(config.beat_bytes),
+        "txd": Out(config.width),
+        "txc": Out(config.beat_bytes),
+        "settings": In(SETTINGS_LAYOUT),
+        "status": Out(STATUS_LAYOUT),
+        "events": Out(EVENTS_LAYOUT),
+        "ecc": Out(EccSignature),
+    }
+
+
+def _share(m: Module, place: Any, first: Any, second: Any) -> None:
+    """Offer two blocks' words for one place on the wire."""
+    m.d.comb += [
+        place.valid.eq(first.valid | second.valid),
+        place.urgent.eq(first.urgent | second.urgent),
+        place.body.eq(Mux(first.valid, first.body, second.body)),
+        first.taken.eq(place.taken & first.valid),
+        second.taken.eq(place.taken & ~first.valid),
+    ]
+
+
+class Link(wiring.Component):
+    """One end of a link, with pushed frame streams on its user side. docs/link-layer.md has the rules.
+
+    With `contiguous`, a pushed frame has no gaps and starts to leave at once; without, it leaves
+    when whole.
+    """
+
+    paced = False
+
+    def __init__(self, config: SwitchConfig, *, contiguous: bool) -> None:
+        self.config = config
+        self.contiguous = contiguous
+        ports = {
+            "tx": In(beat_layout(config)),
+            "tx_room": Out(VCS),
+            "tx_llr": Out(1),
+            "rx": Out(beat_layout(config)),
+            "rx_charged": Out(1),
+            "rx_free": In(free_layout(config)),
+        }
+        pacing = {"tx_enough": Out(VCS), "tx_space": Out(1)} if self.paced else {}
+        super().__init__(common_ports(config) | ports | pacing)
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        config, settings = self.config, self.settings
+        m.submodules.monitor = monitor = LineMonitor(config)
+        m.submodules.decoder = decoder = RxDecoder(config)
+        m.submodules.framer = framer = RxFramer(config)
+        m.submodules.receiver = receiver = LlrReceiver()
+        m.submodules.lender = lender = CreditReceiver(
+            credits=config.credits, amount=free_layout(config).elem_shape
+        )
+        m.submodules.admission = admission = Admission(config, paced=self.paced)
+        m.submodules.buffer = buffer = ReplayBuffer(config, contiguous=self.contiguous)
+        m.submodules.sender = sender = LlrSender(depth_bits=depth_bits(config))
+        m.submodules.spender = spender = CreditSender()
+        m.submodules.scheduler = scheduler = TxScheduler(config)
+        m.submodules.encoder = encoder = TxEncoder(config)
+
+        credits_on = settings.credit_enable & settings.port_enable
+        m.d.comb += [block.settings.eq(settings) for block in (monitor, admission, buffer, sender)]
+
+        # Receive.
+        wiring.connect(m, decoder.aligned, framer.aligned)
+        wiring.connect(m, framer.arrival, receiver.arrival)
+        wiring.connect(m, decoder.llr, receiver.heard, sender.heard)
+        wiring.connect(m, decoder.credit, lender.heard, spender.heard)
+        m.d.comb += [
+            decoder.enable.eq(settings.port_enable),
+            decoder.rxd.eq(self.rxd),
+            decoder.rxc.eq(self.rxc),
+            monitor.char.eq(decoder.char),
+            monitor.control.eq(decoder.control),
+            receiver.enable.eq(settings.mode_local & settings.port_enable),
+            receiver.spacing.eq(monitor.spacing),
+            receiver.repeat.eq(monitor.repeat),
+            lender.enable.eq(credits_on),
+            lender.spacing.eq(monitor.spacing),
+            self.rx.eq(framer.rx),
+            self.rx_charged.eq(framer.charged),
+        ]
+        self._count_cells(m, lender)
+
+        # Admit.
+        m.d.comb += [
+            buffer.tx.eq(self.tx),
+            buffer.refuse.eq(admission.refuse),
+            spender.enable.eq(credits_on),
+            spender.first_count.eq(settings.init_credit),
+            spender.charge.eq(buffer.charge),
+            spender.empty.eq(sender.empty),
+            spender.lost.eq(sender.window.purging),
+            admission.pushed.eq(self.tx.valid),
+            admission.open.eq(sender.open),
+            admission.discarding.eq(sender.discarding),
+            admission.available.eq(spender.available),
+            admission.synced.eq(spender.synced),
+            admission.used_beats.eq(buffer.used_beats),
+            admission.used_frames.eq(buffer.used_frames),
+            admission.queue_ok.eq(buffer.queue_ok),
+            self.tx_room.eq(admission.room),
+            self.tx_llr.eq(sender.departure.retained),
+        ]
+        if self.paced:
+            m.d.comb += [self.tx_enough.eq(admission.enough), self.tx_space.eq(admission.space)]
+
+        # Send.
+        wiring.connect(m, wiring.flipped(self.ecc), buffer.ecc)
+        wiring.connect(m, sender.window, buffer.window)
+        wiring.connect(m, sender.departure, scheduler.departure)
+        wiring.connect(m, scheduler.plan, encoder.plan)
+        _share(m, scheduler.llr, sender.say, receiver.say)
+        _share(m, scheduler.credit, spender.say, lender.say)
+        m.d.comb += [
+            sender.signal_lost.eq(monitor.signal_lost),
+            sender.repeat.eq(monitor.repeat),
+            scheduler.enable.eq(settings.port_enable),
+            scheduler.tagged.eq(settings.mode_remote | settings.credit_enable),
+            scheduler.head.eq(buffer.head),
+            buffer.take.eq(scheduler.take),
+            self.txd.eq(encoder.txd),
+            self.txc.eq(encoder.txc),
+        ]
+
+        # Report.
+        events = 0
+        for block in (monitor, decoder, framer, receiver, admission, sender, spender, scheduler):
+            events |= block.events.as_value()
+        m.d.sync += self.events.eq(events)
+        m.d.sync += self.events.llr_tx_discard.eq(sender.events.llr_tx_discard | buffer.window.refused)
+        self._report(m, monitor, sender, receiver, spender, lender)
+        return m
+
+    def _count_cells(self, m: Module, lender: CreditReceiver) -> None:
+        """Book the cells of each charged frame, and the credits given back."""
+        rx = self.rx
+        # Starts at a whole cell, so that the upper bits are the cells begun.
+        beats = Signal(
+            range(self.config.max_frame_beats + 2 * self.config.cell_beats), init=self.config.cell_beats
+        )
+        with m.If(rx.valid):
+            m.d.sync += beats.eq(Mux(rx.last, beats.init, beats + 1))
+        cells = beats[self.config.cell_beats.bit_length() - 1 :]
+        m.d.sync += lender.freed.eq(self.rx_free)
+        m.d.sync += [
+            lender.charged[vc].eq(Mux(self.rx_charged & (rx.vc == vc), cells, 0)) for vc in range(VCS)
+        ]
+
+    def _report(
+        self,
+        m: Module,
+        monitor: LineMonitor,
+        sender: LlrSender,
+        receiver: LlrReceiver,
+        spender: CreditSender,
+        lender: CreditReceiver,
+    ) -> None:
+        settings, status = self.settings, self.status
+        ready = Signal()
+        m.d.sync += ready.eq(
+            settings.port_enable
+            & ~monitor.signal_lost
+            & (~settings.mode_remote | self.tx_llr)
+            & (~settings.mode_local | (receiver.state != RxState.OFF))
+            & (~settings.credit_enable | spender.synced)
+        )
+        m.d.comb += [
+            status.ready.eq(ready),
+            status.llr_tx_state.eq(sender.state),
+            status.llr_rx_state.eq(receiver.state),
+            status.signal_lost.eq(monitor.signal_lost),
+            status.credits_synced.eq(spender.synced),
+            status.tx_empty.eq(sender.empty),
+        ]
+        for vc in range(VCS):
+            m.d.comb += status[f"tx_credits_vc{vc}"].eq(spender.available[vc])
+            m.d.comb += status[f"rx_held_vc{vc}"].eq(lender.held[vc])

@@ -1,0 +1,132 @@
+"""The receiving half of link layer retry."""
+
+from typing import Any
+
+from amaranth.hdl import Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from upn512.protocol.link import SEQ_BITS, Kind, RxState
+
+from .layouts import EVENTS_LAYOUT, SEQ_BODY, Arrival, Heard, Say
+
+
+class LlrReceiver(wiring.Component):
+    """Accepts frames in order and answers with ACK, NACK, INIT_ECHO and RESTART.
+
+    One frame may end in the cycle in which the next starts.
+    """
+
+    def __init__(self, *, seq_bits: int = SEQ_BITS) -> None:
+        if not 2 <= seq_bits <= SEQ_BITS:
+            raise ValueError(f"sequence numbers have 2 to {SEQ_BITS} bits, not {seq_bits}")
+        self.seq_bits = seq_bits
+        super().__init__(
+            {
+                "enable": In(1),
+                "spacing": In(1),
+                "repeat": In(1),
+                "heard": In(Heard),
+                "say": Out(Say),
+                "arrival": In(Arrival),
+                "state": Out(RxState),
+                "events": Out(EVENTS_LAYOUT),
+            }
+        )
+        self.next_seq = Signal(seq_bits)
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        arrival, events, state = self.arrival, self.events, self.state
+        word = SEQ_BODY(self.heard.body)
+        init = Signal()
+        accepted = Signal()
+        active = state != RxState.OFF
+        intact = arrival.good | arrival.poisoned
+        m.d.comb += [
+            init.eq(self.heard.valid & (word.kind == Kind.INIT)),
+            accepted.eq(arrival.end & arrival.expected & intact),
+            events.llr_rx_init_ctl_os.eq(init),
+            events.llr_rx_ok.eq(arrival.end & arrival.good),
+            events.llr_rx_poisoned.eq(arrival.end & arrival.poisoned),
+            events.llr_rx_bad.eq(arrival.end & ~intact),
+            events.llr_rx_expected_seq_good.eq(accepted & arrival.good),
+            events.llr_rx_expected_seq_poisoned.eq(accepted & arrival.poisoned),
+            events.llr_rx_expected_seq_bad.eq(arrival.end & arrival.expected & ~intact),
+        ]
+
+        # A frame's number is compared at its start; gaps and duplicates are told apart a cycle later.
+        number = arrival.seq[: self.seq_bits]
+        distance = Signal(self.seq_bits)
+        step = Signal(self.seq_bits)
+        previous = Signal(self.seq_bits)
+        any_previous = Signal()
+        started = Signal()
+        older = Signal()
+        m.d.comb += [distance.eq(number - self.next_seq), step.eq(previous - number)]
+        m.d.sync += started.eq(arrival.start & active)
+        repeated = Signal()
+        with m.If(arrival.start):
+            m.d.sync += [
+                arrival.expected.eq(active & (distance == accepted)),
+                older.eq(distance[-1] | (distance == 0)),
+                repeated.eq(any_previous & ~step[-1]),
+                previous.eq(number),
+                any_previous.eq(1),
+            ]
+        m.d.comb += [
+            events.llr_rx_duplicate_seq.eq(started & ~arrival.expected & older),
+            events.llr_rx_missing_seq.eq(started & ~arrival.expected & ~older),
+            events.llr_rx_replay.eq(started & repeated),
+        ]
+
+        echo_owed = self._answer(m, accepted)
+        with m.If(accepted):
+            m.d.sync += [self.next_seq.eq(self.next_seq + 1), state.eq(RxState.SEND_ACKS)]
+        with m.Elif(
+            events.llr_rx_expected_seq_bad | (events.llr_rx_missing_seq & (state == RxState.SEND_ACKS))
+        ):
+            m.d.sync += state.eq(RxState.SEND_NACK)
+
+        with m.If(init | ~self.enable):
+            m.d.sync += [
+                state.eq(Mux(self.enable, RxState.SEND_ACKS, RxState.OFF)),
+                echo_owed.eq(self.enable),
+                self.next_seq.eq(word.seq),
+                arrival.expected.eq(0),
+                started.eq(0),
+                any_previous.eq(0),
+            ]
+        return m
+
+    def _answer(self, m: Module, accepted: Any) -> Any:
+        """Offer the word that the state calls for. Return the flag that asks for an echo."""
+        say, state, events = self.say, self.state, self.events
+        word = SEQ_BODY(say.body)
+        echo_owed = Signal()
+        news = Signal()
+        due = Signal()
+        m.d.comb += word.seq.eq((self.next_seq - ~echo_owed)[: self.seq_bits])
+        with m.If(echo_owed):
+            m.d.comb += [
+                word.kind.eq(Kind.INIT_ECHO),
+                say.urgent.eq(1),
+                events.llr_tx_init_echo_ctl_os.eq(say.taken),
+            ]
+        with m.Elif(state == RxState.SEND_NACK):
+            m.d.comb += [word.kind.eq(Kind.NACK), say.urgent.eq(1), events.llr_tx_nack_ctl_os.eq(say.taken)]
+            with m.If(say.taken):
+                m.d.sync += state.eq(RxState.NACK_SENT)
+        with m.Elif(state == RxState.SEND_ACKS):
+            m.d.comb += [word.kind.eq(Kind.ACK), say.urgent.eq(due), events.llr_tx_ack_ctl_os.eq(say.taken)]
+        with m.Elif(state == RxState.OFF):
+            m.d.comb += [word.kind.eq(Kind.RESTART), word.seq.eq(0), say.urgent.eq(due)]
+        m.d.comb += say.valid.eq(say.urgent | (news & (state == RxState.SEND_ACKS)))
+
+        tick = Mux(state == RxState.OFF, self.repeat, self.spacing)
+        m.d.sync += [
+            echo_owed.eq(echo_owed & ~say.taken),
+            news.eq(accepted | (news & ~events.llr_tx_ack_ctl_os)),
+            due.eq(self.enable & (tick | (due & ~say.taken))),
+        ]
+        return echo_owed

@@ -1,0 +1,192 @@
+"""The replay buffer, which is also the egress FIFO."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from upn512.protocol import SwitchConfig
+from upn512.protocol.config import MIN_FRAME_BYTES, VCS
+from upn512.protocol.link import MIN_DATA_BYTES
+
+from ..common.beats import beat_layout
+from ..common.data_ram import DataRam, EccSignature, join_ecc
+from ..common.ram import Ram
+from .checks import bytes_of
+from .layouts import SETTINGS_LAYOUT
+from .llr_sender import window_signature
+
+
+def depth_bits(config: SwitchConfig) -> int:
+    """The buffer has a table entry for each smallest frame that would fit; this is their log."""
+    return (config.replay_bytes // MIN_FRAME_BYTES).bit_length() - 1
+
+
+class ReplayBuffer(wiring.Component):
+    """Stores pushed frames until the LLR sender frees them, and reads them out, again after a rewind.
+
+    A beat shows on `head` three cycles after it was pushed, and stays until `take`. Frames come out
+    padded to the smallest size and with unused bytes zero. Frame boundaries live in a RAM of their
+    own, so a data error can only poison a frame.
+    """
+
+    def __init__(self, config: SwitchConfig, *, contiguous: bool) -> None:
+        self.config = config
+        self.contiguous = contiguous
+        self.beats = config.replay_bytes // config.beat_bytes
+        self.min_beats = MIN_FRAME_BYTES // config.beat_bytes
+        super().__init__(
+            {
+                "settings": In(SETTINGS_LAYOUT),
+                "tx": In(beat_layout(config)),
+                "refuse": In(VCS),  # discard frames that begin now
+                "charge": Out(VCS),  # a stored beat began a cell
+                "window": In(window_signature(depth_bits(config))),
+                "head": Out(beat_layout(config)),
+                "take": In(1),
+                "used_beats": Out(range(self.beats + 1)),
+                "used_frames": Out(depth_bits(config) + 1),
+                "queue_ok": Out(1),
+                "ecc": Out(EccSignature),
+            }
+        )
+        self.marks_layout = data.StructLayout(
+            {"empty": range(config.beat_bytes), "last": 1, "vc": 1, "bad": 1}
+        )
+        # Beat addresses with a wrap bit: tail <= read <= whole <= write.
+        self.tail = Signal(self.beats.bit_length())
+        self.read = Signal.like(self.tail)
+        self.whole = Signal.like(self.tail)
+        self.write = Signal.like(self.tail)
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        config, window = self.config, self.window
+        m.submodules.payload = payload = DataRam(config.width, self.beats, ecc=config.ecc)
+        m.submodules.marks = marks = Ram(self.marks_layout, self.beats)
+        m.submodules.starts = starts = Ram(len(self.write), 1 << depth_bits(config))
+        join_ecc(m, self.ecc, payload.ecc)
+        self._store(m, payload, marks, starts)
+        rewinding = self._free(m, starts)
+        self._fetch(m, payload, marks, rewinding)
+
+        def in_beats(setting: Any) -> Any:
+            return setting[config.beat_bytes.bit_length() - 1 :]
+
+        sent = Signal.like(self.read)
+        queued = Signal.like(self.read)
+        m.d.sync += [
+            self.used_beats.eq(self.write - self.tail),
+            self.used_frames.eq(window.written - window.oldest),
+            sent.eq(self.read - self.tail),
+            queued.eq(self.write - self.read),
+            window.bytes_ok.eq(sent < in_beats(self.settings.outstanding_bytes_max)),
+            self.queue_ok.eq(queued <= in_beats(self.settings.queue_bytes_max)),
+        ]
+        return m
+
+    def _store(self, m: Module, payload: DataRam, marks: Ram, starts: Ram) -> None:
+        config, window, tx = self.config, self.window, self.tx
+        refused = Signal()
+        storing = Signal()
+        m.d.comb += refused.eq(Mux(tx.vc, self.refuse[1], self.refuse[0]) | window.purging)
+        m.d.comb += storing.eq(tx.valid & Mux(tx.first, ~refused, window.writing))
+        m.d.sync += window.refused.eq(tx.valid & tx.first & refused)
+
+        # A smallest frame is shorter than a cell, so the place in the first cell tells a short one.
+        place = Signal(range(config.cell_beats))
+        past_first_cell = Signal()
+        least_empty = self.min_beats * config.beat_bytes - MIN_DATA_BYTES
+        short = (place < self.min_beats - 1) | ((place == self.min_beats - 1) & (tx.empty > least_empty))
+        mark = Signal(self.marks_layout)
+        lanes = Signal(config.beat_bytes)
+        every_lane = Const((1 << config.beat_bytes) - 1, config.beat_bytes)
+        m.d.comb += [
+            lanes.eq(Mux(tx.last, every_lane >> tx.empty, every_lane)),
+            mark.empty.eq(Mux(tx.last, Mux(short & ~past_first_cell, least_empty, tx.empty), 0)),
+            mark.last.eq(tx.last),
+            mark.vc.eq(tx.vc),
+            mark.bad.eq(tx.last & tx.bad),
+            payload.write(self.write, tx.data & bytes_of(lanes), storing),
+            marks.write(self.write, mark, storing),
+            starts.write(window.written + 1, self.write + 1, storing & tx.last),
+        ]
+
+        m.d.sync += self.charge.eq(Mux(storing & (place == 0), Cat(~tx.vc, tx.vc), 0))
+        with m.If(storing):
+            m.d.sync += [self.write.eq(self.write + 1), window.writing.eq(~tx.last), place.eq(place + 1)]
+            with m.If(place.all()):
+                m.d.sync += past_first_cell.eq(1)
+            with m.If(tx.last):
+                m.d.sync += [
+                    self.whole.eq(self.write + 1),
+                    window.written.eq(window.written + 1),
+                    place.eq(0),
+                    past_first_cell.eq(0),
+                ]
+
+    def _free(self, m: Module, starts: Ram) -> Any:
+        """Move the tail to the oldest frame. Return a flag that is high until a rewind can use it."""
+        window = self.window
+        seen = Signal.like(window.oldest)
+        looked_up = Signal()
+        m.d.comb += starts.read(window.oldest, window.oldest != seen)
+        m.d.sync += [seen.eq(window.oldest), looked_up.eq(starts.read_enable)]
+        with m.If(looked_up):
+            m.d.sync += self.tail.eq(starts.read_data)
+        settling = Signal(2)
+        m.d.sync += settling.eq(Cat(window.rewind, window.rewind | settling[0]))
+        return window.rewind | settling[1]
+
+    def _fetch(self, m: Module, payload: DataRam, marks: Ram, rewinding: Any) -> None:
+        """Two stages that stall together: the RAMs' outputs, then `head`."""
+        head = self.head
+        fetched = Signal()
+        beat = Signal(self.config.width, reset_less=True)
+        mark = Signal(self.marks_layout)
+        valid = Signal()
+        grown = Signal(self.min_beats - 1)  # a one for each beat of this frame taken so far
+        long_enough = grown[-1] if len(grown) else Const(1)
+        m.d.comb += [
+            head.valid.eq(valid),
+            head.data.eq(beat),
+            head.empty.eq(mark.empty),
+            head.last.eq(mark.last & long_enough),
+            head.vc.eq(mark.vc),
+            head.bad.eq(mark.bad),
+        ]
+
+        advance = Signal()
+        stored = Signal()
+        padding = self.take & mark.last & ~long_enough
+        m.d.comb += [
+            advance.eq(~valid | (self.take & (~mark.last | long_enough))),
+            stored.eq(self.read != (self.write if self.contiguous else self.whole)),
+            payload.read(self.read, advance & stored),
+            marks.read(self.read, advance & stored),
+        ]
+        with m.If(self.take):
+            m.d.sync += grown.eq(Mux(head.last, 0, Cat(1, grown)))
+
+        damaged = Signal()
+        if self.config.ecc:
+            was_damaged = Signal()
+            m.d.comb += damaged.eq(payload.ecc.failed | was_damaged)
+            m.d.sync += was_damaged.eq(damaged & ~advance)
+        with m.If(advance):
+            m.d.sync += [fetched.eq(stored), valid.eq(fetched), beat.eq(payload.read_data)]
+            with m.If(stored):
+                m.d.sync += self.read.eq(self.read + 1)
+            with m.If(fetched):
+                m.d.sync += mark.eq(marks.read_data)
+        # Unused bytes must stay zero for the FCS, so a damaged beat is wiped.
+        with m.If(padding | (advance & damaged)):
+            m.d.sync += beat.eq(0)
+        with m.If(rewinding):
+            m.d.sync += [self.read.eq(self.tail), fetched.eq(0), valid.eq(0)]
+        if self.config.ecc:
+            tainted = Signal()
+            m.d.comb += head.bad.eq(mark.bad | tainted)
+            with m.If(advance):
+                m.d.sync += tainted.eq(damaged | (tainted & valid & ~mark.last))

@@ -1,0 +1,115 @@
+"""The link block on its own, with AXI4-Stream on its user side."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from upn512.protocol import SwitchConfig
+from upn512.protocol.config import FCS_BYTES, VCS
+
+from ..common.beats import beat_layout
+from .checks import lane_of
+from .layouts import free_layout
+from .link import Link, common_ports
+
+
+class _PacedLink(Link):
+    """Takes beats while any space is left, so a largest frame need not wait for all of its own."""
+
+    paced = True
+
+
+class StreamLink(wiring.Component):
+    """One end of a link. Frames are stored whole before they leave, and passed up as they arrive.
+
+    `s_axis_tuser` is the VC (bit 0, read on the first beat) and poison (bit 1, on the last).
+    `m_axis_tuser` is the VC, and on the last beat bad (bit 1) and charged (bit 2). A frame offered
+    while `tx_room` is high for its VC never waits for credit. docs/link-layer.md has the rules.
+    """
+
+    def __init__(self, config: SwitchConfig) -> None:
+        self.config = config
+        ports = {
+            "s_axis_tdata": In(config.width),
+            "s_axis_tkeep": In(config.beat_bytes),
+            "s_axis_tvalid": In(1),
+            "s_axis_tready": Out(1),
+            "s_axis_tlast": In(1),
+            "s_axis_tuser": In(2),
+            "tx_room": Out(VCS),
+            "tx_giant": Out(1),
+            "m_axis_tdata": Out(config.width),
+            "m_axis_tkeep": Out(config.beat_bytes),
+            "m_axis_tvalid": Out(1),
+            "m_axis_tlast": Out(1),
+            "m_axis_tuser": Out(3),
+            "credit_return": In(free_layout(config).elem_shape).array(VCS),
+        }
+        super().__init__(common_ports(config) | ports)
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.link = link = _PacedLink(self.config, contiguous=False)
+        wiring.connect(m, wiring.flipped(self.ecc), link.ecc)
+        rx = link.rx
+        m.d.comb += [
+            link.rxd.eq(self.rxd),
+            link.rxc.eq(self.rxc),
+            link.settings.eq(self.settings),
+            link.rx_free.eq(Cat(self.credit_return)),
+            self.txd.eq(link.txd),
+            self.txc.eq(link.txc),
+            self.status.eq(link.status),
+            self.events.eq(link.events),
+            self.tx_room.eq(link.tx_room),
+            self.m_axis_tdata.eq(rx.data),
+            self.m_axis_tkeep.eq(Const((1 << self.config.beat_bytes) - 1) >> rx.empty),
+            self.m_axis_tvalid.eq(rx.valid),
+            self.m_axis_tlast.eq(rx.last),
+            self.m_axis_tuser.eq(Cat(rx.vc, rx.bad, link.rx_charged)),
+        ]
+
+        # One register stands between the stream and the link, so `tready` depends on no input.
+        beat = Signal(beat_layout(self.config))
+        passes = link.tx_space & (~beat.first | link.tx_enough.bit_select(beat.vc, 1))
+        m.d.comb += [
+            link.tx.eq(beat),
+            link.tx.valid.eq(beat.valid & passes),
+            self.s_axis_tready.eq(~beat.valid | passes),
+        ]
+        m.d.sync += self.tx_giant.eq(0)
+        with m.If(self.s_axis_tready):
+            m.d.sync += beat.valid.eq(0)
+            with m.If(self.s_axis_tvalid):
+                self._accept(m, beat)
+        return m
+
+    def _accept(self, m: Module, beat: Any) -> None:
+        """Load a beat. A giant is cut at the largest size and poisoned, and its rest is swallowed."""
+        config, keep, last = self.config, self.s_axis_tkeep, self.s_axis_tlast
+        index = Signal(range(config.max_frame_beats))
+        first = Signal(init=1)
+        at_limit = Signal()
+        swallowing = Signal()
+        least_empty = -(config.max_frame_bytes - FCS_BYTES) % config.beat_bytes
+        giant = at_limit & (~last | keep[config.beat_bytes - least_empty :].any())
+        top = Signal.like(keep)
+        m.d.comb += top.eq(keep & ~(keep >> 1))
+        m.d.sync += [
+            beat.data.eq(self.s_axis_tdata),
+            beat.empty.eq(Mux(giant, least_empty, ~lane_of(top))),
+            beat.valid.eq(~swallowing),
+            beat.first.eq(first),
+            beat.last.eq(last | giant),
+            # A last beat without bytes has no length that the link could send.
+            beat.bad.eq(self.s_axis_tuser[1] | giant | ~keep[0]),
+            first.eq(last),
+            index.eq(Mux(last, 0, index + 1)),
+            at_limit.eq(~last & ~swallowing & (index == config.max_frame_beats - 2)),
+            swallowing.eq(~last & (swallowing | giant)),
+            self.tx_giant.eq(giant),
+        ]
+        with m.If(first):
+            m.d.sync += beat.vc.eq(self.s_axis_tuser[0])

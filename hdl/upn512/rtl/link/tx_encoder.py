@@ -1,0 +1,177 @@
+"""Frames and words to XGMII characters."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from upn512.protocol import SwitchConfig
+from upn512.protocol.config import FCS_BYTES
+from upn512.protocol.link import BODY_BITS, POISON, REMOTE_FAULT, WORD_BYTES, Char
+
+from .checks import FCS_BITS, FCS_START, bytes_of, check_of, fcs_advance, fcs_unwind, repeated
+from .tx_scheduler import plan_signature
+
+WORD_BITS = 8 * WORD_BYTES
+_IDLE = bytes([Char.IDLE])
+
+
+def _delayed(m: Module, name: str, value: Any, cycles: int) -> Any:
+    for stage in range(cycles):
+        register = Signal(len(value), name=f"{name}{stage}")
+        m.d.sync += register.eq(value)
+        value = register
+    return value
+
+
+class TxEncoder(wiring.Component):
+    """Adds preamble, FCS, terminate and idles, and never stalls.
+
+    The FCS takes whole beats, zeros included; the unused bytes of the last are then unwound, two
+    powers of two to a stage. A preamble is on the pins 3 cycles after its plan at width 64, 4 at 128
+    and 5 beyond.
+    """
+
+    def __init__(self, config: SwitchConfig) -> None:
+        self.config = config
+        self.idles = repeated(_IDLE, config.width)
+        self.every_lane = (1 << config.beat_bytes) - 1
+        steps = range(config.beat_bytes.bit_length() - 1)
+        self.unwind_stages = [steps[low : low + 2] for low in steps[::2]][::-1]
+        super().__init__(
+            {
+                "plan": In(plan_signature(config)),
+                "txd": Out(config.width, init=self.idles),
+                "txc": Out(config.beat_bytes, init=self.every_lane),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        stages = len(self.unwind_stages)
+        if self.config.beat_bytes == WORD_BYTES:
+            self._narrow(m, stages)
+        else:
+            self._wide(m, stages)
+        with m.If(_delayed(m, "fault", self.plan.fault, stages)):
+            m.d.sync += self.txd.eq(repeated(REMOTE_FAULT, self.config.width))
+            m.d.sync += self.txc.eq(int("0001" * (self.config.beat_bytes // 4), 2))
+        return m
+
+    def _fcs(self, m: Module) -> tuple[Any, Any, Any]:
+        """Return the marks and data of the beat in the last unwinding stage, and the FCS a cycle later."""
+        beat = self.plan.beat
+        layout = data.StructLayout({"empty": len(beat.empty), "valid": 1, "last": 1, "bad": 1})
+        mixed = Signal(self.config.width)
+        state = Signal(FCS_BITS, name="summed", reset_less=True)
+        m.d.comb += mixed.eq(beat.data ^ Mux(beat.first, FCS_START, state))
+        with m.If(beat.valid):
+            m.d.sync += state.eq(fcs_advance(mixed))
+
+        marks = Cat(beat.empty, beat.valid, beat.valid & beat.last, beat.bad)
+        for stage, steps in enumerate(self.unwind_stages):
+            marks = _delayed(m, f"marks{stage}_", marks, 1)
+            for step in steps:
+                unwound = Signal(FCS_BITS, name=f"unwound{step}")
+                m.d.comb += unwound.eq(Mux(layout(marks).empty[step], fcs_unwind(state, 1 << step), state))
+                state = unwound
+            if stage == len(self.unwind_stages) - 1:
+                state = ~state ^ Mux(layout(marks).bad, POISON, 0)
+            # Held, because the FCS may spill into the next beat.
+            held = Signal(FCS_BITS, name=f"fcs{stage}", reset_less=True)
+            with m.If(layout(marks).last):
+                m.d.sync += held.eq(state)
+            state = held
+        payload = _delayed(m, "payload", Mux(beat.valid, beat.data, 0), len(self.unwind_stages))
+        return layout(marks), payload, state
+
+    def _frames(self, m: Module) -> tuple[Any, Any, Any]:
+        """Frames with their trailers, data starting in lane 0.
+
+        Return the registers for characters and control bits, and the FCS to OR into the characters.
+        """
+        size = self.config.beat_bytes
+        marks, payload, fcs = self._fcs(m)
+
+        def trailer(name: str, pattern: int) -> Any:
+            """The lanes of a pattern that follows the data, in this beat or spilled from the last."""
+            placed = Signal(size + FCS_BYTES + 1, name=f"{name}_placed")
+            m.d.comb += placed.eq(Mux(marks.last, Const(pattern << size, len(placed)) >> marks.empty, 0))
+            return placed[:size] | _delayed(m, f"{name}_spilled", placed[size:], 1)
+
+        fcs_lanes = Signal(size)
+        terminate = Signal(size)
+        gap = Signal(size)
+        data_lanes = Mux(marks.valid, Const(self.every_lane) >> marks.empty, 0)
+        m.d.comb += [
+            fcs_lanes.eq(trailer("fcs", (1 << FCS_BYTES) - 1)),
+            terminate.eq(trailer("terminate", 1 << FCS_BYTES)),
+            gap.eq(~(data_lanes | fcs_lanes)),
+        ]
+        chars = Signal(self.config.width, init=self.idles)
+        control = Signal(size, init=self.every_lane)
+        turn = Signal(2)
+        idle_to_terminate = repeated(bytes([Char.IDLE ^ Char.TERMINATE]), self.config.width)
+        fill = (bytes_of(gap) & self.idles) ^ (bytes_of(terminate) & idle_to_terminate)
+        m.d.sync += [chars.eq(payload | fill), control.eq(gap)]
+        with m.If(marks.last):
+            m.d.sync += turn.eq(marks.empty)
+
+        turned = Signal(FCS_BITS)
+        m.d.comb += turned.eq(Cat(fcs, fcs).bit_select(Cat(Const(0, 3), turn), FCS_BITS))
+        return (
+            chars,
+            control,
+            turned.replicate(size // FCS_BYTES) & bytes_of(_delayed(m, "fcs_lanes", fcs_lanes, 1)),
+        )
+
+    def _narrow(self, m: Module, stages: int) -> None:
+        plan = self.plan
+        chars, control, fcs = self._frames(m)
+        body = Signal(BODY_BITS, reset_less=True)
+        m.d.sync += body.eq(
+            Mux(plan.preamble.valid, plan.preamble.body, Mux(plan.llr.valid, plan.llr.body, plan.credit.body))
+        )
+        preamble = _delayed(m, "preamble", plan.preamble.valid, 1)
+        word = _delayed(m, "word", plan.llr.valid | plan.credit.valid, 1)
+        with m.If(preamble | word):
+            lead = Mux(preamble, Const(Char.START, 8), Const(Char.WORD, 8))
+            m.d.sync += [chars.eq(Cat(lead, body, check_of(body))), control.eq(1)]
+
+        # A frame keeps its shift until the next start or word, by when the gap has flushed it out.
+        shift = _delayed(m, "shift", plan.shifted, 1)
+        shifted = Signal()
+        with m.If(preamble | word):
+            m.d.sync += shifted.eq(preamble & shift)
+        whole = Signal(WORD_BITS)
+        carried = Signal(WORD_BITS // 2, init=repeated(_IDLE, WORD_BITS // 2))
+        carried_control = Signal(WORD_BYTES // 2, init=0xF)
+        m.d.comb += whole.eq(chars | fcs)
+        with m.If(shifted):
+            m.d.sync += [Cat(self.txd, carried).eq(Cat(carried, whole))]
+            m.d.sync += [Cat(self.txc, carried_control).eq(Cat(carried_control, control))]
+        with m.Else():
+            m.d.sync += [self.txd.eq(whole), carried.eq(carried.init)]
+            m.d.sync += [self.txc.eq(control), carried_control.eq(carried_control.init)]
+
+    def _wide(self, m: Module, stages: int) -> None:
+        chars, control, fcs = self._frames(m)
+        carried = Signal(WORD_BITS, init=repeated(_IDLE, WORD_BITS))
+        carried_control = Signal(WORD_BYTES, init=0xFF)
+        m.d.sync += Cat(self.txd, carried).eq(Cat(carried, chars | fcs))
+        m.d.sync += Cat(self.txc, carried_control).eq(Cat(carried_control, control))
+
+        slots = self.config.beat_bytes // WORD_BYTES
+        for name, lead, slot, delay in (
+            ("preamble", Char.START, 0, stages + 1),
+            ("credit", Char.WORD, slots - 2, stages),
+            ("llr", Char.WORD, slots - 1, stages),
+        ):
+            planned = getattr(self.plan, name)
+            body = _delayed(m, f"{name}_body", planned.body, delay)
+            with m.If(_delayed(m, f"{name}_valid", planned.valid, delay)):
+                m.d.sync += self.txd.word_select(slot, WORD_BITS).eq(
+                    Cat(Const(lead, 8), body, check_of(body))
+                )
+                m.d.sync += self.txc.word_select(slot, WORD_BYTES).eq(1)
