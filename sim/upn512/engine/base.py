@@ -15,6 +15,7 @@ from upn512.protocol.link import LINK_SETTINGS
 
 from . import faults
 from .faults import Direction, Fault
+from .sizing import sizing_warnings
 from .tap import FaultSeen, Tap, TapEvent
 
 RESET_CYCLES = 4
@@ -67,6 +68,10 @@ class Engine(ABC):
         self.now = 0
         self.first_offered: int | None = None
         """The cycle of the first `send` since the statistics began."""
+        self.seconds_simulating = 0.0
+        """Time spent in the simulator itself, as against in the hosts."""
+        self.warnings = sizing_warnings(config, link_delay)
+        """Buffers that are too small for line rate over these links."""
         self._channels = {key: _Channel(ber) for key in self._each_channel()}
         self._planes_down: set[int] = set()
         self.silent: set[int] = set()
@@ -136,10 +141,12 @@ class Engine(ABC):
         resets, deadline, answer = self._resets[plane], self.now + BUS_TIMEOUT, None
         if plane not in self._planes_down:
             self._begin_access(plane, address, value)
-            while answer is None and self._resets[plane] == resets and self.now < deadline:
-                answer = self._await_access(min(deadline, self._next_due()))
-                self._act_on_due()
-            self._end_access()
+            try:
+                while answer is None and self._resets[plane] == resets and self.now < deadline:
+                    answer = self._await_access(min(deadline, self._next_due()))
+                    self._act_on_due()
+            finally:
+                self._end_access()
         if answer is None:
             raise RunError(f"the switch of plane {plane} did not answer {what}")
         if answer.refused:

@@ -9,7 +9,7 @@ from upn512.protocol.link import MAX_LINK_DELAY
 
 from .base import Engine
 from .faults import check_error_rate
-from .media import DEFAULT_CLOCK_MHZ, Medium, find_medium
+from .media import DEFAULT_CLOCK_MHZ, Medium, check_clock, find_medium
 
 ENGINES = ("rtl", "model")
 MAX_PLANES = 16
@@ -48,6 +48,7 @@ def open_fabric(
     `ber` is the rate of bit errors after FEC, on every link and both ways. A `medium` adds lost
     codewords, and replaces `link_delay` with its own delay at `clock_mhz`. `waves` names an FST file.
     """
+    check_clock(clock_mhz)
     codeword_loss = 0.0
     if medium is not None:
         profile = find_medium(medium)
@@ -57,7 +58,7 @@ def open_fabric(
     if engine == "rtl":
         from .rtl import RtlEngine
 
-        return RtlEngine(*arguments, waves=None if waves is None else Path(waves))
+        return RtlEngine(*arguments, None if waves is None else Path(waves), round(1e6 / clock_mhz))
     if waves is not None:
         raise InputError("waves need the rtl engine: the model has no signals")
     from .model import ModelEngine

@@ -38,6 +38,12 @@ def assumed(value: float, note: str) -> Figure:
 NS_PER_METRE = published(5.0, "signals travel at about two thirds of the speed of light in fibre and copper")
 
 
+def check_clock(clock_mhz: float) -> None:
+    """Refuse a clock that no switch runs at."""
+    if not 0.001 <= clock_mhz <= 100_000:
+        raise InputError(f"the clock must be from 0.001 to 100000 MHz, not {clock_mhz}")
+
+
 def codeword_loss(raw_ber: float) -> float:
     """The chance that a codeword has more wrong symbols than can be corrected, for independent errors."""
     check_error_rate(raw_ber)
@@ -73,8 +79,7 @@ class Medium:
 
     def link_delay(self, clock_mhz: float = DEFAULT_CLOCK_MHZ) -> int:
         """Cycles from one end to the other."""
-        if not 0 < clock_mhz < math.inf:
-            raise InputError(f"the clock must be above 0 MHz, not {clock_mhz}")
+        check_clock(clock_mhz)
         return max(1, math.ceil(self.delay_ns * clock_mhz / 1000))
 
     @property

@@ -1,8 +1,9 @@
 """The `model` engine: the timed golden model behind the same controls as the RTL."""
 
 import random
+import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from upn512.host.fabric import REQUESTS, Arrival
@@ -174,9 +175,16 @@ class ModelEngine(Engine):
 
     def _advance(self, until: int, low_water: int) -> bool:
         self.low_water = low_water
-        news = self.clock.run(until, lambda: self.news)
-        self.now, self.news = self.clock.now, False
+        news = self._run(until, lambda: self.news)
+        self.news = False
         return news
+
+    def _run(self, until: int, stop: Callable[[], object]) -> bool:
+        started = time.perf_counter()
+        stopped = self.clock.run(until, stop)
+        self.seconds_simulating += time.perf_counter() - started
+        self.now = self.clock.now
+        return stopped
 
     def _take_arrivals(self) -> list[Arrival]:
         arrivals, self.arrivals = self.arrivals, []
@@ -198,8 +206,7 @@ class ModelEngine(Engine):
         self.clock.at(self.now + latency.REGISTER_ACCESS, answer, self._accesses)
 
     def _await_access(self, until: int) -> BusAnswer | None:
-        self.clock.run(until, lambda: self._answer)
-        self.now = self.clock.now
+        self._run(until, lambda: self._answer)
         return self._answer
 
     def _end_access(self) -> None:

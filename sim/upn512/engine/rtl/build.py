@@ -1,0 +1,72 @@
+"""The two cached libraries: a switch, and the loop with the xPU's link block.
+
+They are apart so that one link block serves every radix, and one switch any number of planes.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from upn512.engine.media import CODEWORD_BYTES
+from upn512.export.blocks import cached_verilog
+from upn512.protocol import SwitchConfig
+from upn512.protocol.link import GAP_BYTES, LINK_EVENTS, LOCAL_FAULT, Char
+from upn512.tools import cached, verilate_library
+
+_HERE = Path(__file__).parent
+_SHARED = _HERE / "verilated_block.h"
+_RANDOM_START = ("--x-initial", "unique")
+# Verilator numbers the index of a lookup table afresh in each instance, and then cannot share their code.
+_SHARE_CODE = ("-fno-table",)
+
+
+def switch_library(config: SwitchConfig, *, waves: bool = False) -> Path:
+    """The Verilated switch, built now if it is not in the cache."""
+    verilog = cached_verilog("switch", config)
+    every_port = " ".join(f"X({port})" for port in range(config.ports))
+    sizes = _sizes({"BEAT_BYTES": config.beat_bytes, "EACH_PORT(X)": every_port})
+    return verilate_library(
+        top=verilog.top,
+        verilog=verilog.sources,
+        vlt=[verilog.vlt],
+        cpp=[_HERE / "switch.cpp", _SHARED, sizes],
+        flags=(*_RANDOM_START, *_SHARE_CODE),
+        trace=waves,
+    )
+
+
+def fabric_library(config: SwitchConfig) -> Path:
+    """The loop and the link block, built now if they are not in the cache."""
+    link = SwitchConfig(
+        ports=2,
+        slot_bytes=64,
+        width=config.width,
+        buffer_bytes=config.buffer_bytes,
+        replay_bytes=config.replay_bytes,
+        max_frame_bytes=config.max_frame_bytes,
+        ecc=config.ecc,
+    )
+    verilog = cached_verilog("link", link, prefix="xpu")
+    sizes = _sizes(
+        {
+            "BEAT_BYTES": link.beat_bytes,
+            "CELL_BYTES": link.cell_bytes,
+            "MAX_FRAME_CELLS": link.max_frame_cells,
+            "CODEWORD_BEATS": CODEWORD_BYTES // link.beat_bytes,
+            "GAP_BYTES": GAP_BYTES,
+            "LINK_EVENTS": len(LINK_EVENTS),
+            "LOCAL_FAULT": ", ".join(map(str, LOCAL_FAULT)),
+            **{f"CHAR_{character.name}": character.value for character in Char},
+        }
+    )
+    return verilate_library(
+        top=verilog.top,
+        verilog=verilog.sources,
+        vlt=[verilog.vlt],
+        cpp=[_HERE / "fabric.cpp", _HERE / "xpu.h", _HERE / "channel.h", _SHARED, sizes],
+        flags=_RANDOM_START,
+    )
+
+
+def _sizes(macros: Mapping[str, object]) -> Path:
+    text = "".join(f"#define {name} {value}\n" for name, value in macros.items())
+    return cached("engine-sizes", [text], lambda folder: (folder / "sizes.h").write_text(text)) / "sizes.h"
