@@ -5,6 +5,7 @@ and `run(args) -> Report`, or is a package with `COMMANDS` of its own.
 """
 
 COMMANDS: dict[str, str] = {
+    "run": "run one collective, and check it against the golden model",
     "bench": "measure the switch under load",
     "generate": "write Verilog, with its data sheet, registers and bench",
     "synth": "report area and clock on an FPGA or in gates",

@@ -1,0 +1,267 @@
+"""Run one collective on a simulated fabric, and check it against the golden model.
+
+COLLECTIVE is all-reduce, reduce, reduce-scatter, all-gather, broadcast, all-to-all, barrier or moe.
+
+  upn run all-reduce --input gradients.safetensors --ber 1e-5 --output sum.safetensors
+  upn run all-gather --ports 4 --size 64KiB --algo ring
+  upn run all-reduce --size 1MiB --planes 2 --fail plane:0@20000
+  upn run moe --tokens 4 --routing skewed
+"""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from upn512.bench.collectives import bus_factor, run_collective, size_of
+from upn512.bench.measure import Costs, Progress, gigabytes_per_second
+from upn512.bench.moe import link_payloads, run_moe, useful_bytes
+from upn512.cli import options
+from upn512.cli.files.access import check_writable
+from upn512.cli.files.tensors import DEFAULT_NAME, Tensor, check_output, read_tensor, write_tensor
+from upn512.cli.printing import fields, note, progress
+from upn512.cli.report import Report
+from upn512.cli.values import format_size
+from upn512.cli.workloads import fabric, tensors, tokens
+from upn512.engine import Cluster
+from upn512.host.collectives import Group
+from upn512.host.collectives.call import SYMMETRIC, Algo, Call, Collective
+from upn512.host.moe.dispatch import moe_algo
+from upn512.numerics import random_tensor
+from upn512.numerics.formats import Array
+from upn512.protocol import DType, InputError, SwitchConfig
+
+DEFAULT_SIZE = 64 << 10
+_MOE = "moe"
+_RECORDINGS = {
+    "waves": "the switch's signals, as FST",
+    "pcap": "every frame, for Wireshark",
+    "trace": "a timeline of the links, for Perfetto",
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("collective", type=options.choice(*SYMMETRIC, _MOE), metavar="COLLECTIVE")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--input", type=options.path, metavar="F", help=".safetensors or .npy, ranks first")
+    source.add_argument(
+        "--size", type=options.size, metavar="BYTES", help="each rank's larger buffer, of seeded data (64KiB)"
+    )
+    add("--tensor", metavar="NAME", help="which tensor of the input, if it has several")
+    add("--output", type=options.path, metavar="F", help=".safetensors or .npy, for the result")
+    add("--algo", type=options.choice(*Algo), default="switch", help="switch (default), pull, ring or direct")
+    tensors.add_operand_options(parser)
+    add("--routing", metavar="F", help="for moe: uniform (default), skewed, or a .npy or JSON Lines file")
+    tokens.add_layer_options(parser)
+    fabric.add_fabric_options(parser)
+    fabric.add_fault_options(parser)
+    group = parser.add_argument_group("recordings")
+    for name, what in _RECORDINGS.items():
+        group.add_argument(f"--{name}", type=options.path, metavar="F", help=f"write {what}")
+
+
+def run(args: Namespace) -> Report:
+    fabric.check_fabric_options(args)
+    _check_files(args)
+    return _run_moe(args) if args.collective == _MOE else _run_symmetric(args, Collective(args.collective))
+
+
+def _check_files(args: Namespace) -> None:
+    if args.tensor is not None and args.input is None:
+        raise InputError("--tensor chooses among the tensors of a file, so it needs --input")
+    recordings = {name: path for name in _RECORDINGS if (path := getattr(args, name)) is not None}
+    others = {"input": args.input, "output": args.output, "config": args.config, "routing": args.routing}
+    taken = {Path(path).resolve(): name for name, path in others.items() if path}
+    for name, path in recordings.items():
+        check_writable(path)
+        if taken.setdefault(path.resolve(), name) != name:
+            raise InputError(f"--{name} and --{taken[path.resolve()]} name the same file, {path}")
+
+
+@contextmanager
+def _simulation(
+    args: Namespace, config: SwitchConfig, ranks: int
+) -> Iterator[tuple[Cluster, Group, Progress]]:
+    faults = fabric.faults_from(args, config, ranks)
+    recordings = {name: path for name in _RECORDINGS if (path := getattr(args, name)) is not None}
+    with fabric.open_cluster(args, config, faults=faults, **recordings) as cluster:
+        with progress(args.collective, 100, "%") as update:
+            yield cluster, cluster.group(range(ranks)), lambda done: update(int(100 * done))
+
+
+def _run_symmetric(args: Namespace, kind: Collective) -> Report:
+    if given := [
+        name for name in ("routing", "experts", "tokens", "top_k") if getattr(args, name) is not None
+    ]:
+        raise InputError(f"--{given[0].replace('_', '-')} is for moe, not for {kind}")
+    if kind is Collective.BARRIER and args.output is not None:
+        raise InputError("a barrier has no output")
+    config, call, tensor = _symmetric_work(args, kind)
+    ranks = len(tensor.values)
+    with _simulation(args, config, ranks) as (cluster, group, update):
+        outcome = run_collective(cluster, group, call, tensor.values, update)
+    outputs = outcome.outputs
+    if outputs is not None and kind not in (Collective.ALL_GATHER, Collective.REDUCE_SCATTER):
+        outputs = outputs.reshape(tensor.shape)
+    size = size_of(call, ranks)
+    data = {
+        "collective": str(kind),
+        "algo": str(call.algo),
+        "dtype": call.dtype.label,
+        "op": call.op,
+        "ranks": ranks,
+        "count": call.elements,
+        "size": size,
+        "inexact": outcome.inexact,
+    }
+    lines: list[tuple[str, object]] = [("collective", f"{call}, on {ranks} ranks of {format_size(size)}")]
+    if call.algo is Algo.RING and kind.reduces:
+        lines.append(("inexact", f"{outcome.inexact:,} elements differ from the exact result, rounded once"))
+    volumes = size, size * bus_factor(kind, ranks)
+    return _finish(args, config, outcome.costs, outcome.wrong, volumes, data, lines, outputs, tensor.name)
+
+
+def _symmetric_work(args: Namespace, kind: Collective) -> tuple[SwitchConfig, Call, Tensor]:
+    """Everything that can be refused is, before any data is made up."""
+    if args.input is None:
+        config, tensor = options.config_from(args), None
+        ranks, dtype = config.ports, tensors.default_dtype(args, config)
+        count = _count(kind, args.size, dtype, ranks)
+    else:
+        options.config_from(args)
+        tensor = read_tensor(args.input, args.tensor, args.dtype, saturate=args.saturate)
+        (ranks, count), dtype = tensor.values.shape, tensor.dtype
+        config = options.config_from(args, ports=max(2, ranks))
+        if ranks > config.ports:
+            raise InputError(f"{args.input} has {ranks} ranks, but the switch has only {config.ports} ports")
+    call = tensors.call_from(
+        args, kind, Algo(args.algo), dtype, count * (kind is not Collective.BARRIER), ranks
+    )
+    tensors.check_runnable(call, ranks, config)
+    fabric.faults_from(args, config, ranks)
+    if args.output is not None:
+        check_output(args.output, dtype)
+    shape = ranks, call.elements
+    return config, call, tensor or Tensor(DEFAULT_NAME, random_tensor(shape, dtype, args.seed), dtype, shape)
+
+
+def _count(kind: Collective, size: int | None, dtype: DType, ranks: int) -> int:
+    count = tensors.count_for_size(kind, DEFAULT_SIZE if size is None else size, dtype, ranks)
+    if size is None or kind is Collective.BARRIER:
+        return count
+    if size % dtype.itemsize:
+        raise InputError(
+            f"--size {size} is not a whole number of {dtype.label} elements of {dtype.itemsize} bytes"
+        )
+    if kind is not Collective.ALL_GATHER:
+        return size // dtype.itemsize
+    if (gathered := count * ranks * dtype.itemsize) != size:
+        note(f"--size is rounded down to {gathered:,} bytes, so that each of the {ranks} ranks gives as many")
+    return count
+
+
+def _run_moe(args: Namespace) -> Report:
+    if args.input is not None:
+        raise InputError(
+            "moe makes up its tokens from --seed; give their experts with --routing, not --input"
+        )
+    if args.dtype not in (None, DType.BF16) or args.op or args.saturate:
+        raise InputError(
+            "moe dispatches in fp8e4m3 and sums in bf16: --dtype, --op and --saturate do not apply"
+        )
+    if args.size is not None:
+        note("--size does not apply to moe: --tokens and --hidden give its size")
+    config, algo = options.config_from(args), moe_algo(args.algo)
+    if algo.in_switch and DType.BF16 not in config.dtypes:
+        raise InputError("moe sums in bf16, which this switch does not reduce")
+    if args.output is not None:
+        check_output(args.output, DType.BF16)
+    routing = tokens.routing_from(args, "uniform" if args.routing is None else args.routing, config.ports)
+    with _simulation(args, config, config.ports) as (cluster, group, update):
+        outcome = run_moe(
+            cluster,
+            group,
+            routing,
+            args.hidden,
+            algo,
+            seed=args.seed,
+            overlap=not args.no_overlap,
+            progress=update,
+        )
+    outputs = np.empty((sum(map(len, outcome.outputs)), args.hidden), outcome.outputs[0].dtype)
+    for rank, rows in enumerate(outcome.outputs):
+        outputs[rank :: config.ports] = rows
+    data = {
+        "collective": _MOE,
+        "algo": str(algo),
+        "ranks": config.ports,
+        "tokens": len(outputs),
+        "experts": routing.experts,
+        "hidden": args.hidden,
+        "payload_bytes": outcome.payload_bytes,
+        "bound_cycles": outcome.bound_cycles,
+    }
+    lines: list[tuple[str, object]] = [
+        ("collective", f"moe by {algo}: {tokens.describe_layer(args, routing)}"),
+        (
+            "payload",
+            f"{outcome.payload_bytes:,} bytes sent; the busiest link needs {outcome.bound_cycles:,} cycles",
+        ),
+    ]
+    volumes = (
+        useful_bytes(routing, args.hidden),
+        float(link_payloads(routing, args.hidden, Algo.DIRECT)[0].mean()),
+    )
+    return _finish(args, config, outcome.costs, outcome.wrong, volumes, data, lines, outputs, DEFAULT_NAME)
+
+
+def _finish(
+    args: Namespace,
+    config: SwitchConfig,
+    costs: Costs,
+    wrong: int,
+    volumes: tuple[float, float],
+    data: dict[str, Any],
+    lines: list[tuple[str, object]],
+    outputs: Array | None,
+    name: str,
+) -> Report:
+    """Write the output if it is right, and report. `volumes` are the bytes behind algbw and busbw."""
+    algbw, busbw = (gigabytes_per_second(volume, costs.cycles, args.clock_mhz) for volume in volumes)
+    line_rate = gigabytes_per_second(config.beat_bytes * args.planes, 1, args.clock_mhz)
+    elements = 0 if outputs is None else outputs.size
+    failure = f"{wrong:,} of {elements:,} elements differ from the reference" if wrong else None
+    data |= {
+        "wrong": wrong,
+        "algbw": algbw,
+        "busbw": busbw,
+        **asdict(costs),
+        **fabric.fabric_data(args, config),
+    }
+    lines.insert(1, ("fabric", fabric.describe_fabric(args, config)))
+    if outputs is not None:
+        lines.insert(2, ("result", failure or f"all {elements:,} elements match the reference, bit for bit"))
+    lines += [
+        ("time", f"{costs.cycles:,} cycles, {costs.cycles / args.clock_mhz:,.2f} us"),
+        (
+            "bandwidth",
+            f"algbw {algbw:.3g} GB/s ({algbw / line_rate:.0%} of line rate), busbw {busbw:.3g} GB/s",
+        ),
+        (
+            "wire",
+            f"{costs.wire_bytes:,} bytes; busiest link {costs.busiest_link:.0%}",
+        ),
+        ("bottleneck", costs.bottleneck),
+        ("recovery", f"{costs.llr_replays:,} link replays, {costs.e2e_retries:,} end-to-end retries"),
+    ]
+    if costs.failover_cycles is not None:
+        lines.append(("failover", f"{costs.failover_cycles:,} cycles"))
+    if args.output is not None and outputs is not None and not wrong:
+        write_tensor(args.output, outputs, name)
+        lines.append(("output", f"{args.output}: {' x '.join(map(str, outputs.shape))}"))
+    return Report(data, fields(lines), failure)

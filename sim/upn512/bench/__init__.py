@@ -1,0 +1,1 @@
+"""Workloads, sweeps, closed-form estimates and plots."""

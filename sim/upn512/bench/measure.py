@@ -1,0 +1,109 @@
+"""Timing one operation on a cluster, and naming what held it back."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from upn512.engine import Cluster
+from upn512.engine.faults import Direction
+from upn512.host.collectives import Group
+from upn512.host.loop import Handle
+
+T = TypeVar("T")
+Progress = Callable[[float], object]
+"""Told now and then what fraction is done."""
+
+_PROGRESS_CYCLES = 2000
+_SATURATED = 0.85
+_UNEVEN = 0.8
+"""A link is a straggler if the links of its direction carry less than this of its load on average."""
+_LATENCY_BOUND = 0.5
+
+
+@dataclass(frozen=True)
+class Costs:
+    """What an operation took."""
+
+    engine: str
+    cycles: int
+    """From the first frame offered to the last result delivered."""
+    wire_bytes: int
+    llr_replays: int
+    e2e_retries: int
+    failover_cycles: int | None
+    busiest_link: float
+    """The fraction of `cycles` for which the busiest direction of any link carried frames."""
+    bottleneck: str
+    seconds: float
+    """Processor time."""
+    simulator_seconds: float
+    """The part of it that the engine took."""
+
+
+def measure(
+    cluster: Cluster,
+    group: Group,
+    start: Callable[[], Handle[T]],
+    *,
+    uses_slots: bool,
+    progress: Progress | None = None,
+) -> tuple[T, Costs]:
+    """Run what `start` begins, on a fabric with nothing else to do."""
+    fabric, supervisor = cluster.fabric, group.supervisor
+    cluster.restart_statistics()
+    began, simulated, waits = time.process_time(), fabric.seconds_simulating, _slot_waits(group)
+    handle = start()
+
+    def report() -> None:
+        if progress is not None and not handle.done:
+            progress(supervisor.fraction_done())
+            cluster.network.loop.call_later(_PROGRESS_CYCLES, report)
+
+    report()
+    value = handle.wait()
+    seconds, simulated = time.process_time() - began, fabric.seconds_simulating - simulated
+    first = fabric.first_offered
+    cycles = 0 if first is None else max(0, supervisor.delivered - first)
+    # Confirmations may follow the last result, so links are measured over the whole wait.
+    elapsed = max(1, fabric.now - (first or 0))
+    loads = [
+        [
+            fabric.usage(plane, port, direction).busy_cycles / elapsed
+            for plane in range(fabric.planes)
+            for port in group.ports
+        ]
+        for direction in (Direction.UP, Direction.DOWN)
+    ]
+    busiest = max(loads, key=max)
+    bottleneck = _bottleneck(busiest, uses_slots and _slot_waits(group) > waits)
+    counts = cluster.statistics()
+    return value, Costs(
+        fabric.name,
+        cycles,
+        counts.wire_bytes,
+        counts.llr_replays,
+        counts.e2e_retries,
+        counts.failover_cycles,
+        max(busiest),
+        bottleneck,
+        seconds,
+        simulated,
+    )
+
+
+def _slot_waits(group: Group) -> int:
+    return sum(member.slots.waits for member in group.supervisor.members)
+
+
+def _bottleneck(loads: list[float], waited_for_slots: bool) -> str:
+    if max(loads) >= _SATURATED:
+        return "straggler" if sum(loads) / len(loads) < _UNEVEN * max(loads) else "link"
+    if waited_for_slots:
+        return "slots"
+    return "crossbar" if max(loads) >= _LATENCY_BOUND else "latency"
+
+
+def gigabytes_per_second(nbytes: float, cycles: int, clock_mhz: float) -> float:
+    """A rate in 10^9 bytes a second; 0 for an operation that took no time."""
+    return nbytes * clock_mhz / cycles / 1e3 if cycles else 0.0
