@@ -20,7 +20,6 @@ class Opcode(IntEnum):
     ACK = 1
     PROBE = 2
     LOST = 3
-    PING = 4
     DATA = 8
     STORE = 9
     LOAD = 10

@@ -10,8 +10,9 @@ from upn512.host.collectives import Group
 from upn512.host.loop import Handle
 from upn512.host.network import Network, check_options
 from upn512.host.semantics import Device
-from upn512.protocol import SwitchConfig
+from upn512.protocol import InputError, SwitchConfig
 
+from .capture import Recorder, check_outputs
 from .factory import open_fabric
 from .faults import Fault
 from .media import DEFAULT_CLOCK_MHZ, Medium
@@ -60,14 +61,22 @@ class Cluster:
         balance: str = "packet",
         cut_through: bool = False,
         waves: str | PathLike[str] | None = None,
+        pcap: str | PathLike[str] | None = None,
+        trace: str | PathLike[str] | None = None,
     ) -> None:
-        config = config or SwitchConfig()
+        config = SwitchConfig() if config is None else config
+        if not isinstance(config, SwitchConfig):
+            raise InputError(f"config must be a SwitchConfig, not {config!r}")
+        schedule = list(faults.items() if isinstance(faults, Mapping) else faults)
+        if odd := [each for each in schedule if not isinstance(each, tuple | list) or len(each) != 2]:
+            raise InputError(f"each of faults is a fault and its cycle, not {odd[0]!r}")
         self.config = replace(
             config,
             ports=config.ports if ports is None else ports,
             width=config.width if width is None else width,
         )
         check_options(self.config, timeout, balance)
+        check_outputs(waves=waves, pcap=pcap, trace=trace)
         self.fabric = open_fabric(
             self.config,
             engine=engine,
@@ -79,7 +88,9 @@ class Cluster:
             clock_mhz=clock_mhz,
             waves=waves,
         )
+        self._recorder: Recorder | None = None
         try:
+            self._recorder = Recorder(self.fabric, clock_mhz, waves=waves, pcap=pcap, trace=trace)
             self.network = Network(
                 self.fabric,
                 timeout=timeout,
@@ -87,10 +98,13 @@ class Cluster:
                 cut_through=cut_through,
                 halted=self.fabric.silent,
             )
-            for fault, cycle in faults.items() if isinstance(faults, Mapping) else faults:
+            for fault, cycle in schedule:
                 self.fabric.inject(fault, cycle, from_first_frame=True)
-        except BaseException:
+        except BaseException as error:
             self.fabric.close()
+            if self._recorder:
+                # A run that failed is worth its record; one that was refused is not.
+                self._recorder.abandon() if isinstance(error, InputError) else self._recorder.close()
             raise
         self.manager = self.network.manager
         self.xpus = tuple(Device(xpu) for xpu in self.network.xpus)
@@ -107,6 +121,8 @@ class Cluster:
         """Release the simulator. Operations still in flight never end."""
         self.network.loop.close()
         self.fabric.close()
+        if self._recorder:
+            self._recorder.close()
 
     @property
     def now(self) -> int:

@@ -19,19 +19,27 @@ _PAGE = 4096
 
 def as_bytes(data: Data) -> Bytes:
     """The bytes of `data` in C order with little-endian elements: a view if it already is so."""
-    if isinstance(data, bytes | bytearray | memoryview):
+    if isinstance(data, bytes | bytearray):
         return np.frombuffer(data, np.uint8)
+    if isinstance(data, memoryview):
+        data = np.asarray(data)
     if not isinstance(data, np.ndarray | np.generic) or data.dtype.hasobject:
         raise InputError(f"expected bytes or a NumPy array of numbers, not {type(data).__name__}")
     native = data.dtype if data.dtype.isnative else data.dtype.newbyteorder()
     return np.ascontiguousarray(data, native).reshape(-1).view(np.uint8)
 
 
-def writable_bytes(buffer: Data) -> Bytes:
-    """A view through which `buffer` can be filled."""
+def _view_of(buffer: Data) -> Bytes:
+    if isinstance(buffer, memoryview):
+        buffer = np.asarray(buffer)
     if isinstance(buffer, np.ndarray) and not (buffer.flags.c_contiguous and buffer.dtype.isnative):
         raise InputError("a buffer must be C-contiguous and in the machine's byte order")
-    view = as_bytes(buffer)
+    return as_bytes(buffer)
+
+
+def writable_bytes(buffer: Data) -> Bytes:
+    """A view through which `buffer` can be filled."""
+    view = _view_of(buffer)
     if not view.flags.writeable:
         raise InputError("a buffer must be writable")
     return view
@@ -88,7 +96,8 @@ class Memory:
             )
         if not isinstance(array, np.ndarray):
             array = np.zeros(size, np.uint8)
-        region = Region(self._port, self._next_address, array, writable_bytes(array), writable)
+        view = writable_bytes(array) if writable else _view_of(array)
+        region = Region(self._port, self._next_address, array, view, writable)
         self._next_address += (ceil_div(region.size, _PAGE) + 1) * _PAGE
         self._regions.append(region)
         return region

@@ -33,7 +33,8 @@ class Timing:
         round_trip = _FRAMES_IN_A_ROUND_TRIP * frame + 4 * link_delay + _PIPELINE_CYCLES
         retry = 2 * round_trip + _CYCLES_FOR_EACH_PORT * config.ports
         if timeout is None:
-            timeout = 12 * retry
+            # In an incast from every port, a sender gets one frame through in each round.
+            timeout = max(12 * retry, 3 * config.ports * frame)
         if type(timeout) is not int or timeout < 4 * round_trip:
             raise InputError(f"timeout must be at least {4 * round_trip} cycles here, not {timeout!r}")
         return cls(frame, round_trip, min(retry, timeout // 8), timeout)

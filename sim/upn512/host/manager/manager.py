@@ -57,8 +57,6 @@ class Manager:
         """Set up every switch and both ends of every link, and wait until the links are ready."""
         network = self._network
         for plane in self._planes:
-            for port in self._ports:
-                self._fabric.configure_link(plane.number, port, self._link_settings)
             self._set_up(plane)
         deadline = self._fabric.now + network.timing.retry
         while not all(map(all, network.up)) and self._fabric.now < deadline:
@@ -110,7 +108,7 @@ class Manager:
         group.freed = True
         self._ledger.groups.remove(group)
         for port in group.members:
-            self._network.xpus[port].transport.landings.close(group.space)
+            self._network.xpus[port].transport.leave(group)
             self._network.xpus[port].on_computation.pop(group.number, None)
         self._each_plane(partial(Plane.unbind, group=group))
 
@@ -160,8 +158,8 @@ class Manager:
         self.check()
         findings: list[Finding] = []
 
-        def examine(examiner: Examiner, port: int, _: Plane) -> None:
-            findings.extend(examiner.examine_port(port, threshold))
+        def examine(examiner: Examiner, port: int, plane: Plane) -> None:
+            findings.extend(examiner.examine_port(port, threshold, self._network.up[plane.number][port]))
 
         for plane, examiner in zip(self._planes, self._examiners, strict=True):
             findings.extend(examiner.examine_switch())
@@ -241,18 +239,25 @@ class Manager:
 
     def _set_up(self, plane: Plane) -> None:
         plane.claim()
+        # An xPU that went on from its old state would lose its first frames in finding out.
+        self._configure_xpus(plane, {"mode_remote": 0, "credit_enable": 0})
         for tenant in dict.fromkeys(self._ledger.tenant_of):
             plane.load_reach(tenant)
         self._load_weights(plane)
         plane.set_fresh_ports(self._ports, self._port_settings)
         if plane.out_of_service:
             plane.set_ports(plane.out_of_service, {"port_enable": 0})
+        self._configure_xpus(plane, self._link_settings)
         plane.working = True
         for group in list(self._ledger.groups):
             if not group.freed:
                 self.rebind(group, [plane.number], group.generation)
         if not plane.working:
             raise RunError(f"the switch of plane {plane.number} stopped answering")
+
+    def _configure_xpus(self, plane: Plane, settings: dict[str, int]) -> None:
+        for port in self._ports:
+            self._fabric.configure_link(plane.number, port, settings)
 
     def _load_weights(self, plane: Plane) -> None:
         for weights in dict.fromkeys(self._weights.values()):

@@ -83,6 +83,8 @@ class Transport:
         ready: int | None = None,
     ) -> Transfer:
         """Send `data` up once, for the switch to copy to `ports`, or else to all other members."""
+        if binding.freed:
+            raise InputError(f"group {binding.number} has been freed")
         listed = ports is not None
         if ports is None:
             ports = (port for port in binding.members if port != self._port)
@@ -120,6 +122,13 @@ class Transport:
         handle.then(lambda ended: ended.error and self.forget(key, late=True))
         return handle
 
+    def leave(self, group: "Binding") -> None:
+        """Fail the multicasts of a group that was freed, and discard what still comes for it."""
+        self.landings.close(group.space)
+        for lane in [lane for lane in self._flows if lane.group is group]:
+            for transfer in self._flows.pop(lane).transfers:
+                transfer.fail(RunError(f"{transfer.what}: the group was freed"))
+
     def take(self, arrival: Arrival, segment: Segment) -> None:
         """Take a segment from a link."""
         source, opcode = ETHERNET_FIELDS["source"].read(arrival.frame), segment.opcode
@@ -134,8 +143,6 @@ class Transport:
             self.outbox.lost(source, decode_numbers(segment.payload), segment.key)
         elif opcode == Opcode.PROBE:
             self._inbox.probed(source, arrival, segment)
-        elif opcode == Opcode.PING:
-            self._inbox.pinged(source, arrival)
         else:
             self._network.stats.strays += 1
 

@@ -6,7 +6,7 @@ from upn512.protocol.ethernet import ETHERNET_FIELDS
 from upn512.protocol.shim import SHIM_ETHERTYPE
 from upn512.protocol.transport import NUMBER_BYTES, Opcode, Segment, decode_numbers, encode_numbers
 
-from ..fabric import REQUESTS, RESPONSES, Arrival
+from ..fabric import RESPONSES, Arrival
 from ..scheduler import Scheduler
 from .framing import Route
 
@@ -51,8 +51,7 @@ class Inbox:
         self._most_numbers = Route((port,)).segment_bytes(network.config) // NUMBER_BYTES
         self._senders: dict[int, _Sender] = {}
         self._owed: dict[int, tuple[Arrival, list[int]]] = {}
-        self._flushing = False
-        self._last_request: int | None = None
+        self._flush_due: int | None = None
 
     def accept(self, source: int, arrival: Arrival, segment: Segment) -> bool:
         """Acknowledge a numbered segment, and say whether it is new."""
@@ -61,8 +60,6 @@ class Inbox:
         if new:
             sender.add(segment)
             self._network.loop.progress()
-            if arrival.vc == REQUESTS:
-                self._last_request = arrival.cycle
         else:
             self._network.stats.duplicates += 1
         owed = self._owed.pop(source)[1] if source in self._owed else []
@@ -71,10 +68,7 @@ class Inbox:
             self._answer(source, arrival, Opcode.ACK, owed)
         else:
             self._owed[source] = arrival, owed
-            # On one plane, a later segment of the same flow will ask, unless it lists other receivers.
-            if not self._flushing and (self._network.fabric.planes > 1 or _is_dispatch(arrival.frame)):
-                self._flushing = True
-                self._network.loop.call_later(self._network.timing.round_trip, self._flush)
+            self._flush_later(arrival)
         return new
 
     def probed(self, source: int, arrival: Arrival, probe: Segment) -> None:
@@ -86,13 +80,19 @@ class Inbox:
         if lost := [sequence for sequence in asked if not sender.has(sequence)]:
             self._answer(source, arrival, Opcode.LOST, lost, probe.key)
 
-    def pinged(self, source: int, arrival: Arrival) -> None:
-        """Answer only while requests flow in: then the asker's are in a queue that moves."""
-        if self._last_request is not None and arrival.cycle - self._last_request < self._network.timing.retry:
-            self._answer(source, arrival, Opcode.ACK, [])
+    def _flush_later(self, arrival: Arrival) -> None:
+        # On one plane a later segment of the same flow will ask, unless it lists other receivers.
+        network = self._network
+        soon = network.fabric.planes > 1 or _is_dispatch(arrival.frame)
+        pause = network.timing.round_trip if soon else network.timing.timeout // 5
+        if self._flush_due is None or network.loop.now + pause < self._flush_due:
+            self._flush_due = network.loop.now + pause
+            network.loop.call_later(pause, self._flush)
 
     def _flush(self) -> None:
-        self._flushing = False
+        if self._flush_due is None or self._network.loop.now < self._flush_due:
+            return
+        self._flush_due = None
         for source, (arrival, owed) in self._owed.items():
             self._answer(source, arrival, Opcode.ACK, owed)
         self._owed.clear()

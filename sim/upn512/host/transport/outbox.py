@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from upn512.protocol import RunError
 from upn512.protocol.transport import NUMBER_BYTES, TRANSPORT_FIELDS, Opcode, Segment, encode_numbers
 
-from ..fabric import RESPONSES
 from ..scheduler import Scheduler
 from .flow import FRAME_OVERHEAD, Flow, Packet, Transfer, Unreachable
 from .framing import Route
@@ -137,7 +136,7 @@ class Outbox:
         return route.frame(self.config, self._port, transfer.flow.lane.priority, segment)
 
     def acknowledged(self, port: int, sequences: Iterable[int]) -> None:
-        """Take an ACK. An empty one only shows that the receiver is busy, not dead."""
+        """Take an ACK."""
         peer = self._peers.get(port)
         if peer is None:
             return
@@ -213,7 +212,7 @@ class Outbox:
         for port, peer in list(self._peers.items()):
             if now - peer.heard >= self.timing.timeout:
                 self._give_up(port)
-            elif now - max(peer.probed, peer.advanced) >= self.timing.retry:
+            elif now - max(peer.probed, peer.advanced) >= self._pause(peer):
                 self._probe(port, peer, now)
         for flow, since in list(self._active.items()):
             self._check_path(flow, since, now)
@@ -221,13 +220,18 @@ class Outbox:
         if self._peers or self._active:
             self._watch()
 
+    def _pause(self, peer: _Peer) -> int:
+        """Probes thin out while a receiver is silent, since each takes a turn in its queue."""
+        return max(self.timing.retry, min((peer.probed - peer.heard) // 4, self.timing.timeout // 8))
+
     def _probe(self, port: int, peer: _Peer, now: int) -> None:
         """Ask after overdue segments along the very queues that they took, which keep their order."""
         paths: dict[tuple[int, int, int, int | None], list[int]] = {}
         for sequence, copy in peer.copies.items():
             transfer = copy.packet.transfer
             lane = transfer.flow.lane
-            overdue = self.timing.timeout // 3 if transfer.route.broadcast else self.timing.retry
+            rarely_acknowledged = transfer.route.broadcast and copy.group is not None
+            overdue = self.timing.timeout // 4 if rarely_acknowledged else self.timing.retry
             if copy.plane == _WAITING or now - max(copy.cycle, peer.advanced) < overdue:
                 continue
             if copy.group is not None and lane.group is not None and lane.group.freed:
@@ -241,10 +245,6 @@ class Outbox:
             self._scheduler.post(plane, vc, route.frame(self.config, self._port, priority, probe))
             self._network.stats.probes += 1
             peer.probed = now
-        if now - peer.heard >= self.timing.timeout // 2:
-            ping = Route((port,)).frame(self.config, self._port, 0, Segment(Opcode.PING))
-            for plane in self.planes_to((port,))[:1]:
-                self._scheduler.post(plane, RESPONSES, ping)
 
     def _check_path(self, flow: Flow, since: int, now: int) -> None:
         transfer = flow.head()
