@@ -1,0 +1,275 @@
+"""The far end of a link, at its pins."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from upn512.protocol import SwitchConfig
+from upn512.protocol.config import FCS_BYTES, VCS
+from upn512.protocol.link import (
+    MIN_DATA_BYTES,
+    REMOTE_FAULT,
+    REPEAT_CYCLES,
+    Char,
+    FrameAction,
+    Kind,
+    RxState,
+    TxState,
+    Word,
+    reset_settings,
+)
+
+from .halves import Lender, Outgoing, Receiver, Sender, Spender
+from .xgmii import Decoder, Encoder, Verdict, WireFrame, with_fcs
+
+
+class Fate(Enum):
+    """What the wire does to one frame or control word."""
+
+    PASS = auto()
+    CORRUPT = auto()
+    LOSE = auto()
+
+
+Tamper = Callable[[Word, bytes | None], Fate | None]
+"""Chooses the fate of a frame, given its preamble and data, or of a control word, given it and None."""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A frame that the link accepted, without its FCS, and the cycles of its start and terminate."""
+
+    data: bytes
+    vc: int
+    poisoned: bool
+    start_cycle: int
+    end_cycle: int
+
+
+def _flipped(octets: bytes) -> bytes:
+    middle = len(octets) // 2
+    return octets[:middle] + bytes([octets[middle] ^ 1]) + octets[middle + 1 :]
+
+
+class LinkPartner:
+    """MAC, LLR and credits. Call `step` once a cycle.
+
+    - `settings` may be changed at any time. Frame actions other than best effort block.
+    - `received` collects good frames and `poisoned` the poisoned ones.
+    - Credits go back at once, except on a VC whose `hold` entry is set; `release` gives those back.
+    - `tamper_tx` and `tamper_rx` damage what this end sends and receives.
+    - `counters` has the link's events by name. `violations` lists the far end's breaches of credits,
+      lanes and gaps.
+    """
+
+    def __init__(self, config: SwitchConfig, settings: Mapping[str, int] | None = None) -> None:
+        self.config = config
+        self.settings = dict(reset_settings(config) if settings is None else settings)
+        self.received: deque[Delivery] = deque()
+        self.poisoned: deque[Delivery] = deque()
+        self.counters: Counter[str] = Counter()
+        self.hold = [False] * VCS
+        self.tamper_tx: Tamper | None = None
+        self.tamper_rx: Tamper | None = None
+        self.cycle = 0
+        self._overdrafts: list[str] = []
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the link's state and the frames that wait, as a reset would. Settings and logs stay."""
+        self.sender, self.receiver = Sender(self.counters), Receiver(self.counters)
+        self.spender, self.lender = Spender(), Lender(self.config.credits)
+        self.spender.consumed = [self.settings["init_credit"]] * VCS
+        self._encoder, self._decoder = Encoder(self.config), Decoder(self.config, self.cycle)
+        self._queues: list[deque[tuple[int, Outgoing]]] = [deque() for _ in range(VCS)]
+        self._words: deque[Word] = deque()
+        self._offered = self._flushes = 0
+        self._sending = self._spoke = False
+
+    def send(self, frame: bytes, vc: int = 0, *, poisoned: bool = False) -> None:
+        """Queue a frame without its FCS. Frames leave in order, except past a VC that lacks credit."""
+        self.send_raw(with_fcs(frame.ljust(MIN_DATA_BYTES, b"\0"), poisoned=poisoned), vc)
+
+    def send_raw(self, octets: bytes, vc: int = 0, *, ending: int = Char.TERMINATE) -> None:
+        """Queue bytes with no padding or FCS added. LLR would replay a bad frame until it flushes."""
+        self._offered += 1
+        self._queues[vc].append((self._offered, Outgoing(octets, vc, ending)))
+
+    def send_word(self, word: Word) -> None:
+        """Send a control word that the protocol did not call for."""
+        self._words.append(word)
+
+    def release(self, vc: int) -> None:
+        """Stop holding a VC's credits, and give back those held."""
+        self.hold[vc] = False
+        self.lender.held[vc] = 0
+        self.lender.news = True
+
+    @property
+    def backlog(self) -> int:
+        """Frames that have not been sent yet."""
+        return sum(map(len, self._queues))
+
+    @property
+    def idle(self) -> bool:
+        """Whether every frame has left and, with LLR, been acknowledged."""
+        return not (self.backlog or self.sender.window or self._sending)
+
+    @property
+    def ready(self) -> bool:
+        """As the link's status field of that name."""
+        settings = self.settings
+        return bool(
+            settings["port_enable"]
+            and not self._decoder.signal_lost
+            and (not settings["mode_remote"] or self.sender.retrying)
+            and (not settings["mode_local"] or self.receiver.state is not RxState.OFF)
+            and (not settings["credit_enable"] or self.spender.synced)
+        )
+
+    @property
+    def violations(self) -> list[str]:
+        return self._overdrafts + self._decoder.violations
+
+    def step(self, rxd: int, rxc: int) -> tuple[int, int]:
+        """Take a beat from the wire and return the beat to send."""
+        settings, size = self.settings, self.config.beat_bytes
+        for item in self._decoder.step(rxd, rxc):
+            if not settings["port_enable"]:
+                break
+            if isinstance(item, WireFrame):
+                self._take_frame(item)
+            else:
+                self._take_word(item)
+        self._tick()
+        if self._encoder.free:
+            self._sending = False
+            if not settings["port_enable"]:
+                self._encoder.step()
+                return int.from_bytes(REMOTE_FAULT * (size // 4), "little"), int("0001" * (size // 4), 2)
+            self._transmit()
+        return self._encoder.step()
+
+    def _tick(self) -> None:
+        settings, receiver = self.settings, self.receiver
+        self.cycle += 1
+        self.sender.tick(settings, self.cycle, signal_lost=self._decoder.signal_lost, sending=self._sending)
+        spaced = self.cycle % max(settings["ctlos_target_spacing"] // self.config.beat_bytes, 16) == 0
+        if settings["mode_local"] and settings["port_enable"]:
+            receiver.due |= self.cycle % REPEAT_CYCLES == 0 if receiver.state is RxState.OFF else spaced
+        else:
+            receiver.state, receiver.due = RxState.OFF, False
+        self.lender.due |= spaced
+        credits_on = bool(settings["credit_enable"] and settings["port_enable"])
+        if not credits_on:
+            self.spender.consumed = [settings["init_credit"]] * VCS
+            self.spender.synced = self.lender.synced = False
+        if self._flushes != self.sender.flushes:
+            self._flushes, self.spender.synced = self.sender.flushes, False
+        self.spender.tick(empty=credits_on and not self.sender.window and not self._sending)
+
+    def _take_word(self, word: Word | None) -> None:
+        fate = self.tamper_rx(word, None) if word and self.tamper_rx else None
+        if word is None or fate is Fate.CORRUPT:
+            self.counters["rx_bad_control_word"] += 1
+        elif fate is not Fate.LOSE:
+            if word.kind <= Kind.INIT_ECHO:
+                self.counters[f"llr_rx_{word.kind.name.lower()}_ctl_os"] += 1
+            if word.kind is Kind.INIT and self.settings["mode_local"]:
+                self.receiver.initialise(word.seq)
+            self.sender.hear(self.settings, word)
+            if self.settings["credit_enable"]:
+                self.spender.hear(word)
+                self.lender.hear(word)
+
+    def _take_frame(self, frame: WireFrame) -> None:
+        tag, verdict = frame.preamble, frame.verdict
+        fate = self.tamper_rx(tag, frame.data) if tag and self.tamper_rx else None
+        if fate is Fate.LOSE:
+            return
+        if fate is Fate.CORRUPT:
+            verdict = Verdict.BAD_FCS
+        good, poisoned = verdict is Verdict.GOOD, verdict is Verdict.POISONED
+        if not good:
+            self.counters[verdict.value] += 1
+        if tag is None or (tag.llr and not self.receiver.accepts(tag.seq, intact=good or poisoned)):
+            return
+        size = self.config.beat_bytes
+        if good or poisoned:
+            delivery = Delivery(frame.data, tag.vc, poisoned, frame.start // size, frame.end // size)
+            (self.poisoned if poisoned else self.received).append(delivery)
+            self.counters["rx_frames"] += good
+        if good or (poisoned and tag.llr):
+            self._charge(tag.vc, self.config.cells(len(frame.data)))
+
+    def _charge(self, vc: int, cells: int) -> None:
+        lender = self.lender
+        lender.received[vc] += cells
+        if lender.synced and lender.held[vc] + cells > lender.credits:
+            self._overdrafts.append(
+                f"cycle {self.cycle}: VC {vc} needs {lender.held[vc] + cells} credits of {lender.credits}"
+            )
+        if self.hold[vc]:
+            lender.held[vc] += cells
+        else:
+            lender.news = True
+
+    def _transmit(self) -> None:
+        spoke, self._spoke = self._spoke, False
+        if word := self._word(idle=False, spoke=spoke):
+            self._put_word(word)
+        elif choice := self.sender.next_frame() or self._admit():
+            self._put_frame(*choice)
+        elif word := self._word(idle=True, spoke=spoke):
+            self._put_word(word)
+
+    def _word(self, *, idle: bool, spoke: bool) -> Word | None:
+        """The next control word. `spoke` says that the beat before held an LLR word."""
+        if not spoke:
+            if self._words:
+                return self._words.popleft()
+            if self.sender.state is TxState.INIT and self.sender.init_due:
+                self.sender.init_due = False
+                return Word(Kind.INIT, seq=self.sender.base)
+            if word := self.receiver.word(idle=idle):
+                return word
+        return self.lender.word(idle=idle) or (self.spender.word() if idle else None)
+
+    def _admit(self) -> tuple[Word, Outgoing] | None:
+        """Charge the oldest frame that has credit, and give it a preamble."""
+        settings, sender = self.settings, self.sender
+        actions = {TxState.INIT: "init_llr_frame_action", TxState.FLUSH: "flush_llr_frame_action"}
+        if sender.state in actions and settings[actions[sender.state]] != FrameAction.BEST_EFFORT:
+            return None
+        for _, frame in sorted(queue[0] for queue in self._queues if queue):
+            cells = self.config.cells(max(len(frame.octets) - FCS_BYTES, 1))
+            if (
+                settings["credit_enable"] and self.spender.available(frame.vc) < cells
+            ) or not sender.has_room(settings):
+                continue
+            self._queues[frame.vc].popleft()
+            self.spender.consumed[frame.vc] += cells
+            if sender.retrying:
+                sender.window.append(frame)
+                return sender.next_frame()
+            tagged = settings["mode_remote"] or settings["credit_enable"]
+            return Word(Kind.FRAME, vc=frame.vc) if tagged else Word(Kind.PLAIN), frame
+        return None
+
+    def _put_word(self, word: Word) -> None:
+        self._spoke = word.kind < Kind.CREDIT
+        if word.kind <= Kind.INIT_ECHO:
+            self.counters[f"llr_tx_{word.kind.name.lower()}_ctl_os"] += 1
+        fate = self.tamper_tx(word, None) if self.tamper_tx else None
+        if fate is not Fate.LOSE:
+            raw = _flipped(word.encode()) if fate is Fate.CORRUPT else word.encode()
+            self._encoder.add_word(raw, credit=word.kind >= Kind.CREDIT)
+
+    def _put_frame(self, preamble: Word, frame: Outgoing) -> None:
+        self._sending = True
+        self.counters["tx_frames"] += 1
+        fate = self.tamper_tx(preamble, frame.octets[:-FCS_BYTES]) if self.tamper_tx else None
+        if fate is not Fate.LOSE:
+            octets = _flipped(frame.octets) if fate is Fate.CORRUPT else frame.octets
+            self._encoder.add_frame(preamble.encode(), octets, frame.ending)
