@@ -182,12 +182,12 @@ class Environment(Part, uvm_env):
         more = [f"and {len(waits) - _WAITS_SHOWN} more"] * (len(waits) > _WAITS_SHOWN)
         return "\n  ".join([text, *waits[:_WAITS_SHOWN], *more])
 
-    def beside(self, work: Awaitable[None]) -> Any:
+    def beside(self, work: Awaitable[Any]) -> Any:
         """Start `work` beside the test's body, and return its task."""
 
-        async def guarded() -> None:
+        async def guarded() -> Any:
             try:
-                await work
+                return await work
             except Exception as error:
                 self.context.failure = error
                 raise

@@ -30,7 +30,17 @@ _SHARING = "sharing.vlt"
 _COLLISIONS = "-DUPN_RAM_COLLISIONS"
 _VERILATOR = (
     *("--cc", "--exe", "--vpi", "--prefix", "Vtop", "--Mdir", ".", "--no-timing", "--timescale", "1ns/1ps"),
-    *("-fno-dfg", "--output-split", "0", "--x-initial", "unique", "-Wno-fatal", "-Wno-lint", _COLLISIONS),
+    *(
+        "-fno-dfg",
+        "-fno-table",
+        "--output-split",
+        "0",
+        "--x-initial",
+        "unique",
+        "-Wno-fatal",
+        "-Wno-lint",
+        _COLLISIONS,
+    ),
 )
 
 

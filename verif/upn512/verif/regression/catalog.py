@@ -20,6 +20,7 @@ from .job import Case
 
 BENCH_SUITES = {
     "smoke": "short tests of the whole switch",
+    "switch": "longer tests of the whole switch",
     "blocks": "each block alone, against its golden model",
     "nightly": "every test in every variant, with coverage targets",
 }

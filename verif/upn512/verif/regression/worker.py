@@ -19,6 +19,7 @@ from upn512.tools import run_tool, tool_env
 
 from . import build, catalog, lines
 from .job import JOB_FILE, OUTCOMES_FILE, Case, Job, Options, Outcome
+from .views import write_bench_view
 
 _START_SECONDS = 120
 
@@ -100,6 +101,7 @@ def _simulate(cases: Sequence[Case], options: Options, result: JobResult) -> Non
         if (folder / build.WAVES_FILE).exists():
             waves = options.out / f"{first.label}.fst"
             outcomes[0].waves = shutil.move(folder / build.WAVES_FILE, waves)
+            write_bench_view(waves, bench, first.config, outcomes[0])
         if (folder / build.COVERAGE_FILE).exists() and all(outcome.passed for outcome in outcomes):
             result.points.update(lines.read_points(folder / build.COVERAGE_FILE, sources, bench.name))
     result.outcomes += outcomes

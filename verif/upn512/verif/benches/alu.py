@@ -1,0 +1,157 @@
+"""The ALU beside its golden model, compared in every cycle. The `arithmetic` suite has the long sweeps."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from upn512.model.alu import LATENCY, SPACING, AluModel, Beat, Result
+from upn512.protocol import DType, Op
+from upn512.rtl.reduce.alu import Alu
+from upn512.verif.agents.agent import Agent
+from upn512.verif.kit.bench import Bench
+from upn512.verif.kit.environment import Environment
+from upn512.verif.kit.pins import Pin, StructPin
+from upn512.verif.sequences.frames import Frames
+
+
+class AluAgent(Agent[Beat | None]):
+    """Drives a beat or junk in each cycle. `beat` and `injected` are this cycle's inputs."""
+
+    def __init__(self, name: str, parent: Any, layout: Any) -> None:
+        super().__init__(name, parent)
+        self._pin, self._inject, self._bits = (
+            StructPin(self.dut, "i", layout),
+            Pin(self.dut, "ecc_inject"),
+            layout.size,
+        )
+
+    def restart(self) -> None:
+        self._queue: deque[Beat | None] = deque()
+        self.inject = 0
+        self.drive()
+
+    def enqueue(self, beat: Beat | None) -> None:
+        self._queue.append(beat)
+
+    def drive(self) -> None:
+        self.beat, self.injected = self._queue.popleft() if self._queue else None, self.inject
+        junk = self.random.getrandbits(self._bits) & ~self._pin.pack(valid=1)
+        self._pin.drive(self._pin.pack(valid=1, **self.beat._asdict()) if self.beat else junk)
+        self._inject.drive(self.inject)
+
+    def waits(self) -> Iterable[str]:
+        if self._queue:
+            yield f"the ALU has {len(self._queue)} more cycles of input"
+
+
+class AluEnv(Environment):
+    """Checks the result, its cycle and the error flags."""
+
+    def build_phase(self) -> None:
+        ports = Alu(self.config)
+        ports._MustUse__silence = True  # it only lends its layouts
+        self.agent = AluAgent("agent", self, ports.i.shape())
+        self.frames = Frames(self.config, self.random)
+        self._out, self._failed = (
+            StructPin(self.dut, name, getattr(ports, name).shape()) for name in ("o", "failed")
+        )
+        self._corrected, self._uncorrected = Pin(self.dut, "ecc_corrected"), Pin(self.dut, "ecc_failed")
+
+    def restart(self) -> None:
+        self.model = AluModel(self.config)
+        self._finals: deque[Beat] = deque()
+
+    def sample(self) -> None:
+        beat = self.agent.beat
+        expected = self.model.step(beat, inject=self.agent.injected)
+        if beat and beat.final:
+            self._finals.append(beat)
+        failed = self._failed.field("tag") if self._failed.field("valid") else None
+        flags = bool(self._corrected.read()), bool(self._uncorrected.read()), failed
+        self.compare("ECC flags", (expected.corrected, expected.failed is not None, expected.failed), flags)
+        self.cover(*["ecc.accumulator.corrected"] * flags[0], *["ecc.accumulator.detected"] * flags[1])
+        self.compare("result's valid", expected.result is not None, bool(self._out.field("valid")))
+        if expected.result:
+            self._check(expected.result, self._finals.popleft())
+
+    def _check(self, expected: Result, final: Beat) -> None:
+        self.compare(
+            "address and tag",
+            {"address": final.address, "tag": final.tag},
+            self._out.fields("address", "tag"),
+        )
+        if expected.data is None:
+            return
+        bits = 8 * final.dtype.itemsize
+
+        def elements(word: int) -> dict[str, int]:
+            return {
+                f"element {i}": word >> i * bits & (1 << bits) - 1 for i in range(self.config.width // bits)
+            }
+
+        self.compare(
+            f"{final.dtype.label} {final.op.name.lower()}",
+            elements(expected.data),
+            elements(self._out.field("data")),
+        )
+        self.cover(f"alu.{final.dtype.label}.{final.op.name.lower()}")
+
+    def waits(self) -> Iterable[str]:
+        return (f"word {beat.address} waits for its result" for beat in self._finals)
+
+    def reductions(self, modes: Iterable[tuple[DType, Op]]) -> Iterator[Beat | None]:
+        """One reduction in each mode, several words at a time, each as closely spaced as it may be."""
+        random, pending = self.random, list(modes)
+        addresses = random.sample(range(self.model.words), min(SPACING, self.model.words))
+        words: dict[int, list[Beat]] = {address: [] for address in addresses}
+        while pending or any(words.values()):
+            for address, beats in words.items():
+                if not beats and pending:
+                    beats += self._reduction(address, *pending.pop())
+                yield beats.pop(0) if beats and random.random() < 0.9 else None
+            yield from [None] * (SPACING - len(words))
+
+    def _reduction(self, address: int, dtype: DType, op: Op) -> list[Beat]:
+        random, ports = self.random, self.config.ports
+        count, saturate = random.choice([1, 2, ports, ports, random.randint(1, ports)]), random.random() < 0.4
+        words = [
+            int.from_bytes(self.frames.operand(dtype, self.config.beat_bytes), "little") for _ in range(count)
+        ]
+        return [
+            Beat(address, word, op, dtype, index == 0, index == count - 1, saturate, random.getrandbits(8))
+            for index, word in enumerate(words)
+        ]
+
+    def modes(self, rounds: int) -> list[tuple[DType, Op]]:
+        """Every type and operation, `rounds` times over, in random order. Sums come three times as often."""
+        modes = [(dtype, op) for dtype in self.config.dtypes for op in (Op.SUM, Op.SUM, *Op)] * rounds
+        return self.random.sample(modes, len(modes))
+
+
+BENCH = Bench("alu", Alu, AluEnv, ("small", "five"))
+
+
+@BENCH.test()
+async def every_mode(env: AluEnv) -> None:
+    """Interleaved reductions of every type and operation each give the exact result in the model's cycle."""
+    await env.agent.play(env.reductions(env.modes(6)))
+    await env.drain()
+
+
+@BENCH.test()
+async def reset_in_flight(env: AluEnv) -> None:
+    """A reset at any stage of the pipeline lets no result out."""
+    for stage in range(LATENCY + 2):
+        await env.agent.play(env.reductions(env.modes(1)[:10]))
+        await env.cycles(stage + 1)
+        await env.reset()
+        await env.cycles(LATENCY + 1)
+
+
+@BENCH.test(variants=("ecc",), ecc=True)
+async def flipped_bits(env: AluEnv) -> None:
+    """One flipped bit in an accumulator is corrected, and two are reported with the beat's tag."""
+    await env.agent.play(env.reductions(env.modes(8)))
+    while any(env.waits()) or any(env.agent.waits()):
+        env.agent.inject = env.random.choice([0, 1, 1, 2])
+        await env.cycles(env.random.randint(1, 8))

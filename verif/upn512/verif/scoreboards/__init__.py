@@ -1,0 +1,1 @@
+"""Scoreboards: what a golden model expects, held against what a design does."""

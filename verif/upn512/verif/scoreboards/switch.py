@@ -1,0 +1,206 @@
+"""The whole switch against the untimed model: every frame, in order, and in time."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from upn512.model import SwitchModel
+from upn512.model.link import Delivery
+from upn512.model.parser import Verdict
+from upn512.protocol.config import FCS_BYTES, ceil_div
+from upn512.protocol.events import ENGINE_EVENTS
+from upn512.protocol.link import WORD_BYTES, wire_cycles
+from upn512.protocol.shim import FIELDS, Kind
+from upn512.rtl.crossbar.interface import MATCH_CYCLES
+from upn512.verif.agents.agent import Listener
+from upn512.verif.agents.ports import LINK_DELAY, Transmit
+from upn512.verif.kit.checks import Failure, Mismatch, describe_frame
+from upn512.verif.kit.environment import Part
+
+from .slot_rules import RuleWatch
+
+FORWARD_CYCLES = 36
+"""In an idle switch, the most cycles from a frame's last beat at one port's pins to its first at
+another's.
+"""
+REPLY_CYCLES = 100
+"""The same from a contribution to each reply that it causes."""
+TURN_CYCLES = 2 * MATCH_CYCLES
+"""What each frame that shares the input or the output may add to those, beside its own time on the wire."""
+
+
+@dataclass
+class Expected:
+    """A copy that should leave."""
+
+    frame: bytes
+    vc: int
+    ingress: int
+    source: int
+    """The crossbar input that it goes through: the ingress, or for a reply the owner."""
+    stored: int
+    """The cycle in which the frame that caused it ends at the switch's pins."""
+    work_before: float
+    reply: bool = False
+    traffic_class: int = 0
+    left: int = 0
+    """Once it has left: the cycle of its first beat at the pins."""
+
+
+class SwitchScoreboard(Part):
+    """Keeps a queue for each flow that F5 orders; a frame must be the head of one of its port's.
+
+    - `timed`: hold every frame to the cycle bounds. Clear it before stalling or damaging a link.
+    - `lossy`: frames may be dropped whole. They are counted in `lost`, by ingress.
+    - `may_poison`: poisoned frames may leave. They are counted in `poisoned`, by egress.
+    """
+
+    def __init__(self, name: str, parent: Any, model: SwitchModel) -> None:
+        super().__init__(name, parent)
+        self.model = model
+        self.entered, self.left = Listener("entered", self, self._expect), Listener("left", self, self._check)
+
+    def restart(self) -> None:
+        self.timed, self.lossy, self.may_poison = True, False, False
+        self.lost: Counter[int] = Counter()
+        self.poisoned: Counter[int] = Counter()
+        self.delivered: dict[int, list[Expected]] = defaultdict(list)
+        self.on_delivery: Callable[[int, Expected], None] | None = None
+        self.quiet_at = 0
+        """The cycle by which the last frame sent has ended."""
+        self._flows: dict[int, dict[str, deque[Expected]]] = defaultdict(lambda: defaultdict(deque))
+        self._offered: dict[tuple[str, int], float] = defaultdict(float)
+        self._done: dict[tuple[str, int], float] = defaultdict(float)
+
+    def _expect(self, item: Transmit) -> None:
+        port, frame, model = item.port, item.data, self.model
+        stored = (
+            self.cycle + LINK_DELAY + ceil_div(WORD_BYTES + len(frame) + FCS_BYTES, self.config.beat_bytes)
+        )
+        self.quiet_at = max(self.quiet_at, stored)
+        verdict = model.classify(port, frame)
+        if item.damage and verdict.drop not in ("rx_runt", "rx_giant"):
+            model.count(port, "rx_poisoned" if item.damage == "poisoned" else "rx_bad_fcs")
+            return self.cover(f"F2.{item.damage}")
+        for output, vc, leaving in self._receive(item, verdict):
+            reply, source = verdict.engine is not None, port if verdict.engine is None else verdict.engine
+            if reply:
+                flow = f"engine {source} ({Kind(FIELDS['kind'].read(leaving)).name}, slot {FIELDS['slot'].read(leaving)})"
+            else:
+                flow = f"port {port} (VC {vc}, {'multicast' if verdict.multicast else f'class {verdict.traffic_class}'})"
+            before = self._done["in", source] + self._done["out", output]
+            expected = Expected(leaving, vc, port, source, stored, before, reply, verdict.traffic_class)
+            self._flows[output][flow].append(expected)
+            self._book(self._offered, output, expected)
+        return None
+
+    def _receive(self, item: Transmit, verdict: Verdict) -> Any:
+        if verdict.engine is None:
+            if verdict.drop in ("rx_runt", "rx_giant"):
+                self.cover(f"F2.{verdict.drop.removeprefix('rx_')}")
+            elif verdict.multicast:
+                self.cover("P6.dispatch" if verdict.shim else "F3.multicast")
+            elif verdict.outputs:
+                self.cover("F1.to_own_port" if verdict.outputs == 1 << item.port else "F1.to_other_port")
+            return self.model.receive(item.port, item.data, item.vc)
+        owner = self.model.ports[verdict.engine]
+        watch, before = RuleWatch(owner.engine, item.port, item.data), dict(owner.counters)
+        departures = self.model.receive(item.port, item.data, item.vc)
+        self.cover(
+            "P6.to_engine", *watch.bins({name: owner.counters[name] - before[name] for name in ENGINE_EVENTS})
+        )
+        return departures
+
+    def _book(self, ledger: dict[tuple[str, int], float], output: int, expected: Expected) -> None:
+        for place in (("in", expected.source), ("out", output)):
+            ledger[place] += wire_cycles(self.config, len(expected.frame)) + TURN_CYCLES
+
+    def _check(self, arrival: tuple[int, Delivery]) -> None:
+        port, delivery = arrival
+        if delivery.poisoned:
+            if not self.may_poison:
+                raise Failure("a poisoned frame", f"port {port}, {describe_frame(delivery.data)}")
+            self.poisoned[port] += 1
+            return
+        expected = self._match(port, delivery)
+        settings = self.model.ports[port].settings
+        tagged = settings["mode_remote"] or settings["credit_enable"]
+        self.compare("VC", expected.vc if tagged else 0, delivery.vc, port)
+        expected.left = delivery.start_cycle
+        if self.timed:
+            self._check_time(port, expected)
+        self._book(self._done, port, expected)
+        self.delivered[port].append(expected)
+        if self.on_delivery:
+            self.on_delivery(port, expected)
+
+    def _match(self, port: int, delivery: Delivery) -> Expected:
+        flows = [flow for flow in self._flows[port].values() if flow]
+        places = [
+            (index, flow)
+            for flow in flows
+            for index, expected in enumerate(flow if self.lossy else [flow[0]])
+            if expected.frame == delivery.data
+        ]
+        if places:
+            index, flow = min(places, key=lambda place: (place[1][0].vc != delivery.vc, place[0]))
+            self.lost.update(flow.popleft().ingress for _ in range(index))
+            if len(flows) > 1 and len(flow) > 1:
+                self.cover("F5.flows_interleave")
+            return flow.popleft()
+        actual = describe_frame(delivery.data)
+        for flow in flows:
+            if any(expected.frame == delivery.data for expected in flow):
+                raise Failure(
+                    "a frame out of order",
+                    f"port {port}, expected {describe_frame(flow[0].frame)}, actual {actual}",
+                )
+        if not flows:
+            raise Failure("an unexpected frame", f"port {port}, expected none, actual {actual}")
+        nearest = max((flow[0].frame for flow in flows), key=lambda frame: _likeness(frame, delivery.data))
+        raise Mismatch("frame", nearest, delivery.data, port)
+
+    def _check_time(self, port: int, expected: Expected) -> None:
+        own = 2 * (wire_cycles(self.config, len(expected.frame)) + TURN_CYCLES)
+        others = (
+            self._offered["in", expected.source] + self._offered["out", port] - expected.work_before - own
+        )
+        latency, alone = expected.left - expected.stored, others < 1
+        if expected.reply:
+            # Contributions that overlap reach the engine one after another.
+            limit = (
+                REPLY_CYCLES
+                + others
+                + self.config.ports
+                * self.config.slots
+                * (self.config.max_frame_beats + TURN_CYCLES)
+                * (not alone)
+            )
+        else:
+            # An input may wait for a third output's frame, under X4.
+            limit = FORWARD_CYCLES + others + self.config.max_frame_beats * (not alone)
+        cuts = self.model.ports[port].settings["cut_through"]
+        self.within("latency", -self.config.max_frame_beats if cuts else 1, limit, latency, port)
+        self.cover(f"timing.{'reply' if expected.reply else 'frame'}.{'alone' if alone else 'contended'}")
+        if alone:
+            name = f"idle_{'reply' if expected.reply else 'frame'}_latency"
+            self.context.figures[name] = max(latency, int(str(self.context.figures.get(name, latency))))
+
+    def give_up(self) -> None:
+        """Count every frame that has not come as lost."""
+        for flows in self._flows.values():
+            for flow in flows.values():
+                self.lost.update(expected.ingress for expected in flow)
+                flow.clear()
+
+    def waits(self) -> Iterable[str]:
+        for port, flows in self._flows.items():
+            for name, flow in flows.items():
+                if flow:
+                    first = f"the first, due since cycle {flow[0].stored}, is {describe_frame(flow[0].frame)}"
+                    yield f"port {port} waits for {len(flow)} frames from {name}; {first}"
+
+
+def _likeness(one: bytes, other: bytes) -> int:
+    return sum(a == b for a, b in zip(one, other, strict=False))
