@@ -11,7 +11,7 @@ OUT = build/verilog
 option = $(if $(2),$(1) '$(subst ','\'',$(2))')
 SWITCH = $(call option,--config,$(CONFIG)) $(call option,--ports,$(PORTS)) $(call option,--width,$(WIDTH))
 
-.PHONY: help demo test test-install verilog regress lint format lock setup clean venv venv-dev
+.PHONY: help demo test test-install verilog regress lint format docs lock setup clean venv venv-dev
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -40,6 +40,9 @@ lint: venv-dev ## Check style, types and the import rules
 
 format: venv-dev ## Format the Python sources
 	$(BIN)/ruff format .
+
+docs: venv ## Rewrite the tables of docs/registers.md
+	$(BIN)/python -m upn512.export.register_tables docs/registers.md
 
 lock: ## Rewrite requirements.lock from pyproject.toml [ARGS=--upgrade]
 	@test -x $(BIN)/uv || $(MAKE) venv-dev

@@ -101,6 +101,8 @@ class Computation(NamedTuple):
         """The padded frame without FCS, for a port that moves `beat_bytes` in a cycle."""
         if len(self.ports) > MAX_LISTED:
             raise InputError(f"a frame lists at most {MAX_LISTED} ports, not {len(self.ports)}")
+        if self.ports and not 0 <= min(self.ports) <= max(self.ports) <= 0xFFFF:
+            raise InputError(f"a listed port must be from 0 to 65535, not one of {self.ports}")
         between = struct.pack(f">{len(self.ports)}H", *self.ports) + self.carrier
         offset = payload_offset(beat_bytes, len(between))
         if offset > MAX_PAYLOAD_OFFSET:

@@ -1,0 +1,52 @@
+"""The tables of docs/registers.md. `python -m upn512.export.register_tables FILE` rewrites them in place."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from upn512.protocol import SwitchConfig
+from upn512.protocol.registers import IRQ_CAUSES, Access, Register, global_registers, port_registers
+from upn512.tools import write_atomically
+
+MARK = "<!-- The rest is written by `make docs`. -->\n"
+
+
+def _table(title: str, registers: Iterable[Register]) -> Iterator[str]:
+    yield from (
+        "",
+        f"## {title}",
+        "",
+        "| Offset | Name | Access | Bits | Reset | Meaning |",
+        "|---" * 6 + "|",
+    )
+    for register in registers:
+        has_reset = register.access in (Access.SETTING, Access.CONSTANT) or register.reset
+        doc = register.doc.rstrip(".")
+        if register.access is Access.COMMAND:
+            doc += "".join(f". `{f.name}`: bits {f.low + f.bits - 1}:{f.low}" for f in register.fields)
+        cells = (f"0x{register.offset:03X}", f"`{register.name}`", register.access.value, register.bits)
+        yield "| " + " | ".join(map(str, (*cells, register.reset if has_reset else "", doc))) + " |"
+
+
+def with_tables(page: str) -> str:
+    """The page with everything after `MARK` written afresh, for the default configuration with `ecc`."""
+    config = SwitchConfig(ecc=True)
+    port = port_registers(config).values()
+    lines = [
+        *_table("Global page", global_registers(config).values()),
+        *_table("Port page", (register for register in port if register.access is not Access.COUNTER)),
+        *("", "## Interrupt causes", "", "| Bit | Name | Meaning |", "|---|---|---|"),
+        *(f"| {bit} | `{name}` | {doc} |" for bit, (name, doc) in enumerate(IRQ_CAUSES.items())),
+        *("", "## Counters", "", "| Offset | Name | Counts |", "|---|---|---|"),
+        *(
+            f"| 0x{register.offset:03X} | `{register.name}` | {register.doc.rstrip('.')} |"
+            for register in port
+            if register.access is Access.COUNTER
+        ),
+    ]
+    return page.partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    path = Path(sys.argv[1])
+    write_atomically(path, with_tables(path.read_text(encoding="utf-8")))
