@@ -82,7 +82,8 @@ def record_layout(config: SwitchConfig) -> data.StructLayout:
             "sets_missing": 1,
             "sets_heading": 1,
             "sets_template": 1,
-            "outdates": 1,  # the slot completed, froze or lost its binding: prepared replies are void
+            "outdates": 1,  # the slot completed or lost its binding: a prepared reply is void
+            "freezes": 1,  # a prepared MISSING is void
         }
     )
 

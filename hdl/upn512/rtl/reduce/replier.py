@@ -96,7 +96,8 @@ class Replier(wiring.Component):
         m.d.comb += update.valid.eq(loading | (unreported & ~void & ~self.table_busy))
         with m.If(~self.table_busy):
             m.d.sync += unreported.eq(0)
-        with m.If((record.outdates & (record.place.slot == slot)) | ~self.bound.bit_select(slot, 1)):
+        outdated = record.outdates | (record.freezes & (row == Reply.STATUS))
+        with m.If((outdated & (record.place.slot == slot)) | ~self.bound.bit_select(slot, 1)):
             m.d.sync += void.eq(1)
         with m.If(start):
             m.d.sync += [

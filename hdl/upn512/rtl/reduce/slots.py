@@ -209,7 +209,8 @@ class Slots(wiring.Component):
             record.sets_missing.eq(commit & advances),
             record.sets_heading.eq(starts),
             record.sets_template.eq(commit & self.verdict.template),
-            record.outdates.eq(completed | freezes | rebinding),
+            record.outdates.eq(completed | rebinding),
+            record.freezes.eq(freezes),
         ]
 
         counted = {
