@@ -110,7 +110,7 @@ class Link(wiring.Component):
             monitor.control.eq(decoder.control),
             receiver.enable.eq(settings.mode_local & settings.port_enable),
             receiver.spacing.eq(monitor.spacing),
-            receiver.repeat.eq(monitor.repeat),
+            receiver.reminder.eq(monitor.reminder),
             lender.enable.eq(credits_on),
             lender.spacing.eq(monitor.spacing),
             self.rx.eq(framer.rx),
@@ -150,7 +150,7 @@ class Link(wiring.Component):
         _share(m, scheduler.credit, spender.say, lender.say)
         m.d.comb += [
             sender.signal_lost.eq(monitor.signal_lost),
-            sender.repeat.eq(monitor.repeat),
+            sender.reminder.eq(monitor.reminder),
             scheduler.enable.eq(settings.port_enable),
             scheduler.tagged.eq(settings.mode_remote | settings.credit_enable),
             scheduler.head.eq(buffer.head),

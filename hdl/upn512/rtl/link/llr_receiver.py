@@ -25,7 +25,7 @@ class LlrReceiver(wiring.Component):
             {
                 "enable": In(1),
                 "spacing": In(1),
-                "repeat": In(1),
+                "reminder": In(1),
                 "heard": In(Heard),
                 "say": Out(Say),
                 "arrival": In(Arrival),
@@ -123,7 +123,7 @@ class LlrReceiver(wiring.Component):
             m.d.comb += [word.kind.eq(Kind.RESTART), word.seq.eq(0), say.urgent.eq(due)]
         m.d.comb += say.valid.eq(say.urgent | (news & (state == RxState.SEND_ACKS)))
 
-        tick = Mux(state == RxState.OFF, self.repeat, self.spacing)
+        tick = Mux(state == RxState.OFF, self.reminder, self.spacing)
         m.d.sync += [
             echo_owed.eq(echo_owed & ~say.taken),
             news.eq(accepted | (news & ~events.llr_tx_ack_ctl_os)),

@@ -48,7 +48,7 @@ class LlrSender(wiring.Component):
             {
                 "settings": In(SETTINGS_LAYOUT),
                 "signal_lost": In(1),
-                "repeat": In(1),
+                "reminder": In(1),
                 "heard": In(Heard),
                 "say": Out(Say),
                 "departure": Out(Departure),
@@ -80,12 +80,16 @@ class LlrSender(wiring.Component):
         self._announce(m)
         return m
 
+    def _restarts(self) -> Any:
+        """Whether FLUSH gives way to INIT as soon as the buffer is purged."""
+        return self.settings.re_init_on_flush & ~self.signal_lost
+
     def _send(self, m: Module) -> None:
         settings, departure, window = self.settings, self.departure, self.window
         action = Signal(2)
         with m.If(~settings.port_enable):
             m.d.comb += action.eq(FrameAction.DISCARD)
-        with m.Elif(self.state == TxState.INIT):
+        with m.Elif((self.state == TxState.INIT) | ((self.state == TxState.FLUSH) & self._restarts())):
             m.d.comb += action.eq(settings.init_llr_frame_action)
         with m.Elif(self.state == TxState.FLUSH):
             m.d.comb += action.eq(settings.flush_llr_frame_action)
@@ -245,7 +249,7 @@ class LlrSender(wiring.Component):
             with m.If(~purging):
                 m.d.sync += state.eq(TxState.INIT)
         with m.Elif(state == TxState.FLUSH):
-            with m.If(settings.re_init_on_flush & ~purging & ~self.signal_lost):
+            with m.If(self._restarts() & ~purging):
                 m.d.sync += state.eq(TxState.INIT)
         with m.Elif(dark):
             flush(events.flush_signal_loss)
@@ -271,11 +275,11 @@ class LlrSender(wiring.Component):
             m.d.sync += state.eq(TxState.ADVANCE)
 
     def _announce(self, m: Module) -> None:
-        """Offer INIT at once in state INIT, and again at every `repeat`."""
+        """Offer INIT at once in state INIT, and again at every `reminder`."""
         word = SEQ_BODY(self.say.body)
         said = Signal()
         asking = self.state == TxState.INIT
-        m.d.sync += said.eq(asking & ~self.repeat & (said | self.say.taken))
+        m.d.sync += said.eq(asking & ~self.reminder & (said | self.say.taken))
         m.d.comb += [
             self.say.valid.eq(asking & ~said),
             self.say.urgent.eq(self.say.valid),

@@ -27,7 +27,7 @@ def timeout(m: Module, name: str, running: Any, limit: Any) -> Any:
 class LineMonitor(wiring.Component):
     """Keeps the link's time and watches its signal.
 
-    `spacing` pulses once in `ctlos_target_spacing` bytes of line time, and `repeat` once in
+    `spacing` pulses once in `ctlos_target_spacing` bytes of line time, and `reminder` once in
     `REPEAT_CYCLES`. `char` and `control` are lane 0 of the received beat.
     """
 
@@ -39,7 +39,7 @@ class LineMonitor(wiring.Component):
                 "char": In(8),
                 "control": In(1),
                 "spacing": Out(1),
-                "repeat": Out(1),
+                "reminder": Out(1),
                 "signal_lost": Out(1),
                 "events": Out(EVENTS_LAYOUT),
             }
@@ -56,7 +56,7 @@ class LineMonitor(wiring.Component):
             m.d.sync += elapsed.eq(1)
 
         phase = Signal(range(REPEAT_CYCLES))
-        m.d.sync += [phase.eq(phase + 1), self.repeat.eq(phase == 0)]
+        m.d.sync += [phase.eq(phase + 1), self.reminder.eq(phase == 0)]
 
         faulty = Signal()
         streak = Signal(range(SIGNAL_CYCLES))

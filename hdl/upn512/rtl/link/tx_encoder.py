@@ -103,7 +103,7 @@ class TxEncoder(wiring.Component):
         fcs_lanes = Signal(size)
         terminate = Signal(size)
         gap = Signal(size)
-        data_lanes = Mux(marks.valid, Const(self.every_lane) >> marks.empty, 0)
+        data_lanes = Mux(marks.last, Const(self.every_lane) >> marks.empty, marks.valid.replicate(size))
         m.d.comb += [
             fcs_lanes.eq(trailer("fcs", (1 << FCS_BYTES) - 1)),
             terminate.eq(trailer("terminate", 1 << FCS_BYTES)),
