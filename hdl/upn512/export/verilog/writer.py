@@ -3,6 +3,8 @@
 import json
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from importlib import metadata, resources
 from textwrap import indent, wrap
@@ -30,15 +32,22 @@ def check_prefix(prefix: str) -> str:
     return prefix.removesuffix("_")
 
 
-def convert(component: Any, name: str, *, prefix: str = "upn", config: SwitchConfig | None = None) -> Design:
-    """A component or structure as Verilog-2005, with the top module `<prefix>_<name>`."""
-    writer = _Writer(prefix, name)
+@contextmanager
+def deep_recursion() -> Iterator[None]:
+    """Room to walk the expressions of the largest switch."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     try:
-        writer.modules[writer.top] = writer.define(component, name)
+        yield
     finally:
         sys.setrecursionlimit(limit)
+
+
+def convert(component: Any, name: str, *, prefix: str = "upn", config: SwitchConfig | None = None) -> Design:
+    """A component or structure as Verilog-2005, with the top module `<prefix>_<name>`."""
+    writer = _Writer(prefix, name)
+    with deep_recursion():
+        writer.modules[writer.top] = writer.define(component, name)
     modules = writer.modules
     if any(module.rams for module in modules.values()):
         modules = {writer.ram: _ram_definition(), **modules}

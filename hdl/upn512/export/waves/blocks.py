@@ -1,0 +1,68 @@
+"""The signals of a design that are worth a look, block by block. This module does not import Amaranth."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from upn512.tools import cached, source_digest
+
+
+class Names(NamedTuple):
+    """What the values of a signal are called."""
+
+    title: str
+    values: tuple[tuple[int, str], ...]
+
+
+class Trace(NamedTuple):
+    """`width` bits from bit `low` of the Verilog signal `signal`, which has `size` bits."""
+
+    label: str
+    signal: str
+    size: int
+    low: int
+    width: int
+    names: Names | None = None
+    port: bool = False
+    """Whether the signal is a port of its block."""
+
+
+class Block(NamedTuple):
+    """A group in the view. Its signals and children lie in the instance `scope` below its parent's."""
+
+    title: str
+    scope: str
+    traces: tuple[Trace, ...] = ()
+    children: tuple["Block", ...] = ()
+
+    def child(self, scope: str) -> "Block":
+        """The child with this scope, which may be a path with dots."""
+        first, _, rest = scope.partition(".")
+        found = next(child for child in self.children if child.scope == first)
+        return (found.child(rest) if rest else found)._replace(scope=scope)
+
+    def walk(self, parent: str = "") -> Iterator[tuple[str, Trace]]:
+        """Every trace, with the path of its scope."""
+        path = join(parent, self.scope)
+        yield from ((path, trace) for trace in self.traces)
+        for child in self.children:
+            yield from child.walk(path)
+
+
+def join(*scopes: str) -> str:
+    """A hierarchical name; empty parts are left out."""
+    return ".".join(filter(None, scopes))
+
+
+def cached_outline(build: Callable[[], Any], top: str, key: Iterable[object]) -> Block:
+    """The blocks of the component that `build` makes, whose module is `top`. `key` stands for `build`."""
+
+    def write(folder: Path) -> None:
+        from .outline import outline
+
+        (folder / "outline").write_bytes(pickle.dumps(outline(build(), top)))
+
+    folder = cached("outline", [source_digest("protocol", "rtl", "export"), top, *key], write)
+    block: Block = pickle.loads((folder / "outline").read_bytes())
+    return block
