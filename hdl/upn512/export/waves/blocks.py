@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 from upn512.tools import cached, source_digest
 
+INPUT, OUTPUT, INSIDE = "inputs", "outputs", "inside"
+"""What a signal is to its block."""
+
 
 class Names(NamedTuple):
     """What the values of a signal are called."""
@@ -24,8 +27,7 @@ class Trace(NamedTuple):
     low: int
     width: int
     names: Names | None = None
-    port: bool = False
-    """Whether the signal is a port of its block."""
+    role: str = INSIDE
 
 
 class Block(NamedTuple):

@@ -1,11 +1,13 @@
 """Finds each block's outputs, registers and named values, under the names that the Verilog gives them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
 
 from amaranth.hdl import Format
+from amaranth.lib.wiring import In
 
 from upn512.export.verilog.fields import fields_of
 from upn512.export.verilog.logic import LogicModule
@@ -17,13 +19,13 @@ from upn512.protocol import DType, Op, link, shim
 from upn512.rtl.common.structure import Kind, Structure, flat_ports
 from upn512.rtl.reduce.layouts import Reply
 
-from .blocks import Block, Names, Trace
+from .blocks import INPUT, INSIDE, OUTPUT, Block, Names, Trace
 
 _CODES: dict[str, type[IntEnum]] = {
     r".*[ ._]op": Op,
     r".*[ ._]dtype": DType,
     r".*body\.kind": link.Kind,
-    r".*(?<!queue)[ ._]kind|replier prepared": shim.Kind,
+    r".* (header|reply)\w*[._]kind|replier prepared": shim.Kind,
     r"replier row": Reply,
     r".*llr_tx_state": link.TxState,
     r".*llr_rx_state": link.RxState,
@@ -50,7 +52,11 @@ def _block(component: Any, name: str, kinds: dict[Kind, Block], *, with_inputs: 
             kinds[instance.kind] = _block(instance.kind.build(), instance.kind.name, kinds)
         children.append(kinds[instance.kind]._replace(title=instance.name, scope=identifier(instance.name)))
     ports = flat_ports(component) if with_inputs else ()
-    traces = (trace for port, _, value in ports for trace in _traces(name, identifier(port), value))
+    traces = (
+        trace._replace(role=INPUT if flow == In else OUTPUT)
+        for port, flow, value in ports
+        for trace in _traces(name, identifier(port), value)
+    )
     return Block("", "", tuple(traces), tuple(children))
 
 
@@ -65,8 +71,16 @@ def _logic(scope: Scope, with_inputs: bool = False) -> tuple[LogicModule, Block]
             traces += [
                 t for t in _traces(scope.kind, module.names[key], signal) if t.label == t.signal and t.names
             ]
-    ports = {port.name for port, _ in module.ports}
-    traces = [trace._replace(port=trace.signal in ports) for trace in traces]
+    roles = {port.name: OUTPUT if port.output else INPUT for port, _ in module.ports}
+    # Several blocks may share a layout, and each drive only its own fields of it.
+    written: dict[str, int] = defaultdict(int)
+    for write in writes(scope.comb + scope.sync):
+        written[module.names[id(write.signal)]] |= (1 << write.width) - 1 << write.low
+    traces = [
+        trace._replace(role=roles.get(trace.signal, INSIDE))
+        for trace in traces
+        if written.get(trace.signal, -1) >> trace.low & (1 << trace.width) - 1
+    ]
     # A block's state comes first.
     traces.sort(key=lambda trace: not (trace.names and trace.label.endswith("state")))
     children = (

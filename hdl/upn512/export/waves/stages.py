@@ -3,7 +3,7 @@
 from upn512.export.blocks import build_block
 from upn512.protocol import SwitchConfig
 
-from .blocks import Block, cached_outline
+from .blocks import OUTPUT, Block, cached_outline
 
 PORTS_SHOWN = 8
 """GTKWave loads every trace of a view, also those in closed groups, so a view has to be small."""
@@ -49,6 +49,6 @@ def _port(switch: Block, number: int) -> Block:
 
 def _trim(block: Block, levels: int) -> Block:
     """The outputs and named values of a block, and of `levels - 1` levels of blocks inside it."""
-    traces = tuple(trace for trace in block.traces if trace.port or trace.names)
+    traces = tuple(trace for trace in block.traces if trace.role == OUTPUT or trace.names)
     children = tuple(_trim(child, levels - 1) for child in block.children if levels > 1)
     return block._replace(traces=traces, children=children)

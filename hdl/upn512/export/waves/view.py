@@ -6,14 +6,14 @@ from pathlib import Path
 
 from upn512.tools import write_atomically
 
-from .blocks import Block, Names, Trace, join
+from .blocks import INPUT, INSIDE, OUTPUT, Block, Names, Trace, join
 
 FILTERS = "gtkwave-filters"
 _MARK = "[*] Written by upn512. Once saved from GTKWave, this view is no longer replaced."
 _HEX, _BINARY, _RIGHT, _LABEL, _HIDDEN, _FILTERED = 0x2, 0x8, 0x20, 0x200, 0x1000, 0x2000
 _CLOSED, _BEGIN, _END = 0x400000, 0x800000, 0x1000000
 _CYCLES_SHOWN = 24
-_PIXELS = 1000
+_STRETCHES = 5  # of 200 pixels, each of which GTKWave fills with 2 ** -zoom units of time
 
 
 def view_path(waves: Path) -> Path:
@@ -26,7 +26,8 @@ def write_view(
 ) -> Path | None:
     """Write a view of `waves` beside it, with the marker on `cycle`, `lead` cycles from the left edge.
 
-    `root` is the scope above `block`. Returns None for waves that went to a pipe, or whose path a save file cannot hold.
+    `root` is the scope above `block`. Returns None for waves that went to a pipe, or whose path a save
+    file cannot hold.
     """
     waves = waves.absolute()
     view, filters = view_path(waves), waves.parent / FILTERS
@@ -40,10 +41,14 @@ def write_view(
         files[names] = filters / f"{names.title}.txt"
         digits = math.ceil(width / 4)
         write_atomically(files[names], "".join(f"{code:0{digits}X} {name}\n" for code, name in names.values))
-    zoom = -math.log2(_CYCLES_SHOWN * period_ps / _PIXELS)
+    zoom = -math.log2(_CYCLES_SHOWN * period_ps / _STRETCHES)
     top = join(root, block.scope)
     clock = (Trace(name, name, 1, 0, 1) for name in ("clk", "rst"))
-    pins = [Block("pins and registers", "", block.traces)] * bool(block.traces)
+    own = [
+        Block(role, "", traces)
+        for role in (INPUT, OUTPUT, INSIDE)
+        if (traces := tuple(trace for trace in block.traces if trace.role == role))
+    ]
     lines = [
         _MARK,
         f'[dumpfile] "{waves}"',
@@ -54,8 +59,10 @@ def write_view(
         "[signals_width] 330",
         *(line for trace in clock for line in _trace(top, trace, files)),
     ]
-    for index, group in enumerate([*pins, *block.children]):
-        lines += _group(top, group, files, closed=index > 0 or len(group.traces) > 40)
+    groups = [*own, *block.children]
+    opened = next((group for group in own if group.title == OUTPUT), groups[0])
+    for group in groups:
+        lines += _group(top, group, files, closed=group is not opened)
     write_atomically(view, "".join(f"{line}\n" for line in lines))
     return view
 

@@ -21,4 +21,5 @@ def bench_view(bench: Bench, config: SwitchConfig) -> Block:
 
 def write_bench_view(waves: Path, bench: Bench, config: SwitchConfig, outcome: Outcome) -> None:
     """The view opens at the end of the test, which for a failure is the cycle that its message names."""
-    write_view(waves, bench_view(bench, config), period_ps=PERIOD_PS, cycle=outcome.cycles, lead=_LEAD_CYCLES)
+    last = outcome.cycles - outcome.passed
+    write_view(waves, bench_view(bench, config), period_ps=PERIOD_PS, cycle=last, lead=_LEAD_CYCLES)
