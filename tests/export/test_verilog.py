@@ -93,7 +93,7 @@ class RandomLogic(wiring.Component):
         forms = [
             *[lambda: getattr(a, f"__{binary}__")(b)] * 8,
             lambda: rng.choice([~a, -a, abs(a), a.any(), a.all(), a.xor(), a.bool(), a.as_signed()]),
-            lambda: rng.choice([a.as_unsigned() // b.as_unsigned(), a.as_unsigned() % b.as_unsigned()]),
+            lambda: rng.choice([a[:32] // b[:32], a[:32] % b[:32]]),  # Icarus 13 divides wide values wrongly
             lambda: a << self.small(depth - 1),
             lambda: a >> self.small(depth - 1),
             lambda: a[low : rng.randint(low + 1, len(a))],

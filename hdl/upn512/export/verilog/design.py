@@ -38,6 +38,8 @@ class Definition:
     rams: tuple[RamUse, ...] = ()
     registers: frozenset[str] = frozenset()
     structural: bool = False
+    broadcasts: frozenset[tuple[str, str]] = frozenset()
+    """(module, input) pairs that are one net for all instances of that module here."""
 
 
 @dataclass(frozen=True)
@@ -104,17 +106,24 @@ class Design:
         return [n for n, m in self.modules.items() if n in blocks and copies[n] > 1 and not m.structural]
 
     def verilator_config(self) -> str:
-        """A .vlt file that, with `-fno-dfg`, makes the copies of a block share their code.
+        """A .vlt file that, with `-fno-dfg -fno-table`, makes the copies of a block share their code.
 
         Verilator shares code only between instances that it has not inlined and whose inputs it has not
-        replaced with their drivers. Whatever lies inside such a block is inlined into it.
+        replaced with their drivers. An input with one driver for all copies may be replaced, which saves
+        copying a set of ports to every port. Whatever lies inside a shared block is inlined into it.
         """
-        shared = self.shared()
+        shared, copies = self.shared(), self.copies()
+        common = {
+            (child, port)
+            for parent in self.modules.values()
+            for child, port in parent.broadcasts
+            if copies[child] == sum(module == child for _, module in parent.instances)
+        }
         lines = ["`verilator_config"]
         for name, module in self.modules.items():
             if name in shared:
                 lines.append(f'no_inline -module "{name}"')
-                inputs = (port.name for port in module.ports if not port.output)
+                inputs = (p.name for p in module.ports if not p.output and (name, p.name) not in common)
                 lines += [f'public_flat_rd -module "{name}" -var "{port}"' for port in inputs]
             elif name != self.top:
                 lines.append(f'inline -module "{name}"')

@@ -1,5 +1,6 @@
 """A `Structure` as a Verilog module of instances and wires."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 from amaranth.lib import wiring
@@ -55,10 +56,13 @@ class StructureModule:
                     self.lines.append(f"  wire {vector(width)}{wire};")
 
         body = [wrap(f"  assign {port.name} = {self._fit(net, port.width)};") for port, net in assigns]
+        drivers: dict[tuple[str, str], set[str]] = defaultdict(set)
         for name, block in blocks.items():
             nets = {port: block.inputs[port] for port in block.kind.inputs}
             nets |= {port: block[port] for port in block.kind.outputs}
             wired = [(identifier(port), self._text(net)) for port, net in nets.items() if net.width]
+            for port, text in wired:
+                drivers[modules[block.kind], port].add(text)
             body.append(instance(modules[block.kind], name, [("clk", "clk"), ("rst", "rst"), *wired]))
         head = port_list((("output wire" if p.output else "input  wire"), p.name, p.width) for p in ports)
         return Definition(
@@ -66,6 +70,7 @@ class StructureModule:
             ports=tuple(ports),
             instances=tuple((name, modules[block.kind]) for name, block in blocks.items()),
             structural=True,
+            broadcasts=frozenset(pin for pin, texts in drivers.items() if len(texts) == 1),
         )
 
     def _fit(self, net: Net, width: int) -> str:
