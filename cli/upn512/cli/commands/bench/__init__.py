@@ -1,5 +1,6 @@
 """Measure the switch under load."""
 
 COMMANDS: dict[str, str] = {
-    # One line for each module of this package.
+    "link": "goodput against bit error rate, beside a formula",
+    "traffic": "throughput and latency of the crossbar under unicast load",
 }
