@@ -8,7 +8,6 @@ from functools import partial
 
 from upn512.host.fabric import REQUESTS, Arrival
 from upn512.model import BusError
-from upn512.model.timed import latency
 from upn512.model.timed.channel import Channel, ControlWord, Flight, Packet
 from upn512.model.timed.clock import Clock
 from upn512.model.timed.link_end import LinkEnd
@@ -203,7 +202,7 @@ class ModelEngine(Engine):
             except BusError:
                 self._answer = BusAnswer(True, 0)
 
-        self.clock.at(self.now + latency.REGISTER_ACCESS, answer, self._accesses)
+        self.clock.at(self.now + self._switches[plane].access_cycles(address), answer, self._accesses)
 
     def _await_access(self, until: int) -> BusAnswer | None:
         self._run(until, lambda: self._answer)

@@ -65,10 +65,13 @@ class Channel:
         self.dark = dark
         self._hazards.append((now, _CERTAIN if dark else -self._bits * math.log1p(-ber)))
 
-    def damages(self, start: int, end: int, word: bool = False) -> bool:
-        """Draw whether the beats that arrive from `start` until `end`, or one word of each, are damaged."""
+    def damages(self, start: int, end: int, *, word: bool = False, onward: bool = False) -> bool:
+        """Draw whether the beats that arrive from `start` until `end`, or one `word` of each, are damaged.
+
+        With `onward` the beat before them is known to be whole, and so is its codeword.
+        """
         share = _WORD_BITS / self._bits if word else 1.0
-        hazard = self._codeword_hazard * (end - start + self._codeword_beats - 1) / self._codeword_beats
+        hazard = self._codeword_hazard * ((end - start) / self._codeword_beats if onward else 1)
         for since, rate in reversed(self._hazards):
             hazard += (rate if rate == _CERTAIN else rate * share) * max(0, end - max(since, start))
             if since <= start:

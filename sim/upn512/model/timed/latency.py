@@ -6,14 +6,17 @@ RECEIVE = 5
 """From a beat on the line to that beat leaving the link end."""
 CONTROL = 6
 """From a control word on the line to its effect, with the time that it took to be sent."""
-REWIND = 3
-"""The line's pause before a replay."""
+REWIND = 10
+"""From a NACK's effect to the first frame of the replay, if the line is free by then."""
 QUEUE = 6
 """From a frame's last beat leaving the link end to its first request for an output."""
 CUT_THROUGH = 14
 """From the first beat of a frame that cuts through, on the line, to its first request for an output."""
 CROSSBAR = 9
 """From a match to the frame's first beat leaving the crossbar."""
-RESULT = 25
+RESULT = 18
 """From a contribution's first beat at the engine to the first request of a reply that it causes."""
-REGISTER_ACCESS = 10
+ANSWER = 4
+"""From a frame's end, or a credit's return, to the word that tells of it."""
+GLOBAL_REGISTER, PORT_REGISTER, COUNTER, SLOT_COMMAND = 6, 9, 14, 20
+"""Register accesses."""

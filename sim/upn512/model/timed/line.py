@@ -6,6 +6,7 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES, ceil_div
 from upn512.protocol.link import WORD_BYTES, Kind, wire_cycles
 
+from . import latency
 from .channel import Channel, ControlWord, Flight
 from .clock import Clock, Timer
 
@@ -34,22 +35,18 @@ class Line:
         self._channel = channel
         self._free = 0.0
         self._words: dict[Kind, ControlWord] = {}
-        self._coalesce_until = 0
+        self._next_batch = 0
         self._timer = Timer(clock, self._send)
         self._halted = False
-
-    def free_at(self) -> int:
-        """The first cycle, from now on, in which the line is free."""
-        return max(self._clock.now, int(self._free))
 
     def post(self, word: ControlWord) -> None:
         """Send a word between frames. It replaces one of its kind that still waits."""
         self._words[word.kind] = word
-        self.wake(self._clock.now)
+        self.wake(self._clock.now + latency.ANSWER)
 
     def pause(self, cycles: int) -> None:
-        """Leave the line idle for a while after the frame that is on it."""
-        self._free = self.free_at() + cycles
+        """Start nothing for a while."""
+        self._free = max(self._free, self._clock.now + cycles)
 
     def wake(self, cycle: int) -> None:
         """Look for something to send at `cycle`, or as soon after it as the line is free."""
@@ -67,24 +64,38 @@ class Line:
         if now < int(self._free):
             return self.wake(now)
         self._free = max(self._free, now)
-        urgent = any(kind not in _COALESCED for kind in self._words)
-        words_first = self._words and (urgent or now >= self._coalesce_until)
-        if not words_first and (flight := self.next_flight()):
-            cycles = wire_cycles(self._config, len(flight.packet.frame))
-            self._channel.wire_bytes += WORD_BYTES + len(flight.packet.frame) + FCS_BYTES
-            self._channel.busy_cycles += cycles
-            self._channel.frames += 1
-            self._count("tx_frames")
-            self.carry(flight)
-        elif self._words:
-            cycles = ceil_div(len(self._words) * WORD_BYTES, self._config.beat_bytes)
-            self._coalesce_until = now + self._settings["ctlos_target_spacing"] // self._config.beat_bytes
-            words, self._words = self._words, {}
-            for word in words.values():
-                if word.kind in _COUNTED:
-                    self._count(_COUNTED[word.kind])
-                self.carry(word)
-        else:
+        due = now >= self._next_batch
+        words_first = self._words and (due or any(kind not in _COALESCED for kind in self._words))
+        flight = None if words_first else self.next_flight()
+        if flight is None and not self._words:
             return None
-        self._free += cycles
+        # The RTL sends a batch of words in each period, news or not. Here they only take their time.
+        batch = self._settings["mode_local"] + self._settings["credit_enable"] if due else 0
+        if due:
+            period = max(1, self._settings["ctlos_target_spacing"] // self._config.beat_bytes)
+            self._next_batch = now - now % period + period
+        self._free += ceil_div(
+            max(batch, 0 if flight else len(self._words)) * WORD_BYTES, self._config.beat_bytes
+        )
+        if flight:
+            self._send_frame(flight)
+        else:
+            self._send_words()
         return self.wake(now) if self._words or self.has_frames() else None
+
+    def _send_frame(self, flight: Flight) -> None:
+        length, channel = len(flight.packet.frame), self._channel
+        cycles = wire_cycles(self._config, length)
+        self._free += cycles
+        channel.wire_bytes += WORD_BYTES + length + FCS_BYTES
+        channel.busy_cycles += cycles
+        channel.frames += 1
+        self._count("tx_frames")
+        self.carry(flight)
+
+    def _send_words(self) -> None:
+        words, self._words = self._words, {}
+        for word in words.values():
+            if word.kind in _COUNTED:
+                self._count(_COUNTED[word.kind])
+            self.carry(word)

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
-from upn512.protocol.link import REPEAT_CYCLES, SIGNAL_CYCLES, Kind, TxState
+from upn512.protocol.link import REPEAT_CYCLES, SIGNAL_CYCLES, Kind, RxState, TxState
 
 from . import latency
 from .channel import Channel, ControlWord, Flight, Packet
@@ -14,7 +14,7 @@ from .line import Line
 from .receiver import Receiver
 from .sender import Sender
 
-_FOR_THE_RECEIVER = (Kind.INIT, Kind.CC_INIT)
+_FOR_THE_RECEIVER = (Kind.INIT, Kind.CC_INIT, Kind.CC_UPDATE)
 _COUNTED = {
     kind: f"llr_rx_{kind.name.lower()}_ctl_os" for kind in (Kind.ACK, Kind.NACK, Kind.INIT, Kind.INIT_ECHO)
 }
@@ -57,7 +57,7 @@ class LinkEnd:
         self.signal_lost = False
         self._born = clock.now
         self._signal_timer = Timer(clock, self._judge_signal)
-        self._repeat_timer = Timer(clock, self.receiver.repeat)
+        self._repeat_timer = Timer(clock, self._repeat)
 
     def join(self, partner: "LinkEnd") -> None:
         """Plug this end in. What is on its way to the end that it replaces is lost."""
@@ -75,7 +75,9 @@ class LinkEnd:
         """Follow the settings."""
         self.receiver.settings_changed()
         self.sender.settings_changed()
+        self._repeat_timer.set(self._clock.now + 1)
         self.partner.signal_changed()
+        self._clock.at(self._clock.now + REPEAT_CYCLES, self.partner.sender.report)
 
     def signal_changed(self) -> None:
         """Look at the incoming signal again, after the time that the RTL takes to believe a change."""
@@ -89,6 +91,7 @@ class LinkEnd:
             settings["port_enable"]
             and not self.signal_lost
             and (retrying or not settings["mode_remote"])
+            and (self.receiver.state != RxState.OFF or not settings["mode_local"])
             and (sender.synced or not settings["credit_enable"])
         )
         status = {
@@ -122,12 +125,15 @@ class LinkEnd:
     def _frame_crossed(self, flight: Flight) -> None:
         channel, partner = self._outgoing, self.partner
         start = flight.start + channel.delay
-        damaged = channel.damages(start, start + flight.beats + 2)
+        headless = channel.damages(start, start + 1, word=True)
+        damaged = headless or channel.damages(start + 1, start + flight.beats + 2, onward=True)
         if channel.observer:
             channel.observer(flight, flight.start, damaged)
-        # A reset at either end cuts the frame, and a dark line shows no frame at all.
+        # A reset at either end cuts the frame.
         replaced = partner.partner is not self and partner.partner._born < flight.start + flight.beats
-        unseen = start < partner._born or (damaged and partner.signal_lost)
+        unseen = headless or start < partner._born
+        if headless and not channel.dark:
+            partner._count("rx_bad_preamble")
         partner._user.frame_ends(flight, not unseen and partner.receiver.accept(flight, damaged or replaced))
 
     def _word_crossed(self, word: ControlWord, sent: int) -> None:
@@ -152,4 +158,8 @@ class LinkEnd:
             if lost:
                 self._count("signal_loss")
         if not lost:
-            self.partner.receiver.repeat()
+            self.partner._repeat()
+
+    def _repeat(self) -> None:
+        self.receiver.repeat()
+        self.sender.report()

@@ -69,9 +69,9 @@ class Receiver:
         if word.kind == Kind.INIT and self._settings["mode_local"]:
             self.state, self._expected, self._previous = RxState.SEND_ACKS, word.sequence, None
             self._post(ControlWord(Kind.INIT_ECHO, word.sequence))
-        elif word.kind == Kind.CC_INIT and self._settings["credit_enable"]:
+        elif word.kind in (Kind.CC_INIT, Kind.CC_UPDATE) and self._settings["credit_enable"]:
             self._received = list(word.credits)
-            self.advertise(Kind.CREDIT_ECHO)
+            self.advertise(Kind.CREDIT_ECHO if word.kind == Kind.CC_INIT else Kind.CREDIT)
 
     def advertise(self, kind: Kind = Kind.CREDIT) -> None:
         """Tell the partner how far its count of consumed credits may go."""
@@ -80,16 +80,18 @@ class Receiver:
             self._post(ControlWord(kind, credits=tuple(r - h + self._config.credits for r, h in pairs)))
 
     def repeat(self) -> None:
-        """Say again what a damaged word said. The RTL repeats it all the time on an idle line."""
-        if self.state != RxState.OFF:
+        """Send the words that the RTL repeats all the time, and the model only if one may be lost."""
+        if self.state == RxState.SEND_ACKS:
             self._post(ControlWord(Kind.ACK, self._expected - 1))
+        elif self.state == RxState.OFF and self._settings["mode_local"] and self._settings["port_enable"]:
+            self._post(ControlWord(Kind.RESTART))
         self.advertise()
 
     def _in_sequence(self, sequence: int, damaged: bool, poisoned: bool) -> bool:
         health = "bad" if damaged else "poisoned" if poisoned else "good"
         self._count("llr_rx_ok" if health == "good" else f"llr_rx_{health}")
         if self.state == RxState.OFF:
-            self._post(ControlWord(Kind.RESTART))
+            self.repeat()
             return False
         if self._previous is not None and sequence <= self._previous:
             self._count("llr_rx_replay")
@@ -103,7 +105,7 @@ class Receiver:
             self.state, self._expected = RxState.SEND_ACKS, sequence + 1
             self._post(ControlWord(Kind.ACK, sequence))
             return True
-        if self.state == RxState.SEND_ACKS:
+        if in_turn or self.state == RxState.SEND_ACKS:
             self.state = RxState.NACK_SENT
             self._post(ControlWord(Kind.NACK, self._expected - 1))
         return False

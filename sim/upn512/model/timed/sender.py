@@ -2,12 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import LOOKAHEAD_BEATS, VCS, ceil_div
-from upn512.protocol.link import NO_REPLAY_LIMIT, REPEAT_CYCLES, FrameAction, Kind, TxState
+from upn512.protocol.link import NO_REPLAY_LIMIT, QUIET_CYCLES, REPEAT_CYCLES, FrameAction, Kind, TxState
 
 from . import latency
 from .channel import ControlWord, Flight, Packet
@@ -51,9 +51,10 @@ class Sender:
         """Frames of the buffer that have been sent at all, and in this pass."""
         self._held_beats = self._unsent_beats = self._replays = 0
         self._short, self._stalled = [False] * VCS, [False] * VCS
+        self._signal_lost = False
         self._replay_timer = Timer(clock, self._replay_timed_out)
-        self._age_timer = Timer(clock, lambda: self.flush("flush_data_age"))
-        self._signal_timer = Timer(clock, lambda: self.flush("flush_signal_loss"))
+        self._age_timer = Timer(clock, partial(self._flush, "flush_data_age"))
+        self._signal_timer = Timer(clock, self._signal_timed_out)
         self._repeat_timer = Timer(clock, self._shake_hands)
         self._stall_timers = [Timer(clock, partial(self._stall, vc)) for vc in range(VCS)]
 
@@ -65,16 +66,21 @@ class Sender:
             self.state = TxState.OFF
         elif self.state == TxState.OFF:
             self._oldest, self.state = self._settings["init_seq"], TxState.INIT
-        elif self.state == TxState.FLUSH and self._settings["re_init_on_flush"]:
-            self.state = TxState.INIT
         if not (self._settings["credit_enable"] and self._settings["port_enable"]):
             self.synced = False
         self._shake_hands()
 
     def signal_changed(self, lost: bool) -> None:
-        """Flush if the signal stays lost."""
-        timeout = self._settings["pcs_lost_timeout"]
+        """While the signal is lost nothing is replayed, and if it stays lost the buffer is flushed."""
+        self._signal_lost, timeout = lost, self._settings["pcs_lost_timeout"]
         self._signal_timer.set(self._clock.now + timeout if lost and timeout else None)
+        self._restart_replay_timer(self._clock.now)
+        self._shake_hands()
+
+    def report(self) -> None:
+        """Say how many credits have been consumed, once no frame is left that the report could overtake."""
+        if self.synced and not self.buffer:
+            self._line.post(ControlWord(Kind.CC_UPDATE, credits=tuple(self.consumed)))
 
     def put(self, packet: Packet, ready: int) -> None:
         """Take a frame that may start to leave at cycle `ready`."""
@@ -102,6 +108,9 @@ class Sender:
             self.buffer.popleft()
             self._unsent_beats -= entry.beats
             self._clock.at(now + entry.beats, self._free, entry.beats)
+            self._clock.at(now + entry.beats + QUIET_CYCLES, self.report)
+            if not (settings["mode_remote"] or settings["credit_enable"]):
+                entry.packet = replace(entry.packet, vc=0)  # Ethernet's own preamble has no VC
             return Flight(entry.packet, None, now, entry.beats, False)
         if not replay:
             outstanding = (self._held_beats - self._unsent_beats) * self._config.beat_bytes
@@ -113,9 +122,11 @@ class Sender:
             self._sent += 1
             self._unsent_beats -= entry.beats
             if self._sent == 1:
-                self._restart_timers()
+                self._restart_timers(now + entry.beats)
             if settings["queue_bytes_max"] < self._config.replay_bytes:
                 self._update_room()
+        elif self._cursor == 0:
+            self._restart_replay_timer(now)
         self._cursor += 1
         if self._cursor == self._sent:
             self.state = TxState.ADVANCE
@@ -137,17 +148,8 @@ class Sender:
                 self.synced, self.limit = True, list(word.credits)
                 self._count("credit_sync")
                 self._update_room()
-            case Kind.RESTART:
-                self.flush("flush_partner_reset")
-
-    def flush(self, cause: str) -> None:
-        """Give up on every frame in the buffer."""
-        if self.state in _RETRYING:
-            self._count(cause)
-            self._empty_buffer()
-            self.synced = False
-            self.state = TxState.INIT if self._settings["re_init_on_flush"] else TxState.FLUSH
-            self._shake_hands()
+            case Kind.RESTART if self.state in _RETRYING:
+                self._flush("flush_partner_reset")
 
     def halt(self) -> None:
         """Stop every timer: this end has been reset, and another takes its place."""
@@ -155,6 +157,16 @@ class Sender:
         for timer in (*timers, *self._stall_timers):
             timer.set(None)
         self._room_changed = lambda vc: None
+
+    def _flush(self, cause: str) -> None:
+        self._count(cause)
+        self._empty_buffer()
+        self.state, self.synced = TxState.FLUSH, False
+        self._shake_hands()
+
+    def _signal_timed_out(self) -> None:
+        if self.state not in (TxState.OFF, TxState.FLUSH):
+            self._flush("flush_signal_loss")
 
     def _action(self) -> int | None:
         if not self._settings["port_enable"]:
@@ -168,6 +180,8 @@ class Sender:
         return bool(enabled) and not self.synced and self.state in (TxState.OFF, *_RETRYING)
 
     def _shake_hands(self) -> None:
+        if self.state == TxState.FLUSH and self._settings["re_init_on_flush"] and not self._signal_lost:
+            self.state = TxState.INIT
         if self.state == TxState.INIT:
             self._line.post(ControlWord(Kind.INIT, self._oldest))
         elif self._wants_credits() and not self.buffer:
@@ -186,7 +200,7 @@ class Sender:
             self._sent, self._cursor, self._replays = self._sent - freed, max(0, self._cursor - freed), 0
             if self._cursor == self._sent:
                 self.state = TxState.ADVANCE
-            self._restart_timers()
+            self._restart_timers(self._clock.now)
             self._free(sum(self.buffer.popleft().beats for _ in range(freed)))
         if negative and self._sent:
             self._replay()
@@ -194,32 +208,36 @@ class Sender:
 
     def _replay_timed_out(self) -> None:
         self._count("replay_timeout")
-        limit = self._settings["replay_count_max"]
-        if limit != NO_REPLAY_LIMIT and self._replays >= limit:
-            return self.flush("flush_replay_limit")
         self._replay()
-        return self._line.wake(self._clock.now)
 
     def _replay(self) -> None:
+        if NO_REPLAY_LIMIT != self._settings["replay_count_max"] <= self._replays:
+            self._flush("flush_replay_limit")
+            return
         self._count("llr_tx_replay")
         self.state, self._cursor = TxState.REPLAY, 0
         self._replays += 1
         self._line.pause(latency.REWIND)
-        timer = self._settings["replay_timer_max"]
-        self._replay_timer.set(self._line.free_at() + timer if timer else None)
+        self._line.wake(self._clock.now)
+        self._replay_timer.set(None)
 
-    def _restart_timers(self) -> None:
-        for timer, name in ((self._replay_timer, "replay_timer_max"), (self._age_timer, "data_age_timeout")):
-            timer.set(self._clock.now + self._settings[name] if self._sent and self._settings[name] else None)
+    def _restart_replay_timer(self, start: int) -> None:
+        timeout = self._settings["replay_timer_max"]
+        self._replay_timer.set(start + timeout if self._sent and timeout and not self._signal_lost else None)
+
+    def _restart_timers(self, start: int) -> None:
+        self._restart_replay_timer(start)
+        timeout = self._settings["data_age_timeout"]
+        self._age_timer.set(start + timeout if self._sent and timeout else None)
 
     def _empty_buffer(self) -> None:
         for entry in self.buffer:
             self._count("llr_tx_discard")
             self._held_beats -= entry.beats
         self.buffer.clear()
-        self._oldest += self._sent
+        self._oldest += self._sent + 1
         self._sent = self._cursor = self._unsent_beats = self._replays = 0
-        self._restart_timers()
+        self._restart_timers(self._clock.now)
 
     def _free(self, beats: int) -> None:
         self._held_beats -= beats

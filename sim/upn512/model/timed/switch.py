@@ -11,7 +11,7 @@ from upn512.model.switch import SwitchModel
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES, VCS, ceil_div
 from upn512.protocol.link import GAP_BYTES, LINK_SETTINGS, WORD_BYTES, TxState
-from upn512.protocol.registers import WEIGHT_BYTES
+from upn512.protocol.registers import GLOBAL_PAGE, LINK_COUNTERS, PAGE_BYTES, WEIGHT_BYTES, port_registers
 
 from . import latency
 from .channel import Channel, Flight, Packet
@@ -144,6 +144,16 @@ class TimedSwitch:
         """Call `action` after some cycles, unless the switch has been reset."""
         if not self._halted:
             self.clock.at(self.clock.now + cycles, action, *arguments)
+
+    def access_cycles(self, address: int) -> int:
+        """How long a register access takes."""
+        page, offset = divmod(address, PAGE_BYTES)
+        registers = port_registers(self.config)
+        if page == GLOBAL_PAGE:
+            return latency.GLOBAL_REGISTER
+        if offset in (registers["slot_bind"].offset, registers["slot_unbind"].offset):
+            return latency.SLOT_COMMAND
+        return latency.COUNTER if offset >= LINK_COUNTERS else latency.PORT_REGISTER
 
     def read(self, address: int) -> int:
         """Read a register. Raises `BusError` for SLVERR."""

@@ -1,0 +1,101 @@
+"""Size a fabric of 64 to 1,024 xPUs for each link medium. Nothing is simulated."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import astuple, fields
+
+from upn512.bench.plan import INPUTS, Design, inputs_with, plan_fabric
+from upn512.cli import options
+from upn512.cli.files.access import check_writable
+from upn512.cli.printing import cell, table, write_csv
+from upn512.cli.report import Report
+from upn512.cli.values import parse_choice, parse_number
+from upn512.engine.media import DEFAULT_CLOCK_MHZ, check_clock
+from upn512.protocol import InputError, SwitchConfig
+
+_DEFAULT_XPUS = 512
+_DURATIONS = ((365.25 * 86400, "years"), (86400, "days"), (3600, "hours"), (60, "minutes"), (1, "s"))
+_ROWS = {
+    "tiers": lambda design: design.tiers,
+    "switches": lambda design: design.switches,
+    "switch ports": lambda design: design.switch_ports,
+    "links": lambda design: design.links,
+    "link delay, cycles": lambda design: design.link_delay,
+    "replay timer, cycles": lambda design: design.replay_timer,
+    "buffer_bytes": lambda design: design.buffer_bytes,
+    "replay_bytes": lambda design: design.replay_bytes,
+    "buffer RAM of all switches, MiB": lambda design: design.ram_bytes / 2**20,
+    "relative cost of links": lambda design: design.relative_cost,
+    "time between link failures": lambda design: _duration(3600 * design.hours_between_failures),
+    "time between replays": lambda design: _duration(design.seconds_between_replays),
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_config_options(parser)
+    add = parser.add_argument
+    add(
+        "--xpus", type=options.count, metavar="N", help=f"64 to 1024 (default: the ports, or {_DEFAULT_XPUS})"
+    )
+    add("--planes", type=options.count, default=8, metavar="N", help="links of each xPU (default 8)")
+    add(
+        "--clock-mhz",
+        type=options.number,
+        default=DEFAULT_CLOCK_MHZ,
+        metavar="MHZ",
+        help="default %(default)s",
+    )
+    add(
+        "--set",
+        type=options.argument(_parse_change),
+        action="append",
+        default=[],
+        metavar="INPUT=VALUE",
+        help="replace one of the inputs that the plan lists, such as lpo.raw_ber=2e-4",
+    )
+    add("--csv", type=options.path, metavar="FILE", help="write the designs")
+
+
+def run(args: Namespace) -> Report:
+    check_clock(args.clock_mhz)
+    if args.csv:
+        check_writable(args.csv)
+    settings = options.settings_from(args)
+    xpus = settings.get("ports", _DEFAULT_XPUS) if args.xpus is None else args.xpus
+    config, inputs = SwitchConfig(**settings), inputs_with(dict(args.set))
+    designs = plan_fabric(xpus, args.planes, config, args.clock_mhz, inputs)
+    if args.csv:
+        write_csv(args.csv, [field.name for field in fields(Design)], map(astuple, designs))
+    link_gbps = config.width * args.clock_mhz / 1000
+    text = (
+        f"{xpus} xPUs with {args.planes} links of {link_gbps:g} Gb/s each "
+        f"({config.width} bits at {args.clock_mhz:g} MHz)",
+        table(
+            ("", *(design.medium for design in designs)),
+            [(label, *map(value, designs)) for label, value in _ROWS.items()],
+        ),
+        table(("input", "value", "basis", ""), [(name, *figure) for name, figure in inputs.items()]),
+    )
+    data = {
+        "xpus": xpus,
+        "planes": args.planes,
+        "width": config.width,
+        "clock_mhz": args.clock_mhz,
+        "link_gbps": link_gbps,
+        "designs": designs,
+        "inputs": {name: figure._asdict() for name, figure in inputs.items()},
+    }
+    return Report(data, "\n\n".join(text))
+
+
+def _parse_change(text: str) -> tuple[str, float]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"{text!r} is not INPUT=VALUE")
+    return parse_choice(name, INPUTS), parse_number(value)
+
+
+def _duration(seconds: float) -> str:
+    if seconds > 1000 * _DURATIONS[0][0]:
+        return "over 1,000 years"
+    length, unit = next((entry for entry in _DURATIONS if seconds >= 2 * entry[0]), _DURATIONS[-1])
+    return f"{cell(float(f'{seconds / length:.3g}'))} {unit}"
