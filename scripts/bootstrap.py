@@ -55,7 +55,6 @@ def main(environment: Path, extras: list[str]) -> None:
             "pip",
             "install",
             "--quiet",
-            "--no-compile",
             "--disable-pip-version-check",
         ]
         subprocess.run([*install, "--constraint", LOCK.name, *wanted], cwd=ROOT, check=True)
