@@ -67,6 +67,8 @@ class LlrSender(wiring.Component):
         self.acked_seq = Signal(seq_bits)  # the number of frame `acked`
         self.cursor_seq = Signal(seq_bits)
         self.busy = Signal()
+        self.retained = Signal()  # the frame on the wire is an LLR frame
+        self.fresh = Signal()  # and this is its first copy
         self.halted = Signal()  # a rewind waits for the end of the frame on the wire
         self.retrying = Signal()  # in ADVANCE or REPLAY
 
@@ -115,8 +117,7 @@ class LlrSender(wiring.Component):
             departure.retained.eq(self.retrying),
             departure.seq.eq(self.cursor_seq),
         ]
-        retained = Signal()
-        fresh = Signal()
+        retained, fresh = self.retained, self.fresh
         with m.If(departure.start):
             m.d.sync += [
                 self.busy.eq(1),
@@ -231,7 +232,8 @@ class LlrSender(wiring.Component):
         m.d.sync += at_limit.eq(limited & (replays >= settings.replay_count_max) & ~progress)
         with m.If(progress | ~self.retrying):
             m.d.sync += replays.eq(0)
-        again = waiting & ~self.halted & (nacked | timed_out)
+        # An error character ends a frame early, so its NACK can come while it is still being sent.
+        again = ~self.halted & ((nacked & (waiting | self.busy)) | (timed_out & waiting))
 
         purge = [purging.eq(1), self.halted.eq(1)]
 

@@ -10,27 +10,40 @@ from upn512.protocol.config import FCS_BYTES, VCS, WIDTHS
 from upn512.protocol.link import CREDIT_BITS, MIN_DATA_BYTES, SEQ_BITS, fabric_settings
 
 from .ends import PushEnd, RtlEnd, StreamEnd
+from .lockstep import LOCKSTEPS
 from .rig import End, Rig
+from .verilated import Build, Verilated
 
 _FORMS = {"push": PushEnd, "stream": StreamEnd}
 _ROUNDS = 40
+_LOCKSTEP_CYCLES = 100_000
 
 
 def small_config(width: int) -> SwitchConfig:
     """Buffers of a few frames, so that every limit is met often."""
-    sizes = {"max_frame_bytes": 523, "buffer_bytes": 4096, "replay_bytes": 2048}
-    return SwitchConfig(width=width, slot_bytes=256, ecc=True, **sizes)  # type: ignore[arg-type]
+    replay_bytes = max(2048, 8 * width)
+    return SwitchConfig(
+        width=width,
+        slot_bytes=256,
+        max_frame_bytes=523,
+        buffer_bytes=4096,
+        replay_bytes=replay_bytes,
+        ecc=True,
+    )
 
 
 def names() -> Sequence[str]:
     """The runs of the suite."""
-    return [f"{form}-{width}" for form in _FORMS for width in WIDTHS]
+    return [f"{form}-{width}" for form in _FORMS for width in WIDTHS] + list(LOCKSTEPS)
 
 
 def run(name: str, seed: int) -> Mapping[str, int]:
     """One long run."""
     if name not in names():
         raise InputError(f"there is no link run {name!r}; choose from {', '.join(names())}")
+    if name in LOCKSTEPS:
+        lockstep = LOCKSTEPS[name](seed)
+        return {"comparisons": lockstep.compare(Verilated(Build(lockstep.block()), seed), _LOCKSTEP_CYCLES)}
     form, width = name.split("-")
     config = small_config(int(width))
     return soak(

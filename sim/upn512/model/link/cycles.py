@@ -1,0 +1,366 @@
+"""Cycle-exact models of the LLR and credit blocks.
+
+`step` takes one cycle's inputs and returns that cycle's outputs. Both are keyed by the block's
+flattened port names; `settings` is a mapping, `events` a set of names, `heard` and `say` are a
+`Word` or None, and arrays by VC are lists.
+"""
+
+from collections.abc import Mapping
+from copy import copy
+from typing import Any
+
+from upn512.protocol.config import VCS
+from upn512.protocol.link import (
+    CREDIT_BITS,
+    NO_REPLAY_LIMIT,
+    QUIET_CYCLES,
+    REPEAT_CYCLES,
+    SEQ_BITS,
+    FrameAction,
+    Kind,
+    RxState,
+    TxState,
+    Word,
+)
+
+Ports = Mapping[str, Any]
+
+
+def _raised(**events: object) -> set[str]:
+    return {name for name, pulse in events.items() if pulse}
+
+
+def _kind(inputs: Ports) -> Kind | None:
+    return inputs["heard"].kind if inputs["heard"] else None
+
+
+class _Timeout:
+    def __init__(self) -> None:
+        self._cycles, self._expired = 0, False
+
+    def step(self, running: bool, limit: int) -> bool:
+        expired = self._expired
+        self._expired = running and limit > 0 and (expired or self._cycles >= limit)
+        self._cycles = self._cycles + 1 if running else 0
+        return expired
+
+
+class LlrSenderModel:
+    """The LLR sender. Frames are counted from reset without wrapping."""
+
+    def __init__(self, *, depth_bits: int, seq_bits: int = SEQ_BITS) -> None:
+        self.depth, self.seqs = 1 << depth_bits, 1 << seq_bits
+        self.state = TxState.OFF
+        self.acked = self.finished = self.cursor = self.oldest = self.outstanding = 0
+        self.acked_seq = self.cursor_seq = self.replays = 0
+        self.busy = self.halted = self.purging = self.rewind = False
+        self.open = self.discarding = self.empty = self.within_limits = False
+        self.retained = self.fresh = self.done = self.poisoned = False
+        self.answer: tuple[Word, int] | None = None
+        self.echoed = self.restart = self.progress = self.nacked = False
+        self.stuck = self.at_limit = self.said = False
+        self.was_enabled = True
+        self.timers = _Timeout(), _Timeout(), _Timeout()
+
+    @property
+    def retrying(self) -> bool:
+        return self.state in (TxState.ADVANCE, TxState.REPLAY)
+
+    @property
+    def allowed(self) -> bool:
+        """Whether a frame may start in this cycle."""
+        return self.open and self.within_limits and not self.halted and not self.rewind
+
+    @property
+    def say(self) -> Word | None:
+        return Word(Kind.INIT, seq=self.cursor_seq) if self.state is TxState.INIT and not self.said else None
+
+    def step(self, inputs: Ports) -> dict[str, Any]:
+        now = copy(self)
+        events = self._send(now, inputs) | self._listen(now, inputs) | self._rewind(now, inputs)
+        events |= self._decide(now, inputs) | _raised(llr_tx_init_ctl_os=inputs["say_taken"])
+        self.said = now.state is TxState.INIT and not inputs["reminder"] and (now.said or inputs["say_taken"])
+        return {
+            "say": now.say,
+            "say_urgent": now.say is not None,
+            "departure_allowed": now.allowed,
+            "departure_retained": now.retrying,
+            "departure_seq": now.cursor_seq,
+            "window_oldest": now.oldest % (2 * self.depth),
+            "window_rewind": now.rewind,
+            "window_purging": now.purging,
+            "state": now.state,
+            "open": now.open,
+            "discarding": now.discarding,
+            "empty": now.empty,
+            "events": events,
+        }
+
+    def _unfreed(self, inputs: Ports) -> bool:
+        return bool((inputs["window_written"] - self.acked) % (2 * self.depth))
+
+    def _send(self, now: "LlrSenderModel", inputs: Ports) -> set[str]:
+        settings = inputs["settings"]
+        restarts = settings["re_init_on_flush"] and not inputs["signal_lost"]
+        actions = {
+            TxState.INIT: settings["init_llr_frame_action"],
+            TxState.FLUSH: settings["init_llr_frame_action" if restarts else "flush_llr_frame_action"],
+        }
+        action = (
+            actions.get(now.state, FrameAction.BEST_EFFORT)
+            if settings["port_enable"]
+            else FrameAction.DISCARD
+        )
+        self.open = action == FrameAction.BEST_EFFORT and not now.purging
+        self.discarding = action == FrameAction.DISCARD and not now.purging
+        self.empty = not (now._unfreed(inputs) or inputs["window_writing"] or now.busy or now.halted)
+        ahead = now.cursor - now.acked
+        below = ahead < settings["outstanding_frames_max"] and inputs["window_bytes_ok"]
+        self.within_limits = not now.retrying or ahead <= 0 or bool(below)
+        if ahead >= 0 or now.purging:
+            self.oldest = now.acked
+
+        self.done, self.poisoned = inputs["departure_done"], inputs["departure_poisoned"]
+        if now.done:
+            self.busy = False
+            self.finished += now.fresh
+            self.acked += not now.retained
+        if inputs["departure_start"]:
+            self.busy, self.retained, self.fresh = True, now.retrying, now.cursor == self.finished
+            self.cursor += 1
+            self.cursor_seq = (now.cursor_seq + now.retrying) % self.seqs
+        sent = now.done and now.retained
+        return _raised(llr_tx_ok=sent and not now.poisoned, llr_tx_poisoned=sent and now.poisoned)
+
+    def _listen(self, now: "LlrSenderModel", inputs: Ports) -> set[str]:
+        word, kind = inputs["heard"], _kind(inputs)
+        events = _raised(
+            llr_rx_ack_ctl_os=kind is Kind.ACK,
+            llr_rx_nack_ctl_os=kind is Kind.NACK,
+            llr_rx_init_echo_ctl_os=kind is Kind.INIT_ECHO,
+        )
+        covered = (word.seq + 1 - now.acked_seq) % self.seqs if word else 0
+        self.answer = (
+            (word, covered) if kind in (Kind.ACK, Kind.NACK) and now.retrying and not now.answer else None
+        )
+        self.echoed = kind is Kind.INIT_ECHO and now.state is TxState.INIT and covered == 1
+        self.restart = kind is Kind.RESTART and now.retrying
+        self.outstanding = now.finished - now.acked
+        self.progress = self.nacked = False
+        if now.answer and now.retrying:
+            answer, freed = now.answer
+            if freed > now.outstanding:
+                return events | {"llr_rx_ack_nack_seq_error"}
+            self.progress, self.nacked = freed > 0, answer.kind is Kind.NACK
+            self.acked += freed
+            self.acked_seq = (now.acked_seq + freed) % self.seqs
+        return events
+
+    def _rewind(self, now: "LlrSenderModel", inputs: Ports) -> set[str]:
+        stopped = now.halted and not now.busy
+        discard = stopped and now.purging and now._unfreed(inputs) and not inputs["window_refused"]
+        self.acked += discard
+        self.rewind = stopped and not (now.purging and (now._unfreed(inputs) or inputs["window_writing"]))
+        if self.rewind:
+            self.halted, self.cursor, self.oldest = False, now.acked, now.acked
+            if now.purging:
+                self.purging, self.finished = False, now.acked
+                self.acked_seq = (now.acked_seq + self.depth) % self.seqs
+        if self.rewind or now.state is TxState.FLUSH:
+            self.cursor_seq = now.acked_seq
+        if now.state is TxState.OFF:
+            self.cursor_seq = self.acked_seq = inputs["settings"]["init_seq"] % self.seqs
+        return _raised(llr_tx_discard=discard)
+
+    def _decide(self, now: "LlrSenderModel", inputs: Ports) -> set[str]:
+        settings, lost = inputs["settings"], bool(inputs["signal_lost"])
+        waiting = now.retrying and now.finished != now.acked
+        self.stuck = waiting and not now.progress
+        replay_timer, age_timer, signal_timer = self.timers
+        timed_out = replay_timer.step(now.stuck and not now.halted and not lost, settings["replay_timer_max"])
+        aged = age_timer.step(now.stuck, settings["data_age_timeout"])
+        dark = signal_timer.step(lost, settings["pcs_lost_timeout"])
+        self.at_limit = NO_REPLAY_LIMIT != settings["replay_count_max"] <= now.replays and not now.progress
+        if now.progress or not now.retrying:
+            self.replays = 0
+        self.was_enabled = settings["port_enable"]
+
+        def flush(cause: str) -> set[str]:
+            self.state, self.purging, self.halted = TxState.FLUSH, True, True
+            return {cause}
+
+        if not (settings["port_enable"] and settings["mode_remote"]):
+            self.state = TxState.OFF
+            if now.retrying or (now.was_enabled and not settings["port_enable"]):
+                self.purging = self.halted = True
+        elif now.state in (TxState.OFF, TxState.FLUSH):
+            if not now.purging and (now.state is TxState.OFF or (settings["re_init_on_flush"] and not lost)):
+                self.state = TxState.INIT
+        elif dark:
+            return flush("flush_signal_loss")
+        elif now.state is TxState.INIT:
+            self.state = TxState.ADVANCE if now.echoed else TxState.INIT
+        elif now.restart:
+            return flush("flush_partner_reset")
+        elif aged:
+            return flush("flush_data_age")
+        elif not now.halted and (
+            (now.nacked and (waiting or now.busy))
+            or (timed_out and waiting and now.stuck and not now.progress)
+        ):
+            cause = _raised(replay_timeout=not now.nacked)
+            if now.at_limit and not now.progress:
+                return cause | flush("flush_replay_limit")
+            self.state, self.halted, self.replays = TxState.REPLAY, True, (self.replays + 1) % 256
+            return cause | {"llr_tx_replay"}
+        elif not now.halted and now.cursor == now.finished:
+            self.state = TxState.ADVANCE
+        return set()
+
+
+class LlrReceiverModel:
+    """The LLR receiver."""
+
+    def __init__(self, *, seq_bits: int = SEQ_BITS) -> None:
+        self.seqs = 1 << seq_bits
+        self.state = RxState.OFF
+        self.next_seq = 0
+        self.previous: int | None = None
+        self.expected = self.echo_owed = self.news = self.due = False
+        self.findings: set[str] = set()
+
+    @property
+    def urgent(self) -> bool:
+        return (
+            self.echo_owed
+            or self.state is RxState.SEND_NACK
+            or (self.due and self.state is not RxState.NACK_SENT)
+        )
+
+    @property
+    def say(self) -> Word | None:
+        if self.echo_owed:
+            return Word(Kind.INIT_ECHO, seq=self.next_seq)
+        if not (self.urgent or (self.news and self.state is RxState.SEND_ACKS)):
+            return None
+        if self.state is RxState.OFF:
+            return Word(Kind.RESTART)
+        kind = Kind.NACK if self.state is RxState.SEND_NACK else Kind.ACK
+        return Word(kind, seq=(self.next_seq - 1) % self.seqs)
+
+    def step(self, inputs: Ports) -> dict[str, Any]:
+        now = copy(self)
+        end, good, poisoned = inputs["arrival_end"], inputs["arrival_good"], inputs["arrival_poisoned"]
+        accepted = bool(end and now.expected and (good or poisoned))
+        events = now.findings | _raised(llr_rx_init_ctl_os=_kind(inputs) is Kind.INIT)
+        if end:
+            events.add("llr_rx_ok" if good else "llr_rx_poisoned" if poisoned else "llr_rx_bad")
+            if now.expected:
+                events.add("llr_rx_expected_seq_" + ("good" if good else "poisoned" if poisoned else "bad"))
+
+        said = now.say.kind if now.say and inputs["say_taken"] else None
+        if said not in (None, Kind.RESTART):
+            events.add(f"llr_tx_{said.name.lower()}_ctl_os")
+        tick = inputs["reminder" if now.state is RxState.OFF else "spacing"]
+        self.due = bool(inputs["enable"] and (tick or (now.due and not said)))
+        self.news = accepted or (now.news and said is not Kind.ACK)
+        self.echo_owed = now.echo_owed and not said
+        if accepted:
+            self.state, self.next_seq = RxState.SEND_ACKS, (now.next_seq + 1) % self.seqs
+        elif (end and now.expected) or ("llr_rx_missing_seq" in events and now.state is RxState.SEND_ACKS):
+            self.state = RxState.SEND_NACK
+        elif said is Kind.NACK:
+            self.state = RxState.NACK_SENT
+
+        self.findings = set()
+        if inputs["arrival_start"]:
+            seq = self.previous = inputs["arrival_seq"] % self.seqs
+            self.expected = now.state is not RxState.OFF and seq == self.next_seq
+            if now.state is not RxState.OFF:
+                ahead = 0 < (seq - now.next_seq) % self.seqs < self.seqs // 2
+                self.findings = _raised(
+                    llr_rx_missing_seq=not self.expected and ahead,
+                    llr_rx_duplicate_seq=not self.expected and not ahead,
+                    llr_rx_replay=now.previous is not None
+                    and (now.previous - seq) % self.seqs < self.seqs // 2,
+                )
+        if not inputs["enable"] or _kind(inputs) is Kind.INIT:
+            self.state = RxState.SEND_ACKS if inputs["enable"] else RxState.OFF
+            self.next_seq = inputs["heard"].seq % self.seqs if inputs["enable"] else 0
+            self.echo_owed, self.expected = bool(inputs["enable"]), False
+            self.previous, self.findings = None, set()
+        outputs = {"say": now.say, "say_urgent": now.urgent, "arrival_expected": now.expected}
+        return outputs | {"state": now.state, "events": events}
+
+
+class CreditSenderModel:
+    """The sender's credits."""
+
+    def __init__(
+        self, *, bits: int = CREDIT_BITS, quiet: int = QUIET_CYCLES, period: int = REPEAT_CYCLES
+    ) -> None:
+        self.counts, self.quiet, self.period = 1 << bits, quiet, period
+        self.consumed, self.limit, self.available = [0] * VCS, [0] * VCS, [0] * VCS
+        self.synced = self.owed = False
+        self.idle = 0
+
+    def step(self, inputs: Ports) -> dict[str, Any]:
+        now, word, kind = copy(self), inputs["heard"], _kind(inputs)
+        self.synced = bool(
+            inputs["enable"] and not inputs["lost"] and (now.synced or kind is Kind.CREDIT_ECHO)
+        )
+        charged = [
+            (count + (inputs["charge"] >> vc & 1)) % self.counts for vc, count in enumerate(now.consumed)
+        ]
+        self.consumed = charged if inputs["enable"] else [inputs["first_count"]] * VCS
+        if kind in (Kind.CREDIT, Kind.CREDIT_ECHO):
+            self.limit = [word.vc0, word.vc1]
+        balances = [
+            (limit - count) % self.counts for limit, count in zip(now.limit, now.consumed, strict=True)
+        ]
+        self.available = [
+            balance if now.synced and balance < self.counts * 3 // 4 else 0 for balance in balances
+        ]
+        quiet = bool(inputs["enable"] and inputs["empty"])
+        self.idle = (now.idle + 1) % self.period if quiet else 0
+        self.owed = quiet and (now.idle == self.quiet or (now.owed and not inputs["say_taken"]))
+        report = Word(
+            Kind.CC_UPDATE if now.synced else Kind.CC_INIT, vc0=now.consumed[0], vc1=now.consumed[1]
+        )
+        return {
+            "say": report if now.owed and inputs["empty"] else None,
+            "say_urgent": False,
+            "synced": now.synced,
+            "available": now.available,
+            "events": _raised(credit_sync=self.synced and not now.synced),
+        }
+
+
+class CreditReceiverModel:
+    """The receiver's credits."""
+
+    def __init__(self, *, credits: int, bits: int = CREDIT_BITS) -> None:
+        self.credits, self.counts = credits, 1 << bits
+        self.received, self.held, self.limit = [0] * VCS, [0] * VCS, [0] * VCS
+        self.report: Kind | None = None
+        self.returned = self.synced = self.echo_owed = self.news = self.due = False
+
+    def step(self, inputs: Ports) -> dict[str, Any]:
+        now, word, kept = copy(self), inputs["heard"], not inputs["say_taken"]
+        self.report = _kind(inputs) if _kind(inputs) in (Kind.CC_INIT, Kind.CC_UPDATE) else None
+        counted = [now.received[vc] + inputs["charged"][vc] for vc in range(VCS)]
+        self.received = [word.vc0, word.vc1] if self.report else counted
+        self.held = [now.held[vc] + inputs["charged"][vc] - inputs["freed"][vc] for vc in range(VCS)]
+        self.limit = [(now.received[vc] + self.credits - now.held[vc]) % self.counts for vc in range(VCS)]
+        self.returned = any(inputs["freed"])
+        asked = now.report is Kind.CC_INIT
+        self.synced = bool(inputs["enable"] and (now.synced or now.report))
+        self.echo_owed = bool(inputs["enable"] and (asked or (now.echo_owed and kept)))
+        self.news = bool(now.returned or now.report or (now.news and kept))
+        self.due = bool(inputs["spacing"] or asked or (now.due and kept))
+        offer = Word(Kind.CREDIT_ECHO if now.echo_owed else Kind.CREDIT, vc0=now.limit[0], vc1=now.limit[1])
+        return {
+            "say": offer if now.synced and (now.due or now.news) else None,
+            "say_urgent": now.synced and now.due,
+            "held": [held % self.counts for held in now.held],
+        }

@@ -1,0 +1,84 @@
+"""The stand-alone block in the default configuration, and the link's rate."""
+
+import pytest
+
+from upn512.model.link import LinkPartner
+from upn512.protocol import SwitchConfig
+from upn512.protocol.link import fabric_settings, wire_cycles
+from upn512.verif.link.ends import StreamEnd
+from upn512.verif.link.rig import Rig
+from upn512.verif.link.soak import small_config, soak
+
+CONFIG = SwitchConfig()
+LARGEST = CONFIG.max_frame_bytes - 4
+
+
+def pair(far_end=StreamEnd):
+    rig = Rig(*(end(CONFIG, fabric_settings(CONFIG, 16)) for end in (StreamEnd, far_end)))
+    rig.bring_up()
+    return rig
+
+
+def rate(end):
+    """The fraction of line rate from the first frame received to the last."""
+    first, *rest = end.received
+    return sum(wire_cycles(CONFIG, len(frame.data)) for frame in rest) / (
+        rest[-1].end_cycle - first.end_cycle
+    )
+
+
+@pytest.mark.parametrize(("length", "least"), [(60, 0.99), (1020, 0.99), (LARGEST, 0.995)])
+def test_rate_with_both_directions_saturated(length, least):
+    rig = pair()
+    count = round(8000 / wire_cycles(CONFIG, length))
+    for end in (rig.a, rig.b):
+        for _ in range(count):
+            end.send(bytes(length))
+        rig.run(7)
+    rig.drain()
+    assert len(rig.a.received) == len(rig.b.received) == count
+    assert least <= rate(rig.a) <= 1 and least <= rate(rig.b) <= 1
+    assert rig.a.counters["llr_tx_replay"] == 0
+
+
+def test_a_noisy_link_never_flushes_and_stays_near_ideal_go_back_n():
+    rig, length = pair(), 4092
+    for end, wire in ((rig.a, rig.ab), (rig.b, rig.ba)):
+        wire.set_ber(1e-5)
+        for index in range(40):
+            end.send(bytes([index]) * length)
+    rig.drain()
+    for end, other in ((rig.a, rig.b), (rig.b, rig.a)):
+        assert [frame.data[0] for frame in other.received] == list(range(40))
+        # An error costs its frame, the one behind it, and one more if the NACK waits behind a frame.
+        assert 0 < end.counters["tx_frames"] - 40 <= 3 * other.counters["llr_rx_expected_seq_bad"]
+        assert end.counters["replay_timeout"] <= 1
+
+
+def test_short_frames_are_padded_and_giants_cut_and_poisoned(frames):
+    rig = pair(LinkPartner)
+    rig.a.pauses = 0.2
+    sent = frames([1, 8, 9, 59, LARGEST + 1, 60, LARGEST + 5, LARGEST, 2 * CONFIG.replay_bytes, 61])
+    for frame in sent:
+        rig.a.send(frame, 1)
+    rig.drain()
+    assert [frame.data for frame in rig.b.received] == [f.ljust(60, b"\0") for f in sent if len(f) <= LARGEST]
+    assert [frame.data for frame in rig.b.poisoned] == [f[:LARGEST] for f in sent if len(f) > LARGEST]
+    assert {frame.vc for frame in rig.b.received} == {1}
+    assert rig.a.counters["tx_giant"] == 3
+
+
+def test_a_blocked_vc_never_blocks_the_other():
+    rig = pair()
+    rig.b.hold[0] = True
+    for index in range(30):
+        rig.a.send(bytes(LARGEST if index % 2 else 60), 0)
+        rig.a.send(bytes(60), 1)
+    rig.until(lambda: sum(frame.vc for frame in rig.b.received) == 30, 6000, every=100)
+    assert rig.a.backlog > 0
+    assert rig.b.violations == []
+
+
+def test_random_traffic_with_noise_and_faults_at_width_128():
+    config = small_config(128)
+    assert min(soak(StreamEnd(config), LinkPartner(config), seed=2, rounds=6).values()) > 0
