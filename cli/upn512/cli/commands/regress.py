@@ -11,6 +11,7 @@ from textwrap import indent
 from upn512.cli import options
 from upn512.cli.files.access import check_writable
 from upn512.cli.files.sources import read_file_list
+from upn512.cli.mutation import list_mutants, plan_mutants, run_mutants
 from upn512.cli.printing import fields, note, table
 from upn512.cli.report import Report
 from upn512.protocol import InputError
@@ -55,6 +56,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="named configurations, in place of each test's",
     )
     add("--seeds", type=options.count, default=1, metavar="N", help="run N seeds, counting up from --seed")
+    add("--count", type=options.count, metavar="N", help="mutants for the mutation suite (default 200)")
     add("--module", type=options.path, action="append", default=[], metavar="FILE.py", help="more tests")
     add("--verilog", type=options.path, metavar="files.f", help="test this Verilog in place of the generated")
     add("--list", action="store_true", help="list the tests, and run nothing")
@@ -80,6 +82,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Report:
     _check_limits(args)
+    if args.suite == catalog.MUTATION:
+        plan = plan_mutants(args)
+        return list_mutants(plan) if args.list else run_mutants(args, plan, _options(args, []))
+    if args.count is not None:
+        raise InputError("--count applies only to --suite mutation")
     # With nothing chosen, a listing shows every bench test.
     suite = args.suite or ("nightly" if args.list and not args.test else None)
     seeds, settings = range(args.seed, args.seed + args.seeds), options.settings_from(args)

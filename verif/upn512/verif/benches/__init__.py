@@ -1,3 +1,8 @@
-"""One package for each design under test. Each has a `BENCH`, on which importing it registers its tests."""
+"""A module or package for each design under test. Importing it registers the tests on its benches."""
 
-BENCHES = ("switch", "parser", "crossbar", "contribution", "alu", "engine")
+BENCHES = {
+    **{name: name for name in ("switch", "link", "stream_link")},
+    **dict.fromkeys(("llr_sender", "llr_receiver", "credit_sender", "credit_receiver"), "llr"),
+    **{name: name for name in ("parser", "crossbar", "contribution", "alu", "engine", "registers")},
+}
+"""The module of each bench."""

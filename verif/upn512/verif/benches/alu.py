@@ -4,14 +4,18 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from upn512.model.alu import LATENCY, SPACING, AluModel, Beat, Result
+from upn512.numerics import bits_of
 from upn512.protocol import DType, Op
 from upn512.rtl.reduce.alu import Alu
 from upn512.verif.agents.agent import Agent
+from upn512.verif.arithmetic.cases import aimed_operands
 from upn512.verif.kit.bench import Bench
 from upn512.verif.kit.environment import Environment
 from upn512.verif.kit.pins import Pin, StructPin
-from upn512.verif.sequences.frames import Frames
+from upn512.verif.scoreboards.arithmetic import arithmetic_bins
 
 
 class AluAgent(Agent[Beat | None]):
@@ -51,7 +55,7 @@ class AluEnv(Environment):
         ports = Alu(self.config)
         ports._MustUse__silence = True  # it only lends its layouts
         self.agent = AluAgent("agent", self, ports.i.shape())
-        self.frames = Frames(self.config, self.random)
+        self._aim = np.random.default_rng(self.random.getrandbits(64))
         self._out, self._failed = (
             StructPin(self.dut, name, getattr(ports, name).shape()) for name in ("o", "failed")
         )
@@ -59,22 +63,35 @@ class AluEnv(Environment):
 
     def restart(self) -> None:
         self.model = AluModel(self.config)
-        self._finals: deque[Beat] = deque()
+        self._finals: deque[tuple[Beat, list[int]]] = deque()
+        self._recent: deque[Beat | None] = deque([None] * SPACING, maxlen=SPACING)
+        self._operands: dict[int, list[int]] = {}
 
     def sample(self) -> None:
         beat = self.agent.beat
         expected = self.model.step(beat, inject=self.agent.injected)
-        if beat and beat.final:
-            self._finals.append(beat)
+        if beat:
+            self._note_timing(beat)
+            self._operands[beat.address] = [*([] if beat.first else self._operands[beat.address]), beat.data]
+            if beat.final:
+                self._finals.append((beat, self._operands[beat.address]))
+        self._recent.append(beat)
         failed = self._failed.field("tag") if self._failed.field("valid") else None
         flags = bool(self._corrected.read()), bool(self._uncorrected.read()), failed
         self.compare("ECC flags", (expected.corrected, expected.failed is not None, expected.failed), flags)
         self.cover(*["ecc.accumulator.corrected"] * flags[0], *["ecc.accumulator.detected"] * flags[1])
         self.compare("result's valid", expected.result is not None, bool(self._out.field("valid")))
         if expected.result:
-            self._check(expected.result, self._finals.popleft())
+            self._check(expected.result, *self._finals.popleft())
 
-    def _check(self, expected: Result, final: Beat) -> None:
+    def _note_timing(self, beat: Beat) -> None:
+        previous, spaced = self._recent[-1], self._recent[0]
+        self.cover(*["A9.type_changes_between_beats"] * bool(previous and previous.dtype != beat.dtype))
+        self.cover(
+            *["A10.closest_spacing"] * bool(spaced and spaced.address == beat.address and not beat.first)
+        )
+
+    def _check(self, expected: Result, final: Beat, operands: list[int]) -> None:
         self.compare(
             "address and tag",
             {"address": final.address, "tag": final.tag},
@@ -95,9 +112,16 @@ class AluEnv(Environment):
             elements(self._out.field("data")),
         )
         self.cover(f"alu.{final.dtype.label}.{final.op.name.lower()}")
+        self.cover(
+            *["A10.one_operand"] * final.first, *["A10.every_port"] * (len(operands) == self.config.ports)
+        )
+        for result, *column in zip(
+            *(elements(word).values() for word in (expected.data, *operands)), strict=True
+        ):
+            self.cover(*arithmetic_bins(final, column, result))
 
     def waits(self) -> Iterable[str]:
-        return (f"word {beat.address} waits for its result" for beat in self._finals)
+        return (f"word {beat.address} waits for its result" for beat, _ in self._finals)
 
     def reductions(self, modes: Iterable[tuple[DType, Op]]) -> Iterator[Beat | None]:
         """One reduction in each mode, several words at a time, each as closely spaced as it may be."""
@@ -114,8 +138,9 @@ class AluEnv(Environment):
     def _reduction(self, address: int, dtype: DType, op: Op) -> list[Beat]:
         random, ports = self.random, self.config.ports
         count, saturate = random.choice([1, 2, ports, ports, random.randint(1, ports)]), random.random() < 0.4
+        values = aimed_operands(self._aim, dtype, count, self.config.beat_bytes // dtype.itemsize)
         words = [
-            int.from_bytes(self.frames.operand(dtype, self.config.beat_bytes), "little") for _ in range(count)
+            int.from_bytes(row.tobytes(), "little") for row in bits_of(values).astype(f"<u{dtype.itemsize}")
         ]
         return [
             Beat(address, word, op, dtype, index == 0, index == count - 1, saturate, random.getrandbits(8))
@@ -134,7 +159,7 @@ BENCH = Bench("alu", Alu, AluEnv, ("small", "five"))
 @BENCH.test()
 async def every_mode(env: AluEnv) -> None:
     """Interleaved reductions of every type and operation each give the exact result in the model's cycle."""
-    await env.agent.play(env.reductions(env.modes(6)))
+    await env.agent.play(env.reductions(env.modes(16)))
     await env.drain()
 
 
@@ -146,6 +171,7 @@ async def reset_in_flight(env: AluEnv) -> None:
         await env.cycles(stage + 1)
         await env.reset()
         await env.cycles(LATENCY + 1)
+    env.cover("A9.reset_in_flight")
 
 
 @BENCH.test(variants=("ecc",), ecc=True)

@@ -24,6 +24,7 @@ VARIANTS: dict[str, Mapping[str, Any]] = {
     "six": {"ports": 6, "width": 128, "dtypes": ("int32",)},
     "eight": {"ports": 8, "dtypes": ("int32",)},
     "wide": {"ports": 8, "width": 512, "dtypes": ("int32",), "slots": 1, "traffic_classes": 1},
+    "many": {"ports": 33, "dtypes": ("int32",)},
     "default": {name: getattr(SwitchConfig(), name) for name in _SMALL},
 }
 """Named configurations. Buffers are small unless set, so that short tests fill and wrap them."""

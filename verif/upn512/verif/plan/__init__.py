@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,10 @@ class Entry:
     rule: str
     title: str
     tests: tuple[str, ...]
-    """Names as `upn regress --test` takes them, or pytest's `file::function`."""
+    """Names that `upn regress --list` shows, in which `*` is a wildcard, or pytest's `file::function`."""
     bins: tuple[str, ...]
+    software: bool = False
+    """The rule binds hosts, so no RTL bin can stand for it."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,14 @@ class Exclusion:
 
 
 def parse(document: Mapping[str, Any]) -> dict[str, Entry]:
-    """The entries of a plan, by rule. A bin's full name is its rule's, a dot, and its own."""
+    """The entries of a plan, by rule."""
     return {
         rule: Entry(
             rule,
             table["title"],
             tuple(table.get("tests", ())),
-            tuple(f"{rule}.{name}" for pattern in table.get("bins", ()) for name in _expand(pattern)),
+            tuple(name for pattern in table.get("bins", ()) for name in _expand(pattern)),
+            table.get("software", False),
         )
         for rule, table in document.items()
     }
@@ -84,5 +88,11 @@ def faults(plan: Mapping[str, Entry], rules: Collection[str], tests: Collection[
             found.append(f"the plan's {rule} is no rule of the specification")
         if not entry.tests:
             found.append(f"{rule} has no test")
-        found += [f"{rule} names {test}, which does not exist" for test in entry.tests if test not in tests]
+        if not entry.bins and not entry.software:
+            found.append(f"{rule} has no coverage bin")
+        found += [
+            f"{rule} names {test}, which does not exist"
+            for test in entry.tests
+            if not any(fnmatchcase(name, test) for name in tests)
+        ]
     return found

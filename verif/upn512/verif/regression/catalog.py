@@ -25,13 +25,15 @@ BENCH_SUITES = {
     "nightly": "every test in every variant, with coverage targets",
 }
 CHECK_SUITES = {
+    "link": "long random runs of the link block, with faults",
     "formal": "proofs of the real blocks at small sizes",
     "arithmetic": "the RTL's arithmetic against exact references",
     "faults": "collectives under link, plane and rank faults",
 }
 """Each is the package of that name in `upn512.verif`, with `names()` and `run(name, seed)`."""
 
-SUITES = BENCH_SUITES | CHECK_SUITES
+MUTATION = "mutation"
+SUITES = BENCH_SUITES | CHECK_SUITES | {MUTATION: "faults put into each block, which its tests must notice"}
 MAX_CASES = 100_000
 _PACKAGE = Path(__file__).parent.parent
 
@@ -111,19 +113,19 @@ def select(selection: Selection) -> list[Case]:
 def _names(selection: Selection, known: Mapping[str, Test]) -> Iterator[str]:
     suite = selection.suite or (None if selection.patterns else "smoke")
     yield from (name for name, test in known.items() if suite in (None, "nightly", test.suite))
+    # Checks are long, so only a suite's name, or a name that no bench test has, brings them in.
+    unmatched = {
+        p.partition(".")[0] for p in selection.patterns if not any(_matches(name, p) for name in known)
+    }
     for other in CHECK_SUITES:
-        if other == suite or (suite is None and any(p.startswith(other) for p in selection.patterns)):
+        if other == suite or (suite is None and other in unmatched):
             yield from checks(other)
 
 
 def _matching(names: list[str], selection: Selection) -> list[str]:
     chosen: dict[str, None] = {}
     for pattern in selection.patterns or ["*"]:
-        found = [
-            name
-            for name in names
-            if name == pattern or any(fnmatchcase(part, pattern) for part in (name, *name.split(".", 1)))
-        ]
+        found = [name for name in names if _matches(name, pattern)]
         if not found and selection.patterns:
             nearest = get_close_matches(pattern, [*names, *(name.partition(".")[2] for name in names)], n=1)
             hint = f"did you mean {nearest[0]!r}?" if nearest else "`--list` shows the tests"
@@ -133,9 +135,13 @@ def _matching(names: list[str], selection: Selection) -> list[str]:
     return list(chosen)
 
 
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or any(fnmatchcase(part, pattern) for part in (name, *name.split(".", 1)))
+
+
 def _builtin(name: str) -> Bench:
-    bench: Bench = import_module(f"upn512.verif.benches.{name}").BENCH
-    return bench
+    module = import_module(f"upn512.verif.benches.{BENCHES[name]}")
+    return next(value for value in vars(module).values() if isinstance(value, Bench) and value.name == name)
 
 
 def _load(path: Path) -> list[Bench]:

@@ -35,7 +35,7 @@ async def case(dut: Any, index: int) -> None:
     test = catalog.find(case.test, options.modules)
     context = Context(dut, case.config, case.seed, test.bench.environment, test.body, test.cycles)
     try:
-        for name, value in options.ties.items():
+        for name, value in case.ties:
             dut[name].value = value
         BenchTest.context = context
         await uvm_root().run_test(BenchTest)

@@ -2,7 +2,6 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,6 +23,8 @@ class Case:
     variant: str = ""
     simulator: str = ""
     config: SwitchConfig | None = None
+    ties: tuple[tuple[str, int], ...] = ()
+    """Further inputs of the top module in `Options.verilog`, and their constant values."""
 
     @property
     def bench(self) -> str:
@@ -51,8 +52,6 @@ class Options:
     """Python files with further tests."""
     verilog: tuple[Path, ...] = ()
     """Sources that stand in for the generated ones, with the same top module."""
-    ties: Mapping[str, int] = field(default_factory=dict)
-    """Further inputs of that top module, and their constant values."""
     arguments: tuple[str, ...] = ()
     """The options of `upn regress` that a reproduction must repeat."""
 

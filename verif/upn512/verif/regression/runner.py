@@ -59,7 +59,7 @@ def run_cases(
 ) -> Results:
     """Run `cases` in `jobs` processes, or on the Dask cluster at `scheduler`. `notify` hears of each."""
     results = Results(options)
-    with _executor(jobs, scheduler) as executor:
+    with open_executor(jobs, scheduler) as executor:
         for result in _completed(batch(cases, options), executor):
             results.outcomes += result.outcomes
             results.points.update(result.points)
@@ -102,7 +102,8 @@ def _completed(jobs: Sequence[Job], executor: Executor | None) -> Iterator[JobRe
 
 
 @contextmanager
-def _executor(jobs: int, scheduler: str | None) -> Iterator[Executor | None]:
+def open_executor(jobs: int, scheduler: str | None) -> Iterator[Executor | None]:
+    """A cluster, a pool of processes, or None for this process."""
     if scheduler is not None:
         with _cluster(scheduler) as executor:
             yield executor

@@ -15,7 +15,7 @@ import cocotb_tools.config as cocotb_config
 from find_libpython import find_libpython
 
 from upn512.protocol import InputError, RunError
-from upn512.tools import run_tool, tool_env
+from upn512.tools import cache_root, run_tool, tool_env
 
 from . import build, catalog, lines
 from .job import JOB_FILE, OUTCOMES_FILE, Case, Job, Options, Outcome
@@ -136,6 +136,9 @@ def _environment(top: str, simulator: str) -> dict[str, str]:
     # Settings left from the user's own cocotb work would filter or steer these tests.
     env = {name: value for name, value in env.items() if not name.startswith(("COCOTB_", "GPI_", "PYTEST_"))}
     libraries = [str(cocotb_config.libs_dir), *filter(None, [env.get("LD_LIBRARY_PATH")])]
+    if env.pop("PYTHONDONTWRITEBYTECODE", None):
+        # Each simulator would compile every module again. The cache keeps the user's folders clean.
+        env.setdefault("PYTHONPYCACHEPREFIX", str(cache_root() / "bytecode"))
     return env | {
         "GPI_USERS": f"{library};{cocotb_config.pygpi_entry_point()}",
         "PYGPI_PYTHON_BIN": sys.executable,

@@ -69,11 +69,6 @@ class Debts:
             debt.due, debt.deadline = False, deadline
         return was_due
 
-    def interrupt(self, slot: int) -> None:
-        """A freeze withdraws the slot's offer, so a reply that was just starting may come once more."""
-        for debt in self._live(slot, None):
-            debt.copies += 1
-
     def lapsing(self, slot: int, now: int) -> bool:
         """Whether a RESULT that a completion overtook may still hold its bank."""
         return slot in self._voided and self._voided[slot] + self._linger >= now

@@ -11,7 +11,7 @@ from upn512.model.parser import Verdict
 from upn512.protocol.config import FCS_BYTES, ceil_div
 from upn512.protocol.events import ENGINE_EVENTS
 from upn512.protocol.link import WORD_BYTES, wire_cycles
-from upn512.protocol.shim import FIELDS, Kind
+from upn512.protocol.shim import FIELDS, SHIM_ETHERTYPE, Kind
 from upn512.rtl.crossbar.interface import MATCH_CYCLES
 from upn512.verif.agents.agent import Listener
 from upn512.verif.agents.ports import LINK_DELAY, Transmit
@@ -28,6 +28,7 @@ REPLY_CYCLES = 100
 """The same from a contribution to each reply that it causes."""
 TURN_CYCLES = 2 * MATCH_CYCLES
 """What each frame that shares the input or the output may add to those, beside its own time on the wire."""
+_ERROR = [SHIM_ETHERTYPE, Kind.ERROR]
 
 
 @dataclass
@@ -41,6 +42,7 @@ class Expected:
     """The crossbar input that it goes through: the ingress, or for a reply the owner."""
     stored: int
     """The cycle in which the frame that caused it ends at the switch's pins."""
+    cause_cost: float
     work_before: float
     reply: bool = False
     traffic_class: int = 0
@@ -54,6 +56,7 @@ class SwitchScoreboard(Part):
     - `timed`: hold every frame to the cycle bounds. Clear it before stalling or damaging a link.
     - `lossy`: frames may be dropped whole. They are counted in `lost`, by ingress.
     - `may_poison`: poisoned frames may leave. They are counted in `poisoned`, by egress.
+    - `may_freeze`: ERROR frames may leave that the model does not expect.
     """
 
     def __init__(self, name: str, parent: Any, model: SwitchModel) -> None:
@@ -62,13 +65,16 @@ class SwitchScoreboard(Part):
         self.entered, self.left = Listener("entered", self, self._expect), Listener("left", self, self._check)
 
     def restart(self) -> None:
-        self.timed, self.lossy, self.may_poison = True, False, False
+        self.timed = True
+        self.lossy = self.may_poison = self.may_freeze = False
         self.lost: Counter[int] = Counter()
         self.poisoned: Counter[int] = Counter()
         self.delivered: dict[int, list[Expected]] = defaultdict(list)
         self.on_delivery: Callable[[int, Expected], None] | None = None
         self.quiet_at = 0
         """The cycle by which the last frame sent has ended."""
+        self._engines_idle_at = 0.0
+        """When one engine would have taken every contribution so far. The real ones are no slower."""
         self._flows: dict[int, dict[str, deque[Expected]]] = defaultdict(lambda: defaultdict(deque))
         self._offered: dict[tuple[str, int], float] = defaultdict(float)
         self._done: dict[tuple[str, int], float] = defaultdict(float)
@@ -83,14 +89,19 @@ class SwitchScoreboard(Part):
         if item.damage and verdict.drop not in ("rx_runt", "rx_giant"):
             model.count(port, "rx_poisoned" if item.damage == "poisoned" else "rx_bad_fcs")
             return self.cover(f"F2.{item.damage}")
+        reply, source = verdict.engine is not None, port if verdict.engine is None else verdict.engine
+        if reply:
+            self._engines_idle_at = max(self._engines_idle_at, stored) + self._cost(frame)
+        queue = "multicast" if verdict.multicast else f"class {verdict.traffic_class}"
         for output, vc, leaving in self._receive(item, verdict):
-            reply, source = verdict.engine is not None, port if verdict.engine is None else verdict.engine
+            flow = f"port {port} (VC {vc}, {queue})"
             if reply:
-                flow = f"engine {source} ({Kind(FIELDS['kind'].read(leaving)).name}, slot {FIELDS['slot'].read(leaving)})"
-            else:
-                flow = f"port {port} (VC {vc}, {'multicast' if verdict.multicast else f'class {verdict.traffic_class}'})"
+                kind, slot = Kind(FIELDS["kind"].read(leaving)), FIELDS["slot"].read(leaving)
+                flow = f"engine {source} ({kind.name}, slot {slot})"
             before = self._done["in", source] + self._done["out", output]
-            expected = Expected(leaving, vc, port, source, stored, before, reply, verdict.traffic_class)
+            expected = Expected(
+                leaving, vc, port, source, stored, self._cost(frame), before, reply, verdict.traffic_class
+            )
             self._flows[output][flow].append(expected)
             self._book(self._offered, output, expected)
         return None
@@ -114,7 +125,10 @@ class SwitchScoreboard(Part):
 
     def _book(self, ledger: dict[tuple[str, int], float], output: int, expected: Expected) -> None:
         for place in (("in", expected.source), ("out", output)):
-            ledger[place] += wire_cycles(self.config, len(expected.frame)) + TURN_CYCLES
+            ledger[place] += self._cost(expected.frame)
+
+    def _cost(self, frame: bytes) -> float:
+        return wire_cycles(self.config, len(frame)) + TURN_CYCLES
 
     def _check(self, arrival: tuple[int, Delivery]) -> None:
         port, delivery = arrival
@@ -122,6 +136,8 @@ class SwitchScoreboard(Part):
             if not self.may_poison:
                 raise Failure("a poisoned frame", f"port {port}, {describe_frame(delivery.data)}")
             self.poisoned[port] += 1
+            return
+        if self.may_freeze and [FIELDS[name].read(delivery.data) for name in ("ethertype", "kind")] == _ERROR:
             return
         expected = self._match(port, delivery)
         settings = self.model.ports[port].settings
@@ -162,24 +178,14 @@ class SwitchScoreboard(Part):
         raise Mismatch("frame", nearest, delivery.data, port)
 
     def _check_time(self, port: int, expected: Expected) -> None:
-        own = 2 * (wire_cycles(self.config, len(expected.frame)) + TURN_CYCLES)
-        others = (
-            self._offered["in", expected.source] + self._offered["out", port] - expected.work_before - own
-        )
-        latency, alone = expected.left - expected.stored, others < 1
+        shared = self._offered["in", expected.source] + self._offered["out", port] - expected.work_before
+        others = shared - 2 * self._cost(expected.frame)
         if expected.reply:
-            # Contributions that overlap reach the engine one after another.
-            limit = (
-                REPLY_CYCLES
-                + others
-                + self.config.ports
-                * self.config.slots
-                * (self.config.max_frame_beats + TURN_CYCLES)
-                * (not alone)
-            )
-        else:
-            # An input may wait for a third output's frame, under X4.
-            limit = FORWARD_CYCLES + others + self.config.max_frame_beats * (not alone)
+            others += max(0, self._engines_idle_at - expected.stored - expected.cause_cost)
+        latency, alone = expected.left - expected.stored, others < 1
+        # Under X4 an input may also wait for one frame on a third output.
+        idle = REPLY_CYCLES if expected.reply else FORWARD_CYCLES
+        limit = idle + others + self.config.max_frame_beats * (not alone)
         cuts = self.model.ports[port].settings["cut_through"]
         self.within("latency", -self.config.max_frame_beats if cuts else 1, limit, latency, port)
         self.cover(f"timing.{'reply' if expected.reply else 'frame'}.{'alone' if alone else 'contended'}")

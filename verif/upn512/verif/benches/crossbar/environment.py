@@ -95,7 +95,7 @@ class CrossbarEnv(Environment):
         for (output, source, queue), due in self._due.items():
             if due:
                 room = self.agent.rooms[output]
-                yield f"input {source} waits for output {output} with {len(due)} frames in {queue}; it shows {room}"
+                yield f"input {source} ({queue}, {len(due)} frames) waits for output {output}, with {room}"
 
 
 class ContributionEnv(CrossbarEnv):

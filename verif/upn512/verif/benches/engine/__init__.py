@@ -151,6 +151,8 @@ async def binding_in_traffic(env: EngineEnv) -> None:
         await env.bind(slot)
         await sending
     await env.bind(env.config.slots)
+    await env.settle()
+    env.cover("R5.absent_slot")
 
 
 @BENCH.test()

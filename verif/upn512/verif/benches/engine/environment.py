@@ -165,7 +165,6 @@ class EngineEnv(Environment):
         if events == Counter(["reduce_drop_generation"]) and self._bank_in_use(frame):
             return self.cover("S10.bank_still_being_sent")
         watch = RuleWatch(self.model, rank, frame)
-        was_frozen = index in self.model.slots and self.model.slots[index].frozen
         self._counted.clear()
         self.model.accept(rank, frame)
         self.compare("counters of a frame", dict(self._counted), dict(events), rank)
@@ -173,8 +172,7 @@ class EngineEnv(Environment):
         slot = self.model.slots.get(index)
         if events["reduce_completed"] and self.debts.void(index, self.cycle + GRACE_CYCLES):
             self.cover("S11.voids_older_replies")
-        if slot and slot.frozen and not was_frozen:
-            self.debts.interrupt(index)
+        if slot and slot.frozen:
             self.debts.void(index, self.cycle + GRACE_CYCLES, Kind.MISSING)
         if slot and slot.started and events["reduce_added"]:
             self.debts.fewer_missing(index, encode_bitmap(ports_in(slot.started.missing), self.config.ports))

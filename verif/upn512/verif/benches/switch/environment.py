@@ -23,14 +23,8 @@ from upn512.verif.sequences.slots import GENERATIONS
 _TIMER_DELAY = 16
 """The link delay that the timers suit after reset. The bench's own is shorter."""
 _UNPREDICTED = ("drop_overflow", "cut_through_frames", "ecc_corrected", "ecc_failed")
-PREDICTED = (
-    "rx_runt",
-    "rx_giant",
-    "rx_bad_fcs",
-    "rx_poisoned",
-    *(name for name in SWITCH_EVENTS if name not in _UNPREDICTED),
-)
-"""The counters that the model knows on links without errors."""
+SWITCH_COUNTERS = tuple(name for name in SWITCH_EVENTS if name not in _UNPREDICTED)
+_MAC_COUNTERS = ("rx_runt", "rx_giant", "rx_bad_fcs", "rx_poisoned")
 
 
 class SwitchEnv(Environment):
@@ -50,7 +44,8 @@ class SwitchEnv(Environment):
         self.links.left.connect(self.scoreboard.left)
 
     def restart(self) -> None:
-        self.noisy = False
+        self.predicted = _MAC_COUNTERS + SWITCH_COUNTERS
+        """The counters that the model knows in this test."""
         self.irq = False
 
     def sample(self) -> None:
@@ -83,7 +78,7 @@ class SwitchEnv(Environment):
 
     def add_noise(self, rate: float) -> None:
         """Corrupt or lose this share of the frames and control words on every link, both ways."""
-        self.noisy, self.scoreboard.timed = True, False
+        self.predicted, self.scoreboard.timed = SWITCH_COUNTERS, False
         for end in self.links.ends:
             end.tamper = end.partner.tamper_rx = self.links.lossy(rate)
 
@@ -150,7 +145,7 @@ class SwitchEnv(Environment):
     async def audit(self) -> None:
         """Compare also the counters that should be 0, and see that every credit is back."""
         for port, end in enumerate(self.links.ends):
-            for name in PREDICTED[4 * self.noisy :]:
+            for name in self.predicted:
                 await self.bus.check(name, port)
             if end.partner.settings["credit_enable"]:
                 for vc in range(VCS):
@@ -169,7 +164,7 @@ class SwitchEnv(Environment):
         await self.settle()
         for port in self.ports:
             await self.bus.check("buffer_cells", port)
-            for name in PREDICTED[4 * self.noisy :]:
+            for name in self.predicted:
                 if self.model.counter(port, name):
                     await self.bus.check(name, port)
 

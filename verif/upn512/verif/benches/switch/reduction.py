@@ -30,6 +30,7 @@ async def all_engines(env: SwitchEnv) -> None:
     await env.links.play(mixed_traffic(env, group, 30))
     await env.run_slots(runs)
     await env.audit()
+    env.cover("H1.pushes_follow_results", "H3.every_pull_answered")
 
 
 @BENCH.test(variants=SHAPES)

@@ -10,7 +10,7 @@ from upn512.verif.scoreboards.switch import REPLY_CYCLES
 from upn512.verif.sequences.collectives import SlotRun
 from upn512.verif.sequences.ingress import IngressProbes
 
-from .environment import BENCH, SwitchEnv
+from .environment import BENCH, SWITCH_COUNTERS, SwitchEnv
 from .forwarding import mixed_traffic
 from .reduction import every_slot
 from .smoke import SHAPES
@@ -104,7 +104,7 @@ async def arbitrary_bytes(env: SwitchEnv) -> None:
         junk = (probes.scrambled()[: random.choice([0, 6, 15, 20, 48])] + random.randbytes(length))[:length]
         await env.links.play([Transmit(0, junk), Transmit(0, probes.plain())])
     await env.settle()
-    env.noisy = True
+    env.predicted = SWITCH_COUNTERS
     specials = [0xFB, 0xFB, 0xFD, 0xFE, 0x07, 0x5C, 0x9C, 0x55, 0xD5]
     preamble = int.from_bytes(b"\xfb" + b"\x55" * 6 + b"\xd5", "little")
 
@@ -149,7 +149,9 @@ async def double_errors(env: SwitchEnv) -> None:
     """
     await env.bring_up()
     group, scoreboard = await env.make_group(env.ports), env.scoreboard
-    scoreboard.timed, scoreboard.lossy, scoreboard.may_poison = False, True, True
+    scoreboard.timed = False
+    # A contribution whose header is damaged disagrees with the others.
+    scoreboard.lossy = scoreboard.may_poison = scoreboard.may_freeze = True
 
     async def damaged(place: str, port: int, items: list[Transmit]) -> None:
         before = await env.bus.read("ecc_failed", port), scoreboard.lost.total()
@@ -185,7 +187,7 @@ async def double_errors(env: SwitchEnv) -> None:
                 env.frames, 1, env.ports, 1, pull=False, length=64, destination=TO_GROUP, **binding
             ).start(),
         )
-    scoreboard.lossy = scoreboard.may_poison = False
+    scoreboard.lossy = scoreboard.may_poison = scoreboard.may_freeze = False
     binding = await env.bind_slot([1], 0, group, env.ports)
     await env.run_slots([SlotRun(env.frames, 1, env.ports, 2, pull=False, **binding)])
-    env.noisy = True
+    env.predicted = ()

@@ -1,0 +1,198 @@
+"""Frames and credits on a link that stays up."""
+
+from upn512.model.link import Fate
+from upn512.protocol.config import LOOKAHEAD_BEATS, LOOKAHEAD_FRAMES, VCS
+from upn512.protocol.ethernet import MIN_LENGTH
+from upn512.protocol.link import CREDIT_BITS, SEQ_BITS, Kind, wire_cycles
+from upn512.verif.agents.ports import Transmit
+
+from .environment import BENCH, LinkEnv
+
+
+@BENCH.test()
+async def plain_frames(env: LinkEnv) -> None:
+    """Without LLR, frames that end in every lane pass both ways, and each kind of damage is counted and
+    marked.
+    """
+    for length in [*range(MIN_LENGTH, MIN_LENGTH + env.config.beat_bytes + 1), env.frames.longest]:
+        env.push(1, length)
+        await env.offer(1, length)
+    env.push(1, bad=True)
+    for damage in ("bad_fcs", "error_character", "poisoned"):
+        await env.offer(1, damage=damage)
+        await env.offer(1)
+    for length in (MIN_LENGTH - 1, env.frames.longest + 1):
+        await env.links.play([Transmit(0, env.frames.plain(1, 0, length), damage="bad_fcs")])
+    await env.settle()
+    good = env.inward.delivered
+    env.counted(
+        rx_frames=good, tx_frames=env.outward.delivered, rx_bad_fcs=2, rx_poisoned=1, rx_runt=1, rx_giant=1
+    )
+
+
+@BENCH.test()
+async def line_rate(env: LinkEnv) -> None:
+    """With LLR and credits and full load both ways, only control words take line time from the frames."""
+    await env.bring_up()
+    env.push(40, env.frames.longest)
+    await env.offer(40, env.frames.longest)
+    await env.until(lambda: env.outward.delivered == 5, "the first frames")
+    start = env.cycle
+    await env.until(lambda: env.outward.delivered == 35, "the later frames")
+    ideal = 30 * wire_cycles(env.config, env.frames.longest)
+    if env.config.width == 64:  # the small replay buffer does not cover a wider port's round trip
+        # An ACK, a credit word and part of a beat to align them, at most once a frame.
+        env.within("cycles for 30 frames", ideal - 2, ideal + 3 * 30, env.cycle - start)
+        env.cover("link.line_rate")
+    await env.settle()
+    env.counted(llr_tx_replay=0, llr_tx_ok=40, llr_rx_expected_seq_good=40, replay_timeout=0)
+
+
+@BENCH.test()
+async def noise(env: LinkEnv) -> None:
+    """Frames, poisoned ones too, arrive once and in order while frames and words are lost and corrupted
+    both ways.
+    """
+    await env.bring_up(init_seq=(1 << SEQ_BITS) - 9, init_credit=(1 << CREDIT_BITS) - 9)
+    env.end.tamper = env.partner.tamper_rx = env.links.lossy(0.12)
+    for _ in range(6):
+        env.push(9)
+        env.push(1, bad=True)
+        await env.offer(9)
+        await env.offer(1, damage="poisoned")
+    await env.settle()
+    env.end.tamper = env.partner.tamper_rx = None
+    await env.credits_return()
+    env.counted(llr_rx_expected_seq_good=54, llr_rx_expected_seq_poisoned=6, llr_tx_discard=0)
+    env.cover("link.numbers_wrap")
+
+
+@BENCH.test()
+async def bit_errors(env: LinkEnv) -> None:
+    """Flipped data and control bits on the way in, wherever they fall, forge no frame, number or credit."""
+    await env.bring_up()
+    width, size, random = env.config.width, env.config.beat_bytes, env.random
+
+    def flip(data: int, control: int) -> tuple[int, int]:
+        if random.random() * env.config.max_frame_beats > (1.5 if control else 0.2) * 0.5:
+            return data, control
+        bit = random.randrange(width + size)
+        return (data ^ 1 << bit, control) if bit < width else (data, control ^ 1 << bit - width)
+
+    env.end.noise = flip
+    env.push(40)
+    await env.offer(80)
+    await env.settle()
+    env.end.noise = None
+    await env.credits_return()
+
+
+@BENCH.test()
+async def credits(env: LinkEnv) -> None:
+    """A VC without credit stops, each way, and the other goes on; lost updates are repaired by the next."""
+    await env.bring_up()
+    count = env.config.credits + 3
+    for vc in range(VCS):
+        env.hold[vc] = env.partner.hold[vc] = True
+        before = env.inward.delivered, env.outward.delivered
+        env.push(count, MIN_LENGTH, vc=vc)
+        await env.offer(count, MIN_LENGTH, vc=vc)
+        await env.offer(3, vc=1 - vc)
+        await env.cycles(14 * count + 4 * env.config.max_frame_beats + 100)
+        env.compare("frames that came in", env.config.credits + 3, env.inward.delivered - before[0])
+        least = env.config.credits - env.config.reserve_cells + 1
+        env.within("frames that went out", least, least + 2, env.outward.delivered - before[1])
+        env.compare(
+            "room and cells held",
+            (1 << 1 - vc, env.config.credits),
+            (env.pins["tx_room"].read(), env.status[f"rx_held_vc{vc}"]),
+        )
+        fates = iter([Fate.LOSE, Fate.CORRUPT] * 2)
+        env.end.tamper = env.partner.tamper_rx = lambda word, data, fates=fates: (
+            next(fates, None) if word.kind is Kind.CREDIT else None
+        )  # type: ignore[misc]
+        env.hold[vc] = False
+        env.partner.release(vc)
+        await env.settle()
+        env.cover(f"link.out_of_credit.vc{vc}")
+    await env.credits_return()
+
+
+@BENCH.test()
+async def late_pushes(env: LinkEnv) -> None:
+    """In the cycle in which room falls, the link still takes its lookahead and then a largest frame."""
+    await env.bring_up()
+    lengths = [MIN_LENGTH] * min(LOOKAHEAD_FRAMES, LOOKAHEAD_BEATS * env.config.beat_bytes // MIN_LENGTH)
+    for starved in ("credits", "replay buffer"):
+        env.partner.hold[0] = starved == "credits"
+        env.end.tamper = (
+            None if starved == "credits" else lambda word, data: Fate.LOSE if word.kind is Kind.ACK else None
+        )
+        # Frames far apart, so that the room that each finds is up to date.
+        while env.pins["tx_room"].read() & 1:
+            env.push_now(env.frames.plain(0, 1, MIN_LENGTH))
+            await env.cycles(MIN_LENGTH // env.config.beat_bytes + 6)
+        # The last of those counts as the first of the lookahead.
+        for length in (*lengths[1:], env.frames.longest):
+            env.push_now(env.frames.plain(0, 1, length))
+        await env.cycles(2 * env.config.max_frame_beats + LOOKAHEAD_BEATS)
+        env.end.tamper = None
+        env.partner.release(0)
+        await env.settle()
+        await env.credits_return()
+    env.cover("link.pushed_after_room_fell")
+
+
+@BENCH.test()
+async def credits_without_retry(env: LinkEnv) -> None:
+    """With credits alone, the credits of frames lost on the wire come back once the sender is quiet."""
+    await env.bring_up(mode_local=0, mode_remote=0)
+    env.inward.lossy = env.outward.lossy = True
+    env.end.tamper = env.partner.tamper_rx = env.links.lossy(0.3)
+    env.push(25)
+    await env.offer(25)
+    await env.until(lambda: not env.unpushed and env.partner.idle, "every frame to be sent", 20_000)
+    await env.cycles(4 * env.config.replay_bytes // env.config.beat_bytes)
+    env.end.tamper = env.partner.tamper_rx = None
+    env.inward.give_up()
+    env.outward.give_up()
+    await env.credits_return()
+    env.cover(*["link.leak_repaired"] * bool(env.inward.lost and env.outward.lost))
+
+
+@BENCH.test()
+async def stall_timeout(env: LinkEnv) -> None:
+    """A VC that has had no room for `stall_timeout` discards and counts its frames, until room returns."""
+    await env.bring_up()
+    env.configure(stall_timeout=150)
+    env.partner.hold[1] = env.outward.lossy = True
+    env.push(env.config.credits + 5, MIN_LENGTH, vc=1)
+    await env.until(lambda: not env.unpushed, "the stalled frames to be taken")
+    await env.cycles(30)
+    env.outward.give_up()
+    env.counted(tx_stall_timeout=1, llr_tx_discard=env.outward.lost)
+    env.partner.release(1)
+    await env.credits_return()
+    await env.cycles(4)
+    env.push(4, vc=1)
+    await env.settle()
+
+
+@BENCH.test(variants=("ecc",), ecc=True)
+async def replay_buffer_errors(env: LinkEnv) -> None:
+    """One flipped bit in the replay buffer is corrected.
+
+    With two, the frame leaves poisoned and the next is whole.
+    """
+    await env.bring_up()
+    for inject in (1, 2, 0):
+        env.pins["ecc_inject"].drive(inject)
+        env.spoilt = inject == 2
+        env.push(3)
+        await env.settle()
+        env.compare(
+            "corrected and failed",
+            (inject == 1, inject == 2),
+            (bool(env.counters.pop("ecc_corrected", 0)), bool(env.counters.pop("ecc_failed", 0))),
+        )
+    env.cover("ecc.link.corrected", "ecc.link.detected")
