@@ -11,7 +11,7 @@ OUT = build/verilog
 option = $(if $(2),$(1) '$(subst ','\'',$(2))')
 SWITCH = $(call option,--config,$(CONFIG)) $(call option,--ports,$(PORTS)) $(call option,--width,$(WIDTH))
 
-.PHONY: help demo test test-install verilog regress lint format docs lock setup clean venv venv-dev
+.PHONY: help demo test test-install test-netlist verilog regress lint format docs lock setup clean venv venv-dev
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -24,6 +24,9 @@ test: venv-dev setup ## Run the tests [ARGS= for pytest]
 
 test-install: venv-dev setup ## Install a wheel and a git URL into clean environments, and run them
 	$(BIN)/pytest -m install tests/test_install.py $(ARGS)
+
+test-netlist: venv-dev setup ## Run the plain-Verilog bench on a synthesised gate netlist
+	$(BIN)/pytest -m netlist tests/export $(ARGS)
 
 verilog: venv ## Write the switch's Verilog [OUT=build/verilog CONFIG= PORTS= WIDTH=]
 	$(strip $(UPN) generate $(call option,--out,$(OUT)) $(SWITCH))
