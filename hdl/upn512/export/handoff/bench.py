@@ -3,7 +3,7 @@
 from upn512.export.blocks import build_block
 from upn512.export.verilog import FILE_LIST, Design, convert
 from upn512.protocol import SwitchConfig
-from upn512.protocol.link import LINK_SETTINGS, LINK_STATUS, Char, fabric_settings, pack_settings
+from upn512.protocol.link import Char, fabric_settings, pack_settings, reset_settings
 from upn512.protocol.registers import (
     IDENTITY,
     global_address,
@@ -17,6 +17,7 @@ from .render import render
 
 _RANKS = 3
 _CHUNK_BYTES = 128
+_START_CYCLES = 32
 _GROUP, _EPOCH = 5, 1
 
 
@@ -57,11 +58,13 @@ def bench_files(design: Design, config: SwitchConfig) -> dict[str, str]:
         header_bytes=header_bytes,
         pushes=[[header(Kind.PUSH, chunk, port) for chunk in chunks] for port in ports],
         results=[header(Kind.RESULT, chunk, ports[chunk]) for chunk in chunks],
-        settings_bits=sum(setting.bits for setting in LINK_SETTINGS),
-        status_bits=sum(field.bits for field in LINK_STATUS),
-        ready_bit=sum(field.bits for field in LINK_STATUS[: [f.name for f in LINK_STATUS].index("ready")]),
-        with_retry=pack_settings(settings),
-        without_retry=pack_settings(settings | {"mode_local": 0, "mode_remote": 0}),
+        start_cycles=_START_CYCLES,
+        ready_bit=next(low for port in link.ports for name, low, _ in port.fields if name == "ready"),
+        link_settings={
+            "PLAIN": pack_settings(reset_settings(config)),
+            "WITH_RETRY": pack_settings(settings),
+            "WITHOUT_RETRY": pack_settings(settings | {"mode_local": 0, "mode_remote": 0}),
+        },
         link_writes={name: value for name, value in settings.items() if value != registers[name].reset},
         members=[sum(1 << port for port in ports) >> low & 0xFFFFFFFF for low in range(0, config.ports, 32)],
         at=lambda name, word=0: f"'h{global_address(global_registers(config)[name], word):x}",

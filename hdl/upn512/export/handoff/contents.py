@@ -7,9 +7,10 @@ from importlib import metadata
 from upn512.export.blocks import BLOCKS
 from upn512.export.verilog import FILE_LIST, Design
 from upn512.protocol import SwitchConfig
+from upn512.protocol.link import fabric_settings, pack_settings, reset_settings
 
 from .bench import bench_files
-from .datasheet import datasheet
+from .datasheet import datasheet, port_families
 from .registers import register_files
 from .render import render
 
@@ -24,6 +25,8 @@ def handoff_files(design: Design, block: str, config: SwitchConfig) -> dict[str,
     if block == "switch":
         files |= {f"bench/{name}": text for name, text in bench_files(design, config).items()}
         files |= {f"registers/{name}": text for name, text in register_files(design, config).items()}
+    else:
+        files[f"{top}.vh"] = _field_header(design, block, config)
     inputs = dict.fromkeys(re.sub(r"\d+", "*", port.name) + "*" for port in design.ports if not port.output)
     return files | {
         f"{top}.sdc": render(
@@ -40,6 +43,23 @@ def handoff_files(design: Design, block: str, config: SwitchConfig) -> dict[str,
         f"{top}.md": datasheet(design, block, config),
         f"{top}_rams.csv": _ram_manifest(design),
     }
+
+
+def _field_header(design: Design, block: str, config: SwitchConfig) -> str:
+    """Macros for the width of each port and the bits of each field."""
+    macros = {}
+    for name, port in port_families(design).items():
+        stem = name.replace("<i>", "")
+        macros[f"{stem}_width"] = str(port.width)
+        macros |= {f"{stem}__{field}": f"{low + bits - 1}:{low}" for field, low, bits in port.fields}
+    if block == "link":
+        for name, settings in (("plain", reset_settings(config)), ("fabric", fabric_settings(config, 16))):
+            macros[f"settings_{name}"] = f"{design.width_of('settings')}'h{pack_settings(settings):x}"
+    lines = (
+        f"`define {f'{design.top}_{name}'.replace('.', '_').upper()} {text}\n"
+        for name, text in macros.items()
+    )
+    return design.comment("//") + "\n" + "".join(lines)
 
 
 def _ram_manifest(design: Design) -> str:

@@ -1,7 +1,6 @@
 """The data sheet: options, ports, RAMs and latencies of one generated block."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from upn512.export.blocks import BLOCKS
@@ -11,12 +10,14 @@ from upn512.protocol import SwitchConfig
 from .latencies import latencies
 
 
+def port_families(design: Design) -> dict[str, Port]:
+    """The top module's ports, with one entry such as `p<i>_rxd` for all that differ only in a port number."""
+    return {re.sub(r"^(p|in|out)\d+_", r"\1<i>_", port.name): port for port in design.ports}
+
+
 def datasheet(design: Design, block: str, config: SwitchConfig) -> str:
     """The data sheet, in Markdown."""
-    families: dict[str, list[Port]] = defaultdict(list)
-    for port in design.ports:
-        families[re.sub(r"^(p|in|out)\d+_", r"\1<i>_", port.name)].append(port)
-    ports = {name: members[0] for name, members in families.items()}
+    ports = port_families(design)
     rams = design.rams()
     sections = [
         f"# {design.top}",

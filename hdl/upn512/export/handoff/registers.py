@@ -35,9 +35,10 @@ def register_files(design: Design, config: SwitchConfig) -> dict[str, str]:
     top, source = design.top, system_rdl(design.top, config)
 
     def build(folder: Path) -> None:
-        (folder / "map.rdl").write_text(source)
         (folder / "none.toml").touch()  # keeps a user's own PeakRDL settings out of the result
-        for exporter, suffix in (("c-header", "h"), ("markdown", "md")):
+        # The reference would otherwise repeat a port's registers for every port.
+        for exporter, suffix, every_port in (("c-header", "h", True), ("markdown", "md", False)):
+            (folder / "map.rdl").write_text(system_rdl(top, config, every_port))
             options = ["--peakrdl-cfg", "none.toml", "map.rdl", "-o", f"{top}.{suffix}"]
             run_tool([sys.executable, "-m", "peakrdl", exporter, *options], cwd=folder)
 
@@ -47,24 +48,25 @@ def register_files(design: Design, config: SwitchConfig) -> dict[str, str]:
     return {
         f"{top}.rdl": f"{design.comment('//')}\n{source}",
         f"{top}.h": design.comment("//") + "\n" + (made / f"{top}.h").read_text(),
-        f"{top}.md": f"<!--\n{design.comment('')}-->\n{reference}",
+        f"{top}.md": f"<!--\n{design.comment(' ')}-->\n{reference}",
     }
 
 
-def system_rdl(top: str, config: SwitchConfig) -> str:
+def system_rdl(top: str, config: SwitchConfig, every_port: bool = True) -> str:
     """The register map of one configuration."""
     per_port = port_registers(config).values()
     writable = [register for register in per_port if register.access.writable]
+    first_port = FIRST_PORT_PAGE * PAGE_BYTES
     lines = [
         *_page(f"{top}_global", "Registers of the whole switch", global_registers(config).values()),
         *_page(f"{top}_selected", "A write here reaches every port in `select`", writable, write_only=True),
-        *_page(f"{top}_port", "Registers of one port", per_port),
+        *_page(f"{top}_port", f"Registers of port i, at {first_port:#x} + i x {PAGE_BYTES:#x}", per_port),
         f"addrmap {top} {{",
         f'    name = "UPN512 switch with {config.ports} ports";',
         "    littleendian;",
         f"    {top}_global global @ {GLOBAL_PAGE * PAGE_BYTES:#x};",
         f"    {top}_selected selected @ {SELECTED_PAGE * PAGE_BYTES:#x};",
-        f"    {top}_port port[{config.ports}] @ {FIRST_PORT_PAGE * PAGE_BYTES:#x} += {PAGE_BYTES:#x};",
+        f"    {top}_port port[{config.ports if every_port else 1}] @ {first_port:#x} += {PAGE_BYTES:#x};",
         "};",
     ]
     return "\n".join(lines) + "\n"

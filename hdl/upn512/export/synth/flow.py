@@ -28,7 +28,7 @@ class Synthesis:
     path: CriticalPath
     """The slowest path if the design was routed, and otherwise the deepest."""
     folder: Path
-    """Holds `netlist.json` and `yosys.log`."""
+    """Holds `netlist.json`, `yosys.log` and, for `asic`, `netlist.v`."""
     fmax_mhz: float | None = None
     routing_log: Path | None = None
     too_large: str | None = None
@@ -98,6 +98,9 @@ def _script(design: Design, target: str, liberty: bool, flatten: bool) -> str:
             lines += [f"dfflibmap -liberty {_LIBERTY}", f"abc -liberty {_LIBERTY}", "opt_clean"]
             lines.append(f"tee -o area.txt stat -liberty {_LIBERTY} -top {design.top}")
     lines += ["hierarchy -check -purge_lib", "check -noinit -assert", "blackbox =A:whitebox"]
+    if target == "asic":
+        lines += ["design -save mapped", "splitnets", "opt_clean -purge", "write_verilog -noattr netlist.v"]
+        lines.append("design -load mapped")
     return "\n".join([*lines, "write_json netlist.json", ""])
 
 

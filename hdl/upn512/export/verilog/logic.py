@@ -23,6 +23,8 @@ from .scope import Scope
 from .statements import Choice, Statement, Write, writes
 from .values import exact
 
+_INSIDE_RAM = Namespace("words")
+
 
 @dataclass(eq=False)
 class _Piece:
@@ -55,7 +57,12 @@ class LogicModule:
         for key, signal in (scope.inputs | scope.outputs).items():
             if key not in self.names:
                 self._add_port(signal.name, signal, key in scope.outputs)
-        self.instances = [self.namespace.claim(name) for name, _ in (*scope.children, *scope.rams)]
+        # Lint objects to an instance that has the name of something inside it.
+        inside = [child.namespace for child in children] + [_INSIDE_RAM] * len(scope.rams)
+        self.instances = [
+            self.namespace.claim(f"{name}_i" if name in taken else name)
+            for (name, _), taken in zip((*scope.children, *scope.rams), inside, strict=True)
+        ]
         self._name_signals()
         self._split_signals()
 
@@ -96,6 +103,9 @@ class LogicModule:
             if clocked[id(write.signal)] >> write.low & ((1 << write.width) - 1):
                 raise ValueError(f"{self.scope.path}: {write.signal.name} is both a wire and a register")
             cuts[id(write.signal)] |= {write.low, write.low + write.width}
+        for key, mask in clocked.items():  # bits that are never assigned are constants, not registers
+            edges = mask ^ mask << 1
+            cuts[key] |= {bit for bit in range(edges.bit_length()) if edges >> bit & 1}
         from_rams = {id(ram.ports["read_data"][0]) for _, ram in self.scope.rams}
         for key, signal in self.scope.driven.items():
             if key in from_rams:

@@ -69,6 +69,9 @@ class Namespace:
     def __init__(self, *taken: str) -> None:
         self._counts = dict.fromkeys(taken, 1)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._counts
+
     def claim(self, wanted: str) -> str:
         """`wanted`, or the same with a number if it is taken."""
         name = base = identifier(wanted)
