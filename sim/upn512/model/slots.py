@@ -5,7 +5,7 @@ A reply is built whole, so none can be torn, and S10 never has to drop a frame h
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,15 +23,9 @@ from upn512.protocol.shim import (
 )
 
 from .parser import listed_ports
-from .portsets import ports_in
+from .portsets import ports_in, set_of
 
 _GENERATIONS = 1 << FIELDS["generation"].bits
-_REPLIES = ((Kind.PULL,), (Kind.ERROR, Kind.NOTICE, Kind.RESULT, Kind.MISSING))
-"""By VC."""
-
-
-def _nothing_owed() -> dict[Kind, int]:
-    return {kind: 0 for kinds in _REPLIES for kind in kinds}
 
 
 @dataclass
@@ -54,6 +48,7 @@ class Generation:
 class Slot:
     """One binding of a slot."""
 
+    index: int
     group: int
     epoch: int
     open: int
@@ -61,20 +56,21 @@ class Slot:
     started: Generation | None = None
     kept: Generation | None = None
     frozen: bool = False
-    owed: dict[Kind, int] = field(default_factory=_nothing_owed)
 
 
-class Reply(NamedTuple):
-    """A frame of the engine's own, and the set of ports that get it."""
+@dataclass
+class Reply:
+    """A frame of the engine's own, and the set of ports that are owed it."""
 
-    ports: int
-    vc: int
-    priority: int
-    frame: bytes
     slot: int
     kind: Kind
-    owed: dict[Kind, int]
-    """The record that it pays off. Whatever voids replies replaces the slot's record."""
+    about: Generation
+    ports: int = 0
+    frame: bytes = b""
+
+    @property
+    def vc(self) -> int:
+        return int(self.kind != Kind.PULL)
 
 
 class ReductionEngine:
@@ -86,15 +82,17 @@ class ReductionEngine:
         self.slots: dict[int, Slot] = {}
         self.last_missing = 0
         self._count = count
-        self._last_served = [-1] * len(_REPLIES)
+        self._owed: dict[tuple[int, Kind], Reply] = {}
 
     def bind(self, index: int, group: int, epoch: int, generation: int, members: int) -> None:
         """S14. A slot that does not exist is ignored."""
         if index < self.config.slots:
-            self.slots[index] = Slot(group, epoch, generation, members | 1 << self.port)
+            self._void(index)
+            self.slots[index] = Slot(index, group, epoch, generation, members | 1 << self.port)
 
     def unbind(self, index: int) -> None:
         """S14."""
+        self._void(index)
         self.slots.pop(index, None)
 
     @property
@@ -105,7 +103,9 @@ class ReductionEngine:
     @property
     def busy(self) -> int:
         """The slots with a started generation or a reply owed, one bit each."""
-        return sum(1 << i for i, slot in self.slots.items() if slot.started or any(slot.owed.values()))
+        return set_of(
+            [slot.index for slot in self.slots.values() if slot.started] + [index for index, _ in self._owed]
+        )
 
     def accept(self, rank: int, frame: bytes) -> None:
         """Apply the first of S1 to S9 that fits a PUSH, REQUEST or ANSWER from port `rank`."""
@@ -117,47 +117,49 @@ class ReductionEngine:
         if not slot.members & sender:
             return self._count("reduce_drop_member")
         if slot.kept and fields["generation"] == slot.kept.number:
-            slot.owed[Kind.RESULT if slot.kept.result_for & sender else Kind.NOTICE] |= asker
+            self._owe(slot, Kind.RESULT if slot.kept.result_for & sender else Kind.NOTICE, asker)
             return self._count("reduce_repeat")
         started = slot.started
         if fields["generation"] != slot.open or (kind == Kind.ANSWER and not (started and started.pull)):
             return self._count("reduce_drop_generation")
         if slot.frozen:
-            slot.owed[Kind.ERROR] |= asker
+            self._owe(slot, Kind.ERROR, asker)
             return self._count("reduce_mismatch")
         if started is None:
             return self._start(slot, rank, frame, fields)
         same_mode = started.pull == (kind != Kind.PUSH)
         if same_mode and (kind == Kind.REQUEST or not started.missing & sender):
-            slot.owed[Kind.MISSING] |= asker
+            self._owe(slot, Kind.MISSING, asker)
             if kind == Kind.REQUEST:
-                slot.owed[Kind.PULL] |= started.missing
+                self._owe(slot, Kind.PULL, started.missing)
             return self._count("reduce_repeat")
         if not same_mode or any(fields[name] != value for name, value in started.signature.items()):
             slot.frozen = True
-            slot.owed[Kind.ERROR] = slot.members
+            self._owe(slot, Kind.ERROR, slot.members)
             return self._count("reduce_mismatch")
         return self._add(slot, started, rank, frame, fields)
 
-    def next_reply(self, vc: int, shim_ethertype: int) -> Reply | None:
-        """A reply owed on a VC, the slots in turn. It stays owed until it is `sent`."""
-        for step in range(1, self.config.slots + 1):
-            index = (self._last_served[vc] + step) % self.config.slots
-            if (slot := self.slots.get(index)) is None:
-                continue
-            for kind in _REPLIES[vc]:
-                if slot.owed[kind]:
-                    self._last_served[vc] = index
-                    return self._reply(index, slot, kind, vc, shim_ethertype)
-        return None
+    def replies(self, shim_ethertype: int) -> list[Reply]:
+        """The replies owed, oldest first. Each stays owed until it has been `sent` to all its ports."""
+        for reply in self._owed.values():
+            if not reply.frame:
+                reply.frame = self._build(reply, shim_ethertype)
+        return list(self._owed.values())
 
     def sent(self, reply: Reply, ports: int) -> None:
         """A reply has begun to leave for these ports."""
-        reply.owed[reply.kind] &= ~ports
+        reply.ports &= ~ports
+        if not reply.ports:
+            del self._owed[reply.slot, reply.kind]
 
-    def is_void(self, reply: Reply) -> bool:
-        """Whether a binding (S14) or a completion (S11) has overtaken a reply."""
-        return reply.slot not in self.slots or self.slots[reply.slot].owed is not reply.owed
+    def _owe(self, slot: Slot, kind: Kind, ports: int) -> None:
+        """S12."""
+        about = slot.kept if kind in (Kind.RESULT, Kind.NOTICE) else slot.started
+        if ports and about:
+            self._owed.setdefault((slot.index, kind), Reply(slot.index, kind, about)).ports |= ports
+
+    def _void(self, index: int) -> None:
+        self._owed = {key: reply for key, reply in self._owed.items() if reply.slot != index}
 
     def _start(self, slot: Slot, rank: int, frame: bytes, fields: Mapping[str, int]) -> None:
         pull = fields["kind"] == Kind.REQUEST
@@ -169,7 +171,7 @@ class ReductionEngine:
         if not pull:
             return self._add(slot, started, rank, frame, fields)
         started.template = frame[: fields["payload_offset"]]
-        slot.owed[Kind.PULL] = expected
+        self._owe(slot, Kind.PULL, expected)
         if not expected:
             signature["length"] = 0
             self._complete(slot, started)
@@ -200,18 +202,17 @@ class ReductionEngine:
         else:
             destination = signature["destination"]
             done.result_for = slot.members if destination == TO_GROUP else slot.members & 1 << destination
-        slot.owed = _nothing_owed()
-        slot.owed[Kind.RESULT] = done.result_for
-        slot.owed[Kind.NOTICE] = 0 if done.pull else slot.members & ~done.result_for
         slot.kept, slot.started, slot.open = done, None, (slot.open + 1) % _GENERATIONS
+        self._void(slot.index)
+        self._owe(slot, Kind.RESULT, done.result_for)
+        self._owe(slot, Kind.NOTICE, 0 if done.pull else slot.members & ~done.result_for)
         self._count("reduce_completed")
 
-    def _reply(self, index: int, slot: Slot, kind: Kind, vc: int, shim_ethertype: int) -> Reply:
+    def _build(self, owed: Reply, shim_ethertype: int) -> bytes:
         """S13."""
-        about = slot.kept if kind in (Kind.RESULT, Kind.NOTICE) else slot.started
-        assert about is not None
+        slot, about = self.slots[owed.slot], owed.about
         reply = Computation(
-            kind=kind,
+            kind=owed.kind,
             target=slot.group,
             multicast=True,
             source=self.port,
@@ -219,17 +220,16 @@ class ReductionEngine:
             priority=about.priority,
             epoch=slot.epoch,
             generation=about.number,
-            slot=index,
+            slot=slot.index,
             **about.signature,
         )
-        if kind == Kind.MISSING:
+        if owed.kind == Kind.MISSING:
             self.last_missing = about.missing
             self._count("reduce_missing")
             reply = reply._replace(payload=encode_bitmap(ports_in(about.missing), self.config.ports))
-        elif kind == Kind.RESULT:
+        elif owed.kind == Kind.RESULT:
             reply = _with_template(reply, about.template)._replace(payload=about.result)
-        frame = reply.encode(self.config.beat_bytes, shim_ethertype)
-        return Reply(slot.owed[kind], vc, about.priority, frame, index, kind, slot.owed)
+        return reply.encode(self.config.beat_bytes, shim_ethertype)
 
 
 def _with_template(reply: Computation, template: bytes) -> Computation:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from upn512.protocol import SwitchConfig
-from upn512.protocol.config import FCS_BYTES, VCS
+from upn512.protocol.config import FCS_BYTES
 from upn512.protocol.ethernet import MIN_LENGTH
 from upn512.protocol.registers import (
     COUNTERS,
@@ -177,10 +177,9 @@ class SwitchModel:
         engine = self.ports[verdict.engine].engine
         engine.accept(port, frame)
         departures: list[Departure] = []
-        for lane in range(VCS):
-            while reply := engine.next_reply(lane, self.settings["shim_ethertype"]):
-                engine.sent(reply, reply.ports)
-                departures += (Departure(output, lane, reply.frame) for output in ports_in(reply.ports))
+        for reply in engine.replies(self.settings["shim_ethertype"]):
+            departures += (Departure(output, reply.vc, reply.frame) for output in ports_in(reply.ports))
+            engine.sent(reply, reply.ports)
         return departures
 
     def _irq_changed(self, port: int, level: bool) -> None:

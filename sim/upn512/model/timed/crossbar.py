@@ -1,223 +1,159 @@
-"""A crossbar with a queue for each output: the scheduling rules X1 to X5."""
+"""A crossbar's matching: inputs ask for one frame each, and outputs grant in turn."""
 
-from collections import deque
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Generic
 
 from upn512.model.portsets import next_in_turn, ports_in
+from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
 
-from .clock import Clock
-
-SHORTEST_TRANSFER = 7
-"""Cycles from one frame to the next through an input or an output, however short the frame."""
-PATIENCE = 32
-PATIENCE_ACROSS_LANES = 4
-"""X4: frames for which a queue may be passed over, and how many of those may be of another VC or class."""
-
-T = TypeVar("T")
-
-
-@dataclass(slots=True, eq=False)
-class Job(Generic[T]):
-    """A frame that waits for `outputs`, the set of those that it has not yet gone to."""
-
-    item: T
-    outputs: int
-    vc: int
-    traffic_class: int
-    beats: int
-    cost: int
-    """Bytes charged to its class."""
-
-
-@dataclass(slots=True, eq=False)
-class _Queue(Generic[T]):
-    key: Hashable
-    jobs: deque[Job[T]] = field(default_factory=deque)
-    sent_before: int = 0
-    foreign_before: int = 0
-    """The input's counts of all frames, and of other lanes' frames, when this queue was last served."""
-
-
-class _Input(Generic[T]):
-    def __init__(self, lanes: int) -> None:
-        self.queues: dict[Hashable, _Queue[T]] = {}
-        """Those that hold a frame, the one served longest ago first."""
-        self.heads: dict[int, list[_Queue[T]]] = {}
-        """By output: the queues whose first frame wants it."""
-        self.sent = 0
-        self.sent_in_lane = [0] * lanes
-        self.starved: _Queue[T] | None = None
+from . import latency
+from .clock import Clock, Timer
+from .queues import REPLIES, Input, Job, Request, T
+from .shares import IDLE_CYCLES, Shares
 
 
 class Crossbar(Generic[T]):
-    """Matches free inputs with free outputs. Both are free again `beats` after a match.
-
-    `move(input, job, outputs)` is called at each match. `quanta(output)` gives the bytes that each
-    class may send in a round.
-    """
+    """`move(input, job, outputs)` is called at each match. `quanta` is as for `Shares`."""
 
     def __init__(
         self,
         clock: Clock,
-        ports: int,
+        config: SwitchConfig,
         classes: int,
         move: Callable[[int, Job[T], int], None],
         quanta: Callable[[int], Sequence[int]],
     ) -> None:
-        self._clock, self._classes, self._move, self._quanta = clock, classes, move, quanta
-        everyone = (1 << ports) - 1
-        self._inputs = [_Input[T](VCS * classes) for _ in range(ports)]
-        self._free_inputs = self._free_outputs = everyone
-        self._open = [everyone] * VCS
-        self._wanted_by = [0] * ports
-        self._last_served = [[-1] * (VCS * classes) for _ in range(ports)]
-        self._last_lane = [-1] * ports
-        self._allowance = [[0] * classes for _ in range(ports)]
+        self._clock, self._move = clock, move
+        ports = range(config.ports)
+        self._inputs = [Input[T](VCS * classes) for _ in ports]
+        self._shares = Shares(config.ports, classes, quanta)
+        self._idle_inputs = self._free_outputs = everyone = (1 << config.ports) - 1
+        self._open, self._alive = [everyone] * VCS, [everyone] * VCS
+        """For each VC, the outputs that have room, and those that have not been without it for long."""
+        self._dead_after = 2 * config.max_frame_beats
+        self._dead_timers = [
+            [Timer(clock, partial(self._give_up, port, vc)) for vc in range(VCS)] for port in ports
+        ]
+        self._idle_timers = [Timer(clock, partial(self._idled, port)) for port in ports]
+        self._sleepers: dict[int, int] = {}
+        """The idle inputs that found nothing to ask for, and the outputs that they wait for."""
+        self._awake = self._changed = 0
+        self._round_due = False
+        self._last_granted = [-1] * config.ports
+        self._last_on_bus = -1
 
-    def offer(self, source: int, key: Hashable, job: Job[T]) -> None:
-        """Add a frame to the input's queue of that name."""
-        queues = self._inputs[source].queues
-        if key in queues:
-            queues[key].jobs.append(job)
-            return
-        queue = _Queue(key, deque([job]))
-        self._go_to_the_back(source, queue)
-        self._want(source, queue, job.outputs)
-        self._match_input(source)
+    def offer(self, source: int, job: Job[T], multicast: bool = False) -> None:
+        """Queue a frame at an input."""
+        if multicast:
+            self._inputs[source].casts[job.vc].append(job)
+        else:
+            self._inputs[source].add(job)
+        self._wake(1 << source)
 
-    def withdraw(self, source: int, key: Hashable) -> None:
-        """Forget a queue with all that it holds."""
-        entry = self._inputs[source]
-        if queue := entry.queues.pop(key, None):
-            self._unwant(source, queue, queue.jobs[0].outputs)
-            if entry.starved is queue:
-                entry.starved = None
-                self._match_input(source)
+    def offer_replies(self, source: int, jobs: Iterable[Job[T]]) -> None:
+        """Replace the replies that an input's engine owes."""
+        replies = self._inputs[source].casts[REPLIES]
+        replies.clear()
+        replies.extend(jobs)
+        self._wake(1 << source)
 
     def set_open(self, output: int, vc: int, is_open: bool) -> None:
         """Say whether an output has room for a frame of this VC."""
         self._open[vc] = self._open[vc] & ~(1 << output) | is_open << output
+        self._dead_timers[output][vc].set(None if is_open else self._clock.now + self._dead_after)
         if is_open:
-            self._match_output(output)
-            return
-        for source in ports_in(self._wanted_by[output] & self._free_inputs):
-            if self._inputs[source].starved:
-                self._clock.at(self._clock.now, self._match_input, source)
+            self._alive[vc] |= 1 << output
+            self._output_changed(1 << output)
+
+    def _give_up(self, output: int, vc: int) -> None:
+        self._alive[vc] &= ~(1 << output)
+        self._wake(0, 1 << output)
+
+    def _idled(self, output: int) -> None:
+        if self._free_outputs >> output & 1 and any(ports >> output & 1 for ports in self._open):
+            self._shares.idled(output)
+            self._wake(0, 1 << output)
+
+    def _output_changed(self, outputs: int) -> None:
+        for output in ports_in(outputs & self._free_outputs):
+            if self._shares.holds_back(output):
+                self._idle_timers[output].set(self._clock.now + IDLE_CYCLES)
+        self._wake(0, outputs & self._free_outputs)
 
     def _release(self, source: int, outputs: int) -> None:
+        self._idle_inputs |= 1 << source
+        self._awake |= 1 << source
         self._free_outputs |= outputs
-        self._free_inputs |= 1 << source
-        # Every other free input can only want the outputs just freed; this one may prefer another.
-        wish = self._choose(source)
-        wished = 0 if wish is None else wish.jobs[0].outputs
-        for output in ports_in(outputs):
-            competes = wished >> output & 1
-            self._match_output(output, 0 if competes else 1 << source)
-        self._match_input(source)
+        self._output_changed(outputs)
 
-    def _available(self, job: Job[T]) -> int:
-        return job.outputs & self._free_outputs & self._open[job.vc]
+    def _wake(self, inputs: int, outputs: int = 0) -> None:
+        """Hold a round in this cycle, for these inputs and for those that wait for these outputs."""
+        self._awake |= inputs & self._idle_inputs
+        self._changed |= outputs
+        if not self._round_due and (self._awake or (self._changed and self._sleepers)):
+            self._round_due = True
+            self._clock.at(self._clock.now, self._round)
 
-    def _holding_out_for(self, entry: _Input[T]) -> _Queue[T] | None:
-        queue = entry.starved
-        return queue if queue and queue.jobs[0].outputs & self._open[queue.jobs[0].vc] else None
+    def _round(self) -> None:
+        awake, changed = self._awake, self._changed
+        self._awake, self._changed, self._round_due = 0, 0, False
+        if changed:
+            awake |= sum(1 << source for source, wanted in self._sleepers.items() if wanted & changed)
+        eligible = self._shares.eligible
+        takers = [self._free_outputs & room & allowed for allowed in eligible for room in self._open]
+        requests: dict[int, Request[T]] = {}
+        for source in ports_in(awake):
+            self._sleepers.pop(source, None)
+            if request := self._inputs[source].request(takers, self._alive, eligible):
+                requests[source] = request
+                self._idle_inputs &= ~(1 << source)
+            elif wanted := self._inputs[source].wanted():
+                self._sleepers[source] = wanted
+        self._share_the_bus(requests)
+        won = self._grant(requests)
+        for source, request in requests.items():
+            if source in won:
+                self._start(source, request, won[source])
+            else:
+                self._clock.at(self._clock.now + latency.RETRY, self._release, source, 0)
 
-    def _choose(self, source: int) -> _Queue[T] | None:
-        entry = self._inputs[source]
-        starved = self._holding_out_for(entry)
-        for queue in (starved,) if starved else entry.queues.values():
-            if self._available(queue.jobs[0]):
-                return queue
-        return None
+    def _share_the_bus(self, requests: dict[int, Request[T]]) -> None:
+        """Only one input in a cycle can ask for a set of outputs."""
+        rivals = 0
+        for source, request in requests.items():
+            rivals |= (request.source >= self._inputs[source].lanes and not request.urgent) << source
+        if rivals:
+            self._last_on_bus = next_in_turn(rivals, self._last_on_bus)
+            for source in ports_in(rivals & ~(1 << self._last_on_bus)):
+                del requests[source]
+                self._clock.at(self._clock.now + latency.BUS_RETRY, self._release, source, 0)
 
-    def _match_input(self, source: int) -> None:
-        while self._free_inputs >> source & 1 and (queue := self._choose(source)):
-            self._match_output(next(ports_in(self._available(queue.jobs[0]))))
+    def _grant(self, requests: dict[int, Request[T]]) -> dict[int, int]:
+        """X2, and the precedence of X4."""
+        asking: dict[int, int] = {}
+        urgent = 0
+        for source, request in requests.items():
+            urgent |= request.urgent << source
+            for output in ports_in(request.outputs):
+                asking[output] = asking.get(output, 0) | 1 << source
+        won: dict[int, int] = {}
+        for output, sources in asking.items():
+            winner = self._last_granted[output] = next_in_turn(
+                sources & urgent or sources, self._last_granted[output]
+            )
+            won[winner] = won.get(winner, 0) | 1 << output
+        return won
 
-    def _match_output(self, output: int, excluded: int = 0) -> None:
-        """Give a free output to one of the free inputs that want it: by class, then in turn."""
-        rivals = self._wanted_by[output] & self._free_inputs & ~excluded
-        if not rivals or not self._free_outputs >> output & 1:
-            return
-        best: dict[int, tuple[int, _Queue[T]]] = {}
-        turns = self._last_served[output]
-        ports = len(self._inputs)
-        for source in ports_in(rivals):
-            entry = self._inputs[source]
-            starved = self._holding_out_for(entry)
-            for queue in entry.heads[output]:
-                job = queue.jobs[0]
-                if self._open[job.vc] >> output & 1 and starved in (None, queue):
-                    lane = job.traffic_class * VCS + job.vc
-                    rank = (source - turns[lane] - 1) % ports + (0 if starved else ports)
-                    if lane not in best or rank < best[lane][0]:
-                        best[lane] = rank, queue
-        if best:
-            lane = self._next_lane(output, list(best))
-            rank, queue = best[lane]
-            self._start((rank + turns[lane] + 1) % ports, queue, lane)
-
-    def _next_lane(self, output: int, lanes: list[int]) -> int:
-        """X5, as deficit round robin."""
-        allowance = self._allowance[output]
-        while not (entitled := sum(1 << lane for lane in lanes if allowance[lane // VCS] > 0)):
-            for index, quantum in enumerate(self._quanta(output)):
-                allowance[index] = min(allowance[index] + quantum, quantum)
-        return next_in_turn(entitled, self._last_lane[output])
-
-    def _start(self, source: int, queue: _Queue[T], lane: int) -> None:
-        entry, job = self._inputs[source], queue.jobs[0]
-        outputs = self._available(job)
-        self._free_inputs &= ~(1 << source)
+    def _start(self, source: int, request: Request[T], outputs: int) -> None:
+        job = request.job
         self._free_outputs &= ~outputs
         for output in ports_in(outputs):
-            self._last_served[output][lane], self._last_lane[output] = source, lane
-            self._allowance[output][job.traffic_class] -= job.cost
-        self._unwant(source, queue, outputs)
-        job.outputs &= ~outputs
-        entry.sent += 1
-        entry.sent_in_lane[lane] += 1
-        del entry.queues[queue.key]
-        if not job.outputs:
-            queue.jobs.popleft()
-            if queue.jobs:
-                self._want(source, queue, queue.jobs[0].outputs)
-        if queue.jobs:
-            self._go_to_the_back(source, queue)
-        entry.starved = self._find_starved(entry)
-        self._clock.at(self._clock.now + max(job.beats, SHORTEST_TRANSFER), self._release, source, outputs)
+            self._idle_timers[output].deadline = None
+            self._shares.charge(output, job.traffic_class, job.cost)
+        self._inputs[source].start(request, outputs, self._alive)
+        self._clock.at(
+            self._clock.now + max(job.beats, latency.SHORTEST_TRANSFER), self._release, source, outputs
+        )
         self._move(source, job, outputs)
-
-    def _find_starved(self, entry: _Input[T]) -> _Queue[T] | None:
-        for queue in entry.queues.values():
-            job = queue.jobs[0]
-            if job.outputs & self._open[job.vc]:
-                foreign = self._foreign(entry, job) - queue.foreign_before
-                passed = entry.sent - queue.sent_before
-                return queue if passed >= PATIENCE or foreign >= PATIENCE_ACROSS_LANES else None
-        return None
-
-    def _foreign(self, entry: _Input[T], job: Job[T]) -> int:
-        return entry.sent - entry.sent_in_lane[job.traffic_class * VCS + job.vc]
-
-    def _go_to_the_back(self, source: int, queue: _Queue[T]) -> None:
-        entry = self._inputs[source]
-        queue.sent_before, queue.foreign_before = entry.sent, self._foreign(entry, queue.jobs[0])
-        entry.queues[queue.key] = queue
-
-    def _want(self, source: int, queue: _Queue[T], outputs: int) -> None:
-        heads = self._inputs[source].heads
-        for output in ports_in(outputs):
-            heads.setdefault(output, []).append(queue)
-            self._wanted_by[output] |= 1 << source
-
-    def _unwant(self, source: int, queue: _Queue[T], outputs: int) -> None:
-        heads = self._inputs[source].heads
-        for output in ports_in(outputs):
-            heads[output].remove(queue)
-            if not heads[output]:
-                del heads[output]
-                self._wanted_by[output] &= ~(1 << source)

@@ -1,9 +1,9 @@
 """Pipeline depths of the RTL, in cycles. They decide when things happen, never what happens."""
 
-TRANSMIT = 5
-"""From a beat entering a link end to that beat on the line."""
-RECEIVE = 5
-"""From a beat on the line to that beat leaving the link end."""
+TRANSMIT = {64: 5, 128: 6, 256: 7, 512: 7}
+"""By width: from a beat entering a link end to that beat on the line."""
+RECEIVE = {64: 5, 128: 5, 256: 5, 512: 5}
+"""By width: from a beat on the line to that beat leaving the link end."""
 CONTROL = 6
 """From a control word on the line to its effect, with the time that it took to be sent."""
 REWIND = 10
@@ -14,6 +14,10 @@ CUT_THROUGH = 14
 """From the first beat of a frame that cuts through, on the line, to its first request for an output."""
 CROSSBAR = 9
 """From a match to the frame's first beat leaving the crossbar."""
+SHORTEST_TRANSFER = 7
+"""From one match of an input or an output to its next, however short the frame."""
+RETRY, BUS_RETRY = 4, 2
+"""From a request that lost its output, or the multicast bus, to the next."""
 RESULT = 18
 """From a contribution's first beat at the engine to the first request of a reply that it causes."""
 ANSWER = 4

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from upn512.protocol import SwitchConfig
-from upn512.protocol.config import FCS_BYTES, ceil_div
+from upn512.protocol.config import FCS_BYTES
 from upn512.protocol.link import WORD_BYTES, Kind, wire_cycles
 
 from . import latency
@@ -74,9 +74,9 @@ class Line:
         if due:
             period = max(1, self._settings["ctlos_target_spacing"] // self._config.beat_bytes)
             self._next_batch = now - now % period + period
-        self._free += ceil_div(
-            max(batch, 0 if flight else len(self._words)) * WORD_BYTES, self._config.beat_bytes
-        )
+        # On wider ports, words ride in the gap between frames.
+        if self._config.beat_bytes == WORD_BYTES:
+            self._free += max(batch, 0 if flight else len(self._words))
         if flight:
             self._send_frame(flight)
         else:

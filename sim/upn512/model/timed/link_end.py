@@ -55,6 +55,10 @@ class LinkEnd:
         self.receiver = Receiver(config, settings, count, line.post)
         line.next_flight, line.has_frames, line.carry = self.sender.next_flight, self._has_frames, self._carry
         self.signal_lost = False
+        self._transmit_cycles, self._receive_cycles = (
+            latency.TRANSMIT[config.width],
+            latency.RECEIVE[config.width],
+        )
         self._born = clock.now
         self._signal_timer = Timer(clock, self._judge_signal)
         self._repeat_timer = Timer(clock, self._repeat)
@@ -109,7 +113,7 @@ class LinkEnd:
 
     def put(self, packet: Packet, first_beat: int) -> None:
         """Send a frame whose first beat the link end gets, or may use, at that cycle."""
-        self.sender.put(packet, first_beat + latency.TRANSMIT)
+        self.sender.put(packet, first_beat + self._transmit_cycles)
 
     def _has_frames(self) -> bool:
         return bool(self.sender.buffer)
@@ -118,7 +122,7 @@ class LinkEnd:
         arrival = self._clock.now + self._outgoing.delay
         if isinstance(item, Flight):
             self.partner._user.frame_starts(item)
-            self._clock.at(arrival + item.beats + 1 + latency.RECEIVE, self._frame_crossed, item)
+            self._clock.at(arrival + item.beats + 1 + self._receive_cycles, self._frame_crossed, item)
         else:
             self._clock.at(arrival + latency.CONTROL, self._word_crossed, item, self._clock.now)
 

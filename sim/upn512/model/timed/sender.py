@@ -250,8 +250,9 @@ class Sender:
 
     def _update_room(self) -> None:
         settings = self._settings
-        discarding = self._action() == FrameAction.DISCARD
-        space = self._held_beats <= self._space
+        action = self._action()
+        discarding = action == FrameAction.DISCARD
+        space = action != FrameAction.BLOCK and self._held_beats <= self._space
         space &= self._unsent_beats * self._config.beat_bytes <= settings["queue_bytes_max"]
         for vc in range(VCS):
             short = self.synced and self.limit[vc] - self.consumed[vc] < self._reserve

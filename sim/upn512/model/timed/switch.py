@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from upn512.model.parser import Verdict, class_of
 from upn512.model.portsets import ports_in
@@ -16,10 +15,10 @@ from upn512.protocol.registers import GLOBAL_PAGE, LINK_COUNTERS, PAGE_BYTES, WE
 from . import latency
 from .channel import Channel, Flight, Packet
 from .clock import Clock
-from .crossbar import Crossbar, Job
+from .crossbar import Crossbar
 from .link_end import LinkEnd
+from .queues import Job, T
 
-T = TypeVar("T")
 _LINK_SETTINGS = frozenset(setting.name for setting in LINK_SETTINGS)
 
 
@@ -44,7 +43,7 @@ class _Port:
             switch.clock, switch.config, state.settings, state.count, self, outgoing, incoming
         )
         self.cells = 0
-        self.replying: list[Reply | None] = [None] * VCS
+        self.replying = False
         self._delay = incoming.delay
         self._cutting: dict[int, _Stored] = {}
         """By the cycle in which each was sent."""
@@ -93,7 +92,9 @@ class _Port:
     def _try_cut_through(self, flight: Flight) -> None:
         """F6."""
         switch, packet = self.switch, flight.packet
-        if flight.beats + latency.RECEIVE <= latency.CUT_THROUGH or not self.link.receiver.expects(flight):
+        if flight.beats + latency.RECEIVE[
+            switch.config.width
+        ] <= latency.CUT_THROUGH or not self.link.receiver.expects(flight):
             return
         verdict = switch.core.classify(self.number, packet.frame)
         if (
@@ -127,10 +128,10 @@ class TimedSwitch:
         self.cuts_through = 0
         """The set of ports with `cut_through`."""
         self.forwarding: Crossbar[_Stored | Reply] = Crossbar(
-            clock, config.ports, config.traffic_classes, self._forward, self._quanta
+            clock, config, config.traffic_classes, self._forward, self._quanta
         )
         self._contributions: Crossbar[_Stored] = Crossbar(
-            clock, config.ports, 1, self._contribute, lambda output: [WEIGHT_BYTES]
+            clock, config, 1, self._contribute, lambda output: [WEIGHT_BYTES]
         )
         self._halted = False
 
@@ -172,20 +173,16 @@ class TimedSwitch:
                 port.link.settings_changed()
             self.cuts_through &= ~(1 << number)
             self.cuts_through |= port.state.settings["cut_through"] << number
-            self._withdraw_void_replies(port)
+            self._show_replies(port)
 
     def enqueue(self, source: int, stored: _Stored, verdict: Verdict) -> None:
         """Put a frame in the queue that its verdict names."""
         frame, vc = stored.packet.frame, stored.packet.vc
         if verdict.engine is not None:
-            self._contributions.offer(
-                source, verdict.engine, self._job(stored, frame, 1 << verdict.engine, 0, 0)
-            )
+            self._contributions.offer(source, self._job(stored, frame, 1 << verdict.engine, 0, 0))
         else:
-            key = ("multicast", vc) if verdict.multicast else (verdict.outputs, vc, verdict.traffic_class)
-            self.forwarding.offer(
-                source, key, self._job(stored, frame, verdict.outputs, vc, verdict.traffic_class)
-            )
+            job: Job[_Stored | Reply] = self._job(stored, frame, verdict.outputs, vc, verdict.traffic_class)
+            self.forwarding.offer(source, job, verdict.multicast)
 
     def _job(self, item: T, frame: bytes, outputs: int, vc: int, traffic_class: int) -> Job[T]:
         beats = ceil_div(len(frame), self.config.beat_bytes)
@@ -204,9 +201,6 @@ class TimedSwitch:
             self.ports[output].link.put(packet, self.clock.now + latency.CROSSBAR)
         if isinstance(item, Reply):
             port.state.engine.sent(item, outputs)
-            if not job.outputs:
-                port.replying[item.vc] = None
-                self.later(0, self._fetch_replies, port)
         elif not job.outputs:
             self.later(latency.CROSSBAR + job.beats, port.read_out, item)
 
@@ -217,24 +211,16 @@ class TimedSwitch:
 
     def _reduce(self, owner: _Port, source: int, frame: bytes) -> None:
         owner.state.engine.accept(source, frame)
-        self._withdraw_void_replies(owner)
-        self._fetch_replies(owner)
+        self._show_replies(owner)
 
-    def _withdraw_void_replies(self, port: _Port) -> None:
-        for vc, reply in enumerate(port.replying):
-            if reply and port.state.engine.is_void(reply):
-                port.replying[vc] = None
-                self.forwarding.withdraw(port.number, ("reply", vc))
-                self.later(0, self._fetch_replies, port)
-
-    def _fetch_replies(self, port: _Port) -> None:
-        for vc in range(VCS):
-            if port.replying[vc] is None:
-                port.replying[vc] = reply = port.state.engine.next_reply(
-                    vc, self.core.settings["shim_ethertype"]
+    def _show_replies(self, port: _Port) -> None:
+        replies = port.state.engine.replies(self.core.settings["shim_ethertype"])
+        if replies or port.replying:
+            port.replying = bool(replies)
+            jobs: list[Job[_Stored | Reply]] = [
+                self._job(
+                    reply, reply.frame, reply.ports, reply.vc, class_of(self.config, reply.about.priority)
                 )
-                if reply:
-                    lane = vc, class_of(self.config, reply.priority)
-                    self.forwarding.offer(
-                        port.number, ("reply", vc), self._job(reply, reply.frame, reply.ports, *lane)
-                    )
+                for reply in replies
+            ]
+            self.forwarding.offer_replies(port.number, jobs)

@@ -7,7 +7,7 @@ from typing import Any
 from upn512.model.parser import class_of
 from upn512.model.portsets import ports_in, set_of
 from upn512.model.slots import ReductionEngine
-from upn512.protocol.config import VCS, ceil_div
+from upn512.protocol.config import ceil_div
 from upn512.protocol.events import ENGINE_EVENTS
 from upn512.protocol.shim import FIELDS, SHIM_ETHERTYPE, Computation, Kind, encode_bitmap, read_fields
 from upn512.rtl.common.events import events_layout
@@ -176,11 +176,10 @@ class EngineEnv(Environment):
             self.debts.void(index, self.cycle + GRACE_CYCLES, Kind.MISSING)
         if slot and slot.started and events["reduce_added"]:
             self.debts.fewer_missing(index, encode_bitmap(ports_in(slot.started.missing), self.config.ports))
-        for vc in range(VCS):
-            while reply := self.model.next_reply(vc, self.ethertype):
-                self.model.sent(reply, reply.ports)
-                if self.debts.owe(reply.ports, reply.frame):
-                    self.cover("S12.repeat_while_owed")
+        for reply in self.model.replies(self.ethertype):
+            if self.debts.owe(reply.ports, reply.frame):
+                self.cover("S12.repeat_while_owed")
+            self.model.sent(reply, reply.ports)
         return None
 
     def _bank_in_use(self, frame: bytes) -> bool:
