@@ -38,11 +38,13 @@ class Block(NamedTuple):
     traces: tuple[Trace, ...] = ()
     children: tuple["Block", ...] = ()
 
-    def child(self, scope: str) -> "Block":
-        """The child with this scope, which may be a path with dots."""
-        first, _, rest = scope.partition(".")
-        found = next(child for child in self.children if child.scope == first)
-        return (found.child(rest) if rest else found)._replace(scope=scope)
+    def find(self, path: str) -> Iterator["Block"]:
+        """The block, if any, at a path of titles joined by dots. Its scope is then relative to this one's."""
+        title, _, rest = path.partition(".")
+        for child in self.children:
+            if child.title == title:
+                inner = child.find(rest) if rest else [child._replace(scope="")]
+                yield from (block._replace(scope=join(child.scope, block.scope)) for block in inner)
 
     def walk(self, parent: str = "") -> Iterator[tuple[str, Trace]]:
         """Every trace, with the path of its scope."""

@@ -84,8 +84,8 @@ def _logic(scope: Scope, with_inputs: bool = False) -> tuple[LogicModule, Block]
     # A block's state comes first.
     traces.sort(key=lambda trace: not (trace.names and trace.label.endswith("state")))
     children = (
-        block._replace(title=name, scope=name)
-        for name, (_, block) in zip(module.instances, inner, strict=False)
+        block._replace(title=title, scope=instance)
+        for (title, _), instance, (_, block) in zip(scope.children, module.instances, inner, strict=False)
     )
     return module, Block("", "", tuple(traces), tuple(children))
 

@@ -9,14 +9,18 @@ PORTS_SHOWN = 8
 """GTKWave loads every trace of a view, also those in closed groups, so a view has to be small."""
 _LEVELS_SHOWN = 2
 
-_RECEIVING = ("monitor", "decoder", "framer", "receiver", "lender")
+_LINK_IN = ("monitor", "decoder", "framer", "receiver", "lender")
+_LINK_OUT = ("admission", "spender", "buffer", "sender", "scheduler", "encoder")
 _STAGES = {
-    "parser": ("port{}.parser",),
-    "ingress buffers": ("port{}.frames", "port{}.contributions", "port{}.refunds"),
-    "contribution crossbar": ("contribute.scheduler{}", "contribute.arbiter{}"),
-    "reduction engine": ("port{}.engine",),
-    "forwarding crossbar": ("forward.scheduler{}", "forward.arbiter{}"),
-    "egress": ("port{}.egress",),
+    "link in": [f"port{{}}.link.{name}" for name in _LINK_IN],
+    "parser": ["port{}.parser"],
+    "ingress buffers": ["port{}.frames", "port{}.contributions", "port{}.refunds"],
+    "contribution crossbar": ["contribute.scheduler{}", "contribute.arbiter{}"],
+    "reduction engine": ["port{}.engine"],
+    "forwarding crossbar": ["forward.scheduler{}", "forward.arbiter{}"],
+    "egress": ["port{}.egress"],
+    "link out": [f"port{{}}.link.{name}" for name in _LINK_OUT],
+    "registers": ["port{}.registers"],
 }
 
 
@@ -25,26 +29,20 @@ def switch_view(config: SwitchConfig) -> Block:
     switch = cached_outline(lambda: build_block("switch", config), "upn_switch", [config])
     ports = [_port(switch, number) for number in range(min(config.ports, PORTS_SHOWN))]
     pins = tuple(trace for trace in switch.traces if not trace.signal.startswith("p"))
-    bus = Block("register bus", "", pins, (switch.child("manager"),))
+    bus = Block("register bus", "", pins, tuple(switch.find("manager")))
     return switch._replace(traces=(), children=(*ports, bus))
 
 
 def _port(switch: Block, number: int) -> Block:
-    def stage(title: str, *paths: str) -> Block:
-        blocks = tuple(_trim(switch.child(path.format(number)), _LEVELS_SHOWN) for path in paths)
+    def stage(title: str, paths: list[str]) -> Block:
+        found = (block for path in paths for block in switch.find(path.format(number)))
+        blocks = tuple(_trim(block, _LEVELS_SHOWN) for block in found)
         return blocks[0]._replace(title=title) if len(blocks) == 1 else Block(title, "", (), blocks)
 
-    link = _trim(switch.child(f"port{number}.link"), _LEVELS_SHOWN)
-    receiving = tuple(block for block in link.children if block.scope in _RECEIVING)
-    sending = tuple(block for block in link.children if block.scope not in _RECEIVING)
-    stages = (
-        Block("pins", "", tuple(trace for trace in switch.traces if trace.signal.startswith(f"p{number}_"))),
-        link._replace(title="link in", children=receiving),
-        *(stage(title, *paths) for title, paths in _STAGES.items()),
-        Block("link out", link.scope, (), sending),
-        stage("registers", "port{}.registers"),
+    pins = Block(
+        "pins", "", tuple(trace for trace in switch.traces if trace.signal.startswith(f"p{number}_"))
     )
-    return Block(f"port {number}", "", (), stages)
+    return Block(f"port {number}", "", (), (pins, *(stage(title, paths) for title, paths in _STAGES.items())))
 
 
 def _trim(block: Block, levels: int) -> Block:

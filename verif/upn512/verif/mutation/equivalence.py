@@ -1,0 +1,137 @@
+"""Proofs that a mutant behaves like the original, for any inputs and any length of time.
+
+Both start from the same arbitrary state, in reset. They must agree on every output, except on the
+fields beside a `valid` that is low. RAMs are cut out: both get the same arbitrary read data, and must
+agree on every access.
+"""
+
+import json
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from upn512.export.verilog import Design
+from upn512.protocol import RunError
+from upn512.tools import cached, find_tool, run_tool, tool_env
+
+from .mutants import NETLIST, SELECT, SELECT_BITS, Mutated, run_yosys
+
+PROOF_SECONDS = 5
+"""Processor time for the search for an invariant, after plain induction has failed."""
+
+_PATIENCE_SECONDS = 120
+_MITER = "miter.blif"
+_RAM_GUARDS = {
+    "write_enable": None,
+    "write_address": "write_enable",
+    "write_data": "write_enable",
+    "read_enable": None,
+    "read_address": "read_enable",
+}
+
+Bits = list[int | str]
+"""Nets in Yosys's JSON: numbers, or constants such as "1"."""
+
+
+def is_equivalent(mutated: Mutated, number: int) -> bool:
+    """Whether ABC proves it. A counterexample and a search that runs out of time both give False."""
+    folder = cached(
+        "miter", [Path(__file__), mutated.folder / NETLIST], lambda out: _write_miter(mutated, out)
+    )
+    constants = "".join(
+        f".names {SELECT}[{bit}]\n" + "1\n" * (number >> bit & 1) for bit in range(SELECT_BITS)
+    )
+    head, body = (folder / _MITER).read_text().split(".outputs differs\n")
+    head = re.sub(rf" {SELECT}\[\d+\]", "", head)
+    script = f"read_blif {_MITER}; strash; scleanup; scorr; dc2; scorr; pdr -T {PROOF_SECONDS}"
+    # If induction leaves no flip-flop, `pdr` declines; what is left is then a question for SAT.
+    script += "; cone -O 0; dsat -C 1000"
+    with tempfile.TemporaryDirectory(prefix="upn-proof-") as scratch:
+        Path(scratch, _MITER).write_text(f"{head}.outputs differs\n{constants}{body}")
+        try:
+            command: list[str | Path] = [find_tool("yosys-abc"), "-c", script]
+            output = run_tool(command, cwd=Path(scratch), env=tool_env("yosys"), timeout=_PATIENCE_SECONDS)
+        except RunError as error:
+            if "did not finish in" in str(error):
+                return False
+            raise
+    if "non-driven" in output or not re.search(
+        r"Property proved|Property UNDECIDED|was asserted in frame", output
+    ):
+        raise RunError(f"ABC gave no verdict on mutant {number}: {output[-500:]}")
+    return "Property proved" in output or "UNSATISFIABLE" in output
+
+
+def _write_miter(mutated: Mutated, folder: Path) -> None:
+    design = mutated.design
+    (folder / NETLIST).write_bytes((mutated.folder / NETLIST).read_bytes())
+    run_yosys([f"read_rtlil {NETLIST}", "flatten", "opt_clean -purge", "write_json flat.json"], folder)
+    step = _one_cycle(json.loads((folder / "flat.json").read_text())["modules"][design.top], design)
+    (folder / "step.json").write_text(json.dumps({"modules": {"step": step}}))
+    sizes = {name: len(port["bits"]) for name, port in step["ports"].items()}
+    (folder / "miter.v").write_text(_miter(sizes))
+    script = ["read_json step.json", "read_verilog miter.v", "proc", "techmap", "setundef -zero -undriven"]
+    run_yosys(
+        [*script, "opt_clean", "hierarchy -top miter", "flatten", "opt_clean -purge", f"write_blif {_MITER}"],
+        folder,
+    )
+
+
+def _one_cycle(module: dict[str, Any], design: Design) -> dict[str, Any]:
+    """A module without state: from `state` and `inputs` to `next`, and to `seen`, which counts if `cared`."""
+    nets = {name: port["bits"] for name, port in module["ports"].items()}
+    inputs: Bits = [bit for port in design.ports if not port.output for bit in nets[port.name]]
+    observed = list(_outputs(design, nets))
+    state: Bits = []
+    following: Bits = []
+    cells = {}
+    for name, cell in module["cells"].items():
+        pins = cell["connections"]
+        if cell["type"] == "$dff":
+            state += pins["Q"]
+            following += pins["D"]
+        elif cell["type"] == design.ram:
+            inputs += pins["read_data"]
+            observed += [
+                (bit, pins[on][0] if on else "1") for pin, on in _RAM_GUARDS.items() for bit in pins[pin]
+            ]
+        elif cell["type"] != "$scopeinfo":
+            cells[name] = cell
+    given = {"rst": nets["rst"], SELECT: nets[SELECT], "inputs": inputs, "state": state}
+    made = {"next": following, "seen": [bit for bit, _ in observed], "cared": [on for _, on in observed]}
+    ports = {name: {"direction": "input", "bits": bits} for name, bits in given.items()}
+    ports |= {name: {"direction": "output", "bits": bits} for name, bits in made.items()}
+    return {"ports": ports, "cells": cells}
+
+
+def _outputs(design: Design, nets: dict[str, Bits]) -> Iterator[tuple[int | str, int | str]]:
+    """Each output bit, with the bit that says whether it counts."""
+    for port in (port for port in design.ports if port.output):
+        bits = nets[port.name]
+        valid = {
+            name.removesuffix("valid"): low for name, low, _ in port.fields if name.split(".")[-1] == "valid"
+        }
+        for name, low, width in port.fields or [("", 0, port.width)]:
+            guard = next((bit for scope, bit in valid.items() if name.startswith(scope) and bit != low), None)
+            yield from ((bit, "1" if guard is None else bits[guard]) for bit in bits[low : low + width])
+
+
+def _miter(sizes: dict[str, int]) -> str:
+    inputs, state, seen = (f"[{sizes[name] - 1}:0]" for name in ("inputs", "state", "seen"))
+    return f"""
+module miter(input clk, rst, input [{SELECT_BITS - 1}:0] {SELECT}, input {inputs} inputs,
+             input {state} start, output differs);
+  reg running = 0;
+  reg {state} good = 0, bad = 0;
+  wire {state} good_next, bad_next;
+  wire {seen} good_seen, bad_seen, cared;
+  step original(.{SELECT}({SELECT_BITS}'d0), .rst(rst | !running), .inputs(inputs),
+                .state(running ? good : start), .next(good_next), .seen(good_seen), .cared(cared));
+  step changed(.{SELECT}({SELECT}), .rst(rst | !running), .inputs(inputs),
+               .state(running ? bad : start), .next(bad_next), .seen(bad_seen));
+  always @(posedge clk) {{running, good, bad}} <= {{1'b1, good_next, bad_next}};
+  assign differs = running & |((good_seen ^ bad_seen) & cared);
+endmodule
+"""
