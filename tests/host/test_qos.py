@@ -49,17 +49,25 @@ def test_saturating_classes_get_their_shares(engine):
 
 
 @both_engines
-def test_a_small_load_passes_bulk_traffic(engine):
+@pytest.mark.parametrize(("first_sender", "rounds"), [(2, 1), (1, 6)])
+def test_a_small_load_waits_a_bounded_time_behind_bulk_traffic(engine, first_sender, rounds):
+    """It waits for its xPU's turn at the port, and for more turns if that xPU sends bulk there too."""
     with Cluster(engine=engine) as cluster:
-        region = cluster.xpus[0].register(64)
-        flood(cluster, [(port, 0, 0) for port in range(1, 8)] + [(0, 1, 0)])
+        region, senders = cluster.xpus[0].register(64), range(first_sender, 8)
+        flood(cluster, [(port, 0, 0) for port in senders] + [(0, senders[0], 0), (1, 2, 0)])
         cluster.run(5000)
-        latencies = []
-        for _ in range(8):
+        for _ in range(5):
             load = cluster.xpus[1].load(region, 64, priority=3)
             load.wait()
-            latencies.append(load.cycles)
-        assert max(latencies) < 12 * cluster.network.timing.frame
+            assert load.cycles < (rounds * len(senders) + 8) * cluster.network.timing.frame
+
+
+def test_replies_pass_an_xpus_own_bulk_traffic():
+    with Cluster(ports=4, engine="model") as cluster:
+        region = cluster.xpus[0].register(64)
+        flood(cluster, [(0, 1, 0)])
+        cluster.wait(*(cluster.xpus[2].load(region, 64) for _ in range(100)))
+        assert cluster.statistics().cycles < 10 * cluster.network.timing.frame
 
 
 @both_engines

@@ -106,6 +106,7 @@ class Cluster:
                 # A run that failed is worth its record; one that was refused is not.
                 self._recorder.abandon() if isinstance(error, InputError) else self._recorder.close()
             raise
+        self.warnings = self.fabric.warnings
         self.manager = self.network.manager
         self.xpus = tuple(Device(xpu) for xpu in self.network.xpus)
         self._before = Statistics(0, 0, 0, 0, None)

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from upn512.protocol import InputError, SwitchConfig
 from upn512.protocol.config import VCS
 
-from .fabric import Fabric
+from .fabric import RESPONSES, Fabric
 from .loop import Loop
 from .manager import Manager
-from .scheduler import LOW_WATER_BEATS
 from .timing import Timing
 from .xpu import Xpu
 
@@ -75,7 +74,6 @@ class Network:
         self.hungry: dict[tuple[int, int], None] = {}
         """The (port, vc) whose queues are to be filled before time passes."""
         self._paused: dict[tuple[int, int], None] = {}
-        self._low_water = LOW_WATER_BEATS * self.config.beat_bytes
         self.xpus = [Xpu(self, port) for port in range(self.config.ports)]
         self.manager = Manager(self, cut_through=cut_through)
         self.manager.start()
@@ -115,15 +113,15 @@ class Network:
         self._paused.clear()
         while self.hungry:
             hungry, self.hungry = self.hungry, {}
-            for port, vc in hungry:
+            for port, vc in sorted(hungry, key=lambda queue: queue[1] != RESPONSES):
                 if port in self.halted:
                     self._paused[port, vc] = None
                 else:
                     self.xpus[port].scheduler.fill(vc)
         # A source may have queued a callback or set a timer while it made a frame.
         until = self.loop.next_due(until)
-        for arrival in self.fabric.run(max(until, self.fabric.now), self._low_water):
+        for arrival in self.fabric.run(max(until, self.fabric.now)):
             self.xpus[arrival.port].take(arrival)
-        for _, port, vc in self.fabric.drained():
-            self.hungry[port, vc] = None
+        for plane, port, vc in self.fabric.drained():
+            self.xpus[port].scheduler.drained(plane, vc)
         self.manager.serve_interrupts()

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Protocol
 
 from upn512.protocol.config import VCS
 
+from .fabric import REQUESTS, RESPONSES
+
 if TYPE_CHECKING:
     from .network import Network
 
-LOW_WATER_BEATS = 16
-"""A queue is filled again when it holds this little, so that the link never waits for a host."""
 HIGH_WATER_BEATS = 64
+"""A queue is filled to this when the link begins to take its last frame."""
 
 
 class Source(Protocol):
@@ -24,7 +25,11 @@ _Ring = OrderedDict[Source, None]
 
 
 class Scheduler:
-    """Sources take turns frame by frame on each link and VC, urgent ones before the others."""
+    """Sources take turns frame by frame on each link and VC, urgent ones before the others.
+
+    A link takes one frame from each VC in turn, which would let only one acknowledgement past each
+    large request. So requests are held here until as many bytes of responses have gone, or all.
+    """
 
     def __init__(self, network: "Network", port: int) -> None:
         self._network = network
@@ -33,6 +38,8 @@ class Scheduler:
         self._high_water = HIGH_WATER_BEATS * network.config.beat_bytes
         self._rings = [[(_Ring(), _Ring()) for _ in self._planes] for _ in range(VCS)]
         self._first_plane = [0] * VCS
+        self._owed_to_responses = [0] * len(self._planes)
+        self._requests_turn: set[int] = set()
 
     def wake(self, source: Source, vc: int, plane: int | None = None, *, urgent: bool = False) -> None:
         """Ask `source` for frames again, on one plane or on all."""
@@ -44,6 +51,16 @@ class Scheduler:
         """Queue a small frame ahead of all sources. It is lost if the link is down."""
         if self._network.up[plane][self._port]:
             self._network.fabric.send(plane, self._port, vc, frame)
+            if vc == RESPONSES:
+                self._owed_to_responses[plane] -= len(frame)
+
+    def drained(self, plane: int, vc: int) -> None:
+        """A queue has run empty."""
+        self._network.hungry[self._port, vc] = None
+        if vc == RESPONSES and any(self._rings[REQUESTS][plane]):
+            if self._owed_to_responses[plane] <= 0:
+                self._requests_turn.add(plane)
+            self._network.hungry[self._port, REQUESTS] = None
 
     def fill(self, vc: int) -> None:
         """Top up the queues of one VC, dealing frames to the planes in turn."""
@@ -52,7 +69,9 @@ class Scheduler:
         room = {
             plane: self._high_water - fabric.backlog(plane, port, vc)
             for plane in (*self._planes[first:], *self._planes[:first])
-            if any(rings[plane]) and self._network.up[plane][port]
+            if any(rings[plane])
+            and self._network.up[plane][port]
+            and (vc == RESPONSES or self._may_request(plane))
         }
         while room:
             for plane in list(room):
@@ -62,7 +81,15 @@ class Scheduler:
                 else:
                     fabric.send(plane, port, vc, frame)
                     room[plane] -= len(frame)
+                    owed = self._owed_to_responses
+                    owed[plane] = len(frame) if vc == REQUESTS else owed[plane] - len(frame)
                     self._first_plane[vc] = (plane + 1) % len(self._planes)
+
+    def _may_request(self, plane: int) -> bool:
+        if plane in self._requests_turn:
+            self._requests_turn.remove(plane)
+            return True
+        return not self._network.fabric.backlog(plane, self._port, RESPONSES)
 
     @staticmethod
     def _take(rings: tuple[_Ring, _Ring], plane: int) -> bytes | None:

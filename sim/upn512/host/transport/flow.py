@@ -17,6 +17,8 @@ _TURN_BYTES = 1 << 16
 """What a transfer may send before the next one in its flow has a turn."""
 _FIRST_WINDOW = 0.6
 """Of a round trip's bytes: enough for an idle path, and less than an ingress buffer."""
+_ASKED_SHARE = 0.25
+"""Of the window: what a flow sends between two requests for an acknowledgement."""
 _QUEUED_FRAMES = 2
 _QUEUED_DISPATCH_FRAMES = 5
 """The frames that a flow aims to keep waiting in each switch."""
@@ -144,7 +146,7 @@ class Flow:
         self._plane = plane
         self._in_flight += len(payload) + FRAME_OVERHEAD
         self._unasked += len(payload) + FRAME_OVERHEAD
-        ack_now = self._unasked >= window / 4 or not self.transfers
+        ack_now = self._unasked >= window * _ASKED_SHARE or not self.transfers
         if ack_now:
             self._unasked = 0
         return self._outbox.launch(transfer, start, payload, plane, ack_now)
