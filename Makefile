@@ -11,7 +11,7 @@ OUT = build/verilog
 option = $(if $(2),$(1) '$(subst ','\'',$(2))')
 SWITCH = $(call option,--config,$(CONFIG)) $(call option,--ports,$(PORTS)) $(call option,--width,$(WIDTH))
 
-.PHONY: help demo test test-install test-netlist verilog regress lint format docs lock setup clean venv venv-dev
+.PHONY: help demo test test-install test-netlist verilog regress nightly formal arithmetic faults soak lint format docs lock setup clean venv venv-dev
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -34,6 +34,15 @@ verilog: venv ## Write the switch's Verilog [OUT=build/verilog CONFIG= PORTS= WI
 regress: venv ## Run the pyuvm regression [SUITE= TEST= SIM=verilator|icarus SEED= WAVES=1]
 	$(strip $(UPN) regress $(call option,--suite,$(SUITE)) $(call option,--test,$(TEST)) \
 		$(call option,--sim,$(SIM)) $(call option,--seed,$(SEED)) $(if $(filter-out 0,$(WAVES)),--waves))
+
+nightly: venv ## Run every bench test in every variant, against the coverage targets [SIM= SEED= ARGS=]
+formal: venv ## Prove the link, the crossbar and the slots at small sizes
+arithmetic: venv ## Sweep the RTL's arithmetic against exact references
+faults: venv ## Run collectives under link, plane and rank faults
+soak: venv ## Run the link for long, with noise and resets
+nightly formal arithmetic faults soak:
+	$(strip $(UPN) regress --suite $(subst soak,link,$@) --out build/$@ $(call option,--sim,$(SIM)) \
+		$(call option,--seed,$(SEED)) $(ARGS))
 
 lint: venv-dev ## Check style, types and the import rules
 	$(BIN)/ruff check .
