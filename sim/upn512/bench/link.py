@@ -22,8 +22,8 @@ _BITS_A_BYTE = 9
 """Errors strike a byte's control bit as they do its data."""
 _ETHERTYPE = 0x0800
 _HEADER_BYTES, _NUMBER_BYTES = 14, 4
-_TURNAROUND = 23
-"""Cycles in the link blocks from the end of a damaged frame to the earliest start of its replay."""
+_TURNAROUND = {64: 25, 128: 27, 256: 29, 512: 29}
+"""By width: cycles in the link blocks from the end of a damaged frame to the earliest start of its replay."""
 _WORDS_A_BATCH = 2
 _WARM_UP_FRAMES = 4
 
@@ -44,9 +44,10 @@ def go_back_n(config: SwitchConfig, link_delay: int, frame_bytes: int, ber: floa
     """
     settings, beat = fabric_settings(config, link_delay), config.beat_bytes
     frame = wire_cycles(config, frame_bytes - FCS_BYTES)
-    slot = frame + _WORDS_A_BATCH * min(1.0, frame * beat / settings["ctlos_target_spacing"])
+    words = _WORDS_A_BATCH if beat == WORD_BYTES else 0  # on wider ports they ride in the gap
+    slot = frame + words * min(1.0, frame * beat / settings["ctlos_target_spacing"])
     length = (WORD_BYTES + frame_bytes) / beat
-    round_trip = 2 * link_delay + _TURNAROUND
+    round_trip = 2 * link_delay + _TURNAROUND[config.width]
 
     # An xPU stores a frame before it sends it, and keeps it until it is acknowledged.
     beats = ceil_div(frame_bytes - FCS_BYTES, beat)

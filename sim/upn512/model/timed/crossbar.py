@@ -1,5 +1,6 @@
 """A crossbar's matching: inputs ask for one frame each, and outputs grant in turn."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Generic
@@ -43,6 +44,7 @@ class Crossbar(Generic[T]):
         self._round_due = False
         self._last_granted = [-1] * config.ports
         self._last_on_bus = -1
+        self._recent_grants: deque[tuple[int, int]] = deque(maxlen=latency.GRANT * 2)
 
     def offer(self, source: int, job: Job[T], multicast: bool = False) -> None:
         """Queue a frame at an input."""
@@ -102,7 +104,10 @@ class Crossbar(Generic[T]):
         if changed:
             awake |= sum(1 << source for source, wanted in self._sleepers.items() if wanted & changed)
         eligible = self._shares.eligible
-        takers = [self._free_outputs & room & allowed for allowed in eligible for room in self._open]
+        seem_free = self._free_outputs
+        for cycle, outputs in self._recent_grants:
+            seem_free |= outputs if self._clock.now < cycle + latency.GRANT else 0
+        takers = [seem_free & room & allowed for allowed in eligible for room in self._open]
         requests: dict[int, Request[T]] = {}
         for source in ports_in(awake):
             self._sleepers.pop(source, None)
@@ -113,6 +118,8 @@ class Crossbar(Generic[T]):
                 self._sleepers[source] = wanted
         self._share_the_bus(requests)
         won = self._grant(requests)
+        if won:
+            self._recent_grants.append((self._clock.now, sum(won.values())))
         for source, request in requests.items():
             if source in won:
                 self._start(source, request, won[source])
@@ -136,7 +143,7 @@ class Crossbar(Generic[T]):
         urgent = 0
         for source, request in requests.items():
             urgent |= request.urgent << source
-            for output in ports_in(request.outputs):
+            for output in ports_in(request.outputs & self._free_outputs):
                 asking[output] = asking.get(output, 0) | 1 << source
         won: dict[int, int] = {}
         for output, sources in asking.items():

@@ -2,12 +2,12 @@
 
 TRANSMIT = {64: 5, 128: 6, 256: 7, 512: 7}
 """By width: from a beat entering a link end to that beat on the line."""
-RECEIVE = {64: 5, 128: 5, 256: 5, 512: 5}
-"""By width: from a beat on the line to that beat leaving the link end."""
+RECEIVE = 5
+"""From a beat on the line to that beat leaving the link end."""
 CONTROL = 6
 """From a control word on the line to its effect, with the time that it took to be sent."""
-REWIND = 10
-"""From a NACK's effect to the first frame of the replay, if the line is free by then."""
+REWIND = 5
+"""From a NACK's effect to the replay buffer giving the first beat again."""
 QUEUE = 6
 """From a frame's last beat leaving the link end to its first request for an output."""
 CUT_THROUGH = 14
@@ -16,6 +16,8 @@ CROSSBAR = 9
 """From a match to the frame's first beat leaving the crossbar."""
 SHORTEST_TRANSFER = 7
 """From one match of an input or an output to its next, however short the frame."""
+GRANT = 4
+"""From a match to the first cycle in which other inputs see that the output is taken."""
 RETRY, BUS_RETRY = 4, 2
 """From a request that lost its output, or the multicast bus, to the next."""
 RESULT = 18

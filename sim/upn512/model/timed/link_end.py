@@ -55,10 +55,7 @@ class LinkEnd:
         self.receiver = Receiver(config, settings, count, line.post)
         line.next_flight, line.has_frames, line.carry = self.sender.next_flight, self._has_frames, self._carry
         self.signal_lost = False
-        self._transmit_cycles, self._receive_cycles = (
-            latency.TRANSMIT[config.width],
-            latency.RECEIVE[config.width],
-        )
+        self._transmit_cycles = latency.TRANSMIT[config.width]
         self._born = clock.now
         self._signal_timer = Timer(clock, self._judge_signal)
         self._repeat_timer = Timer(clock, self._repeat)
@@ -122,7 +119,7 @@ class LinkEnd:
         arrival = self._clock.now + self._outgoing.delay
         if isinstance(item, Flight):
             self.partner._user.frame_starts(item)
-            self._clock.at(arrival + item.beats + 1 + self._receive_cycles, self._frame_crossed, item)
+            self._clock.at(arrival + item.beats + 1 + latency.RECEIVE, self._frame_crossed, item)
         else:
             self._clock.at(arrival + latency.CONTROL, self._word_crossed, item, self._clock.now)
 

@@ -217,7 +217,7 @@ class Sender:
         self._count("llr_tx_replay")
         self.state, self._cursor = TxState.REPLAY, 0
         self._replays += 1
-        self._line.pause(latency.REWIND)
+        self._line.pause(latency.REWIND + latency.TRANSMIT[self._config.width])
         self._line.wake(self._clock.now)
         self._replay_timer.set(None)
 

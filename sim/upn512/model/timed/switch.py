@@ -92,9 +92,7 @@ class _Port:
     def _try_cut_through(self, flight: Flight) -> None:
         """F6."""
         switch, packet = self.switch, flight.packet
-        if flight.beats + latency.RECEIVE[
-            switch.config.width
-        ] <= latency.CUT_THROUGH or not self.link.receiver.expects(flight):
+        if flight.beats + latency.RECEIVE <= latency.CUT_THROUGH or not self.link.receiver.expects(flight):
             return
         verdict = switch.core.classify(self.number, packet.frame)
         if (
