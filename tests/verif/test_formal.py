@@ -1,0 +1,56 @@
+"""The prover can pass, fail and see vacuity. The proofs themselves run in `upn regress --suite formal`."""
+
+import pytest
+from amaranth.hdl import Module, Mux, Signal
+
+from upn512.export.verilog import convert
+from upn512.protocol import InputError, RunError
+from upn512.verif import formal
+from upn512.verif.formal.harness import Harness
+from upn512.verif.formal.sby import Prover
+
+
+class Counter(Harness):
+    """Counts to `top` and starts again; five must never be passed."""
+
+    def __init__(self, top):
+        self.top = top
+        super().__init__(choices={"step": 1}, holds=("below_six",), reaches=("five", "seven"))
+
+    def elaborate(self, platform):
+        m = Module()
+        count = Signal(3)
+        m.d.sync += count.eq(Mux(count == self.top, 0, count + self.step))
+        m.d.comb += [self.below_six.eq(count < 6), self.five.eq(count == 5), self.seven.eq(count == 7)]
+        return m
+
+
+@pytest.mark.parametrize("method", [{}, {"induction": 9}, {"depth": 9}])
+def test_a_true_property_passes_and_a_false_one_is_named(method):
+    Prover("counter", Counter(5)).prove(**method)
+    with pytest.raises(RunError, match=r"counter: below_six does not hold; .* is .*counter\.vcd"):
+        Prover("counter", Counter(6)).prove(**method)
+
+
+def test_a_failed_induction_is_not_a_pass():
+    with pytest.raises(RunError, match="below_six is not inductive"):
+        Prover("counter", Counter(6)).prove(induction=2)
+
+
+def test_a_cover_that_cannot_be_reached_fails():
+    prover = Prover("counter", Counter(5))
+    assert prover.reach("five", 12) > 5
+    with pytest.raises(RunError, match="vacuous"):
+        prover.reach("seven", 12)
+
+
+@pytest.mark.parametrize("name", formal.names())
+def test_every_harness_still_fits_its_block(name):
+    harness = formal.PROOFS[name].harness()
+    outputs = {port.name for port in convert(harness, "harness").ports if port.output}
+    assert outputs == {*harness.holds, *harness.reaches, *harness.lemmas}
+
+
+def test_an_unknown_proof_is_refused():
+    with pytest.raises(InputError, match="no proof 'lr'"):
+        formal.run("lr")

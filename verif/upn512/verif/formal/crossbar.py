@@ -1,0 +1,124 @@
+"""The crossbar grants without conflict and starves nobody."""
+
+from typing import Any
+
+from amaranth.hdl import Array, Cat, Module, Mux, Signal
+
+from upn512.protocol import SwitchConfig
+from upn512.rtl.crossbar import Crossbar
+
+from .harness import Harness, flag, later
+
+_START_TO_BEAT = 3
+_LONG_BEATS = 8
+
+
+class CrossbarHarness(Harness):
+    """A crossbar whose sources keep to the timing of its interface, with frames of one beat or eight.
+
+    The solver chooses when frames arrive in each queue and how long they are. With `forwarding` it also
+    offers multicast frames. Room comes and goes, unless `most_passed` is given: then, while input 0 waits
+    for the last output, at most that many frames may leave that input or be granted that output.
+    """
+
+    def __init__(
+        self, *, ports: int, forwarding: bool, most_passed: int | None = None, patience: int = 2
+    ) -> None:
+        config = SwitchConfig(ports=ports, traffic_classes=1)
+        self.crossbar = Crossbar(config, forwarding=forwarding, patience=patience)
+        self.ports, self.most_passed = ports, most_passed
+        shape = self.crossbar.geometry
+        choices = {"arrive": ports * ports * shape.kinds, "long": ports, "room": ports * shape.vcs}
+        choices |= {"offer": ports * ports} if forwarding else {}
+        if most_passed is None:
+            holds: tuple[str, ...] = ("one_input_at_a_time", "only_what_waits", "beats_arrive_whole")
+            reaches = ("all_inputs_busy", "multicast_served" if forwarding else "output_changes_hands")
+        else:
+            holds, reaches = ("never_starved", "never_stuck"), ("passed_over", "served_after_waiting")
+        super().__init__(choices=choices, holds=holds, reaches=reaches)
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.crossbar = crossbar = self.crossbar
+        ports, shape = range(self.ports), crossbar.geometry
+        sources = [getattr(crossbar, f"in{port}") for port in ports]
+        sinks = [getattr(crossbar, f"out{port}") for port in ports]
+        for port, sink in enumerate(sinks):
+            room = self.room.word_select(port, shape.vcs) if self.most_passed is None else -1
+            m.d.comb += [sink.room.vcs.eq(room), sink.room.classes.eq(-1)]
+        granted, targets, legal = zip(*(self._source(m, port, sources[port]) for port in ports), strict=True)
+        if self.most_passed is not None:
+            self._patience(m, sources[0], granted)
+            return m
+
+        conflicts = [targets[one] & targets[other] for one in ports for other in ports if one < other]
+        whole = []
+        for port, sink in enumerate(sinks):
+            # A beat carries its source's number, and is due a cycle later at each output that was granted.
+            due = [later(m, f"due{source}_{port}_", targets[source][port]) for source in ports]
+            right = Array(due)[sink.origin] & (sink.lane.beat.data[: len(sink.origin)] == sink.origin)
+            whole.append(Mux(sink.lane.beat.valid, right, ~Cat(due).any()))
+        m.d.comb += [
+            self.one_input_at_a_time.eq(~Cat(conflicts).any()),
+            self.only_what_waits.eq(Cat(legal).all()),
+            self.beats_arrive_whole.eq(Cat(whole).all()),
+            self.all_inputs_busy.eq(Cat(target.any() for target in targets).all()),
+        ]
+        if shape.forwarding:
+            m.d.comb += self.multicast_served.eq(targets[0].all())
+        else:
+            m.d.comb += self.output_changes_hands.eq(targets[0][0] & later(m, "before", targets[1][0]))
+        return m
+
+    def _source(self, m: Module, port: int, source: Any) -> tuple[Any, Any, Any]:
+        """Return the outputs granted now, those that this beat is for, and whether the grant is legal."""
+        shape, turn, count = self.crossbar.geometry, source.turn, self.ports
+        waiting = source.waiting.as_value()
+        probed = later(m, f"probed{port}_", turn.queue)
+        popped = Signal.like(waiting, name=f"popped{port}")
+        m.d.comb += popped.eq(turn.start << (probed.kind * count + probed.port))
+        m.d.sync += waiting.eq(waiting & ~popped | self.arrive.word_select(port, len(waiting)))
+        starts = turn.start | turn.start_cast.any()
+        legal = ~turn.start | ((waiting & popped).any() & (turn.served == 1 << probed.port))
+        if shape.forwarding:
+            cast = source.cast0.ports
+            remaining = cast & ~Mux(turn.start_cast[0], turn.served, 0)
+            m.d.sync += cast.eq(Mux(cast.any(), remaining, self.offer.word_select(port, count)))
+            legal &= ~turn.start_cast[1:].any() & (~turn.start_cast[0] | ~(turn.served & ~cast).any())
+
+        long = self.long[port]
+        m.d.sync += source.done.eq((starts & ~long) | later(m, f"long{port}_", starts & long))
+        granted = Mux(starts, turn.served, 0)
+        coming = later(m, f"coming{port}_", granted, _START_TO_BEAT - 1)
+        is_long = later(m, f"is_long{port}_", starts & long, _START_TO_BEAT - 1)
+        target = Signal(count, name=f"target{port}")
+        left = Signal(range(_LONG_BEATS), name=f"left{port}")
+        with m.If(coming.any()):
+            m.d.sync += [target.eq(coming), left.eq(Mux(is_long, _LONG_BEATS - 1, 0))]
+        with m.Elif(left == 0):
+            m.d.sync += target.eq(0)
+        with m.Else():
+            m.d.sync += left.eq(left - 1)
+        beat = source.lane.beat
+        m.d.comb += [
+            beat.valid.eq(target.any()),
+            beat.last.eq(target.any() & (left == 0)),
+            beat.data.eq(port),
+        ]
+        return granted, target, legal & ~(coming.any() & left.any())
+
+    def _patience(self, m: Module, source: Any, granted: tuple[Any, ...]) -> None:
+        """A waiting frame sees a bounded number of grants pass, and a bounded time between grants."""
+        assert self.most_passed is not None
+        waits, served = source.waiting[0][-1], granted[0][-1]
+        passes = granted[0].any() | Cat(grant[-1] for grant in granted).any()
+        passed = Signal(range(self.most_passed + 2))
+        quiet = Signal(5)
+        m.d.sync += passed.eq(Mux(waits & ~served, passed + passes, 0))
+        m.d.sync += quiet.eq(Mux(waits & ~passes, quiet + 1, 0))
+        m.d.comb += [
+            self.never_starved.eq(passed <= self.most_passed),
+            self.never_stuck.eq(~quiet.all()),
+            self.passed_over.eq(passed >= 3),
+            self.served_after_waiting.eq(served & flag(m, "waited", passed >= 2)),
+        ]
