@@ -98,8 +98,9 @@ def test_bad_options_are_refused(options, cause):
         Cluster(engine="model", **options)
 
 
-def test_a_closed_cluster_refuses_to_wait():
+def test_a_closed_cluster_refuses_to_go_on():
     with Cluster(ports=2, engine="model") as cluster:
         handle = cluster.xpus[0].recv()
-    with pytest.raises(InputError, match="closed"):
-        handle.wait()
+    for call in (handle.wait, cluster.group, cluster.statistics):
+        with pytest.raises(InputError, match="closed"):
+            call()

@@ -1,4 +1,4 @@
-"""The transport's rules, T1 to T9 of docs/transport.md."""
+"""The transport's rules, as in docs/transport.md."""
 
 from collections import Counter
 
@@ -161,6 +161,19 @@ def test_every_semantic_fails_in_bounded_time_with_the_cause(fault, cause, cycle
                 handle.wait()
         assert cluster.statistics().cycles < 2.5 * TIMEOUT
         assert not region.array.any()
+
+
+def test_a_freed_groups_floor_hides_no_later_segment():
+    with Cluster(ports=4, engine="model") as cluster:
+        old = cluster.manager.create_group([0, 2])
+        cluster.manager.free_group(old)
+        cluster.manager.create_group([0, 1], number=old.number)
+        late = Segment(Opcode.DATA, sequence=50, floor=50, key=old.key(0))
+        cluster.fabric.send(0, 0, 0, Route((2,), old.number).frame(cluster.config, 0, 0, late))
+        cluster.run(500)
+        _, times = deliveries(cluster, 1, 5)
+        cluster.network.xpus[0].transport.send(1, 5, b"x").wait()
+        assert times == {(0, 0): 1}
 
 
 def test_a_stream_sends_only_what_is_released():

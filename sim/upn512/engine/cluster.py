@@ -139,6 +139,8 @@ class Cluster:
 
     def wait(self, *handles: Handle[Any]) -> list[Any]:
         """Run until all handles have ended, and return their values. The first failure is raised."""
+        if odd := [handle for handle in handles if not isinstance(handle, Handle)]:
+            raise InputError(f"wait takes handles, not {type(odd[0]).__name__}")
         return self.network.loop.gather(handles, lambda: _first_pending(handles)).wait()
 
     def run(self, cycles: int) -> None:
@@ -151,6 +153,8 @@ class Cluster:
 
     def spawn(self, program: Coroutine[Any, Any, T]) -> Handle[T]:
         """Run an `async` function beside everything else. It may await any handle."""
+        if not isinstance(program, Coroutine):
+            raise InputError(f"spawn takes what a call of an async function returns, not {program!r}")
         return self.network.loop.spawn(program, f"the program {getattr(program, '__name__', program)}")
 
     def inject(self, fault: Fault, after: int = 0) -> None:
@@ -159,6 +163,7 @@ class Cluster:
 
     def statistics(self) -> Statistics:
         """The counts so far. Reading the switches' counters takes a few cycles."""
+        self.network.loop.check_open()
         first, wire_bytes = self.fabric.first_offered, self.fabric.wire_bytes
         cycles = 0 if first is None else max(0, self.network.loop.waited_until - first)
         retries = self.network.stats.e2e_retries - self._before.e2e_retries

@@ -220,8 +220,8 @@ class Loop:
         """Run until `handle` has ended."""
         if not handle.done and self._inside:
             raise InputError("wait() cannot be called from a task or a callback; await the handle")
-        if not handle.done and self._closed:
-            raise InputError("the cluster has been closed")
+        if not handle.done:
+            self.check_open()
         self.progress()
         while handle.finished is None:
             deadline = self._progressed + self._patience
@@ -229,6 +229,11 @@ class Loop:
                 raise RunError(self._describe_hang(handle))
             self._turn(deadline, handle)
         self.waited_until = max(self.waited_until, handle.finished)
+
+    def check_open(self) -> None:
+        """Raise `InputError` after `close`."""
+        if self._closed:
+            raise InputError("the cluster has been closed")
 
     def close(self) -> None:
         """Refuse to wait any more."""

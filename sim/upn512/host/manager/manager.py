@@ -277,6 +277,7 @@ class Manager:
         )
 
     def _each_plane(self, action: Callable[[Plane], object], planes: Iterable[Plane] | None = None) -> None:
+        self._network.loop.check_open()
         for plane in self._planes if planes is None else planes:
             try:
                 if plane.working:

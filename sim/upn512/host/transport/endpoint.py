@@ -135,6 +135,9 @@ class Transport:
         if source >= self._network.config.ports:
             self._network.stats.strays += 1
         elif opcode >= Opcode.DATA:
+            if not self.landings.is_open(segment.key):
+                # A freed group's multicast may reach an xPU that its floor was not meant for.
+                segment = segment._replace(floor=0)
             if self._inbox.accept(source, arrival, segment):
                 self._deliver(source, segment, ETHERNET_FIELDS["priority"].read(arrival.frame))
         elif opcode == Opcode.ACK:

@@ -29,6 +29,10 @@ class Landings:
             for key in [key for key in table if key >> KEY_BITS == space]:
                 del table[key]
 
+    def is_open(self, key: int) -> bool:
+        """Whether a key's space is open."""
+        return key >> KEY_BITS in self._spaces
+
     def expect(self, key: int, on_segment: OnSegment) -> None:
         """Pass on the segments of a key, first those that came early."""
         self._expected[key] = on_segment
@@ -38,7 +42,7 @@ class Landings:
     def forget(self, key: int, *, late: bool = False) -> None:
         """Stop passing on a key's segments. With `late`, discard those that are still to come."""
         self._expected.pop(key, None)
-        if late and key >> KEY_BITS in self._spaces:
+        if late and self.is_open(key):
             self._early.pop(key, None)
             self._spaces[key >> KEY_BITS].add(key)
 
