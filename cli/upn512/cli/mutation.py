@@ -65,7 +65,8 @@ def _announce(part: Tally) -> None:
 
 def _survivors(tally: Tally) -> list[str]:
     return [
-        f"survived: {v.target.bench} {v.mutant.number}, {v.mutant.place}\n  {v.mutant.code}\n  {v.mutant.change}"
+        f"survived: {v.target.bench} {v.mutant.number}, {v.mutant.place}\n"
+        f"  {v.mutant.code}\n  {v.mutant.change}"
         for v in tally.verdicts
         if v.fate == SURVIVED
     ]

@@ -48,13 +48,14 @@ def snake_case(name: str) -> str:
 
 
 def source_names(signals: Iterable[Any]) -> list[tuple[str, Any]]:
-    """Each signal with its name. Amaranth finds none in `a, b = Signal(), Signal()`, so read that line."""
-    names, unnamed = {}, defaultdict(list)
+    """Each signal with its name. Amaranth misses some in `a, b = Signal(), Signal()`, so read that line."""
+    names, by_line = {}, defaultdict(list)
     for signal in signals:
         names[id(signal)] = signal.name, signal
-        if signal.name == "$signal":
-            unnamed[signal.src_loc].append(signal)
-    for place, group in unnamed.items():
+        by_line[signal.src_loc].append(signal)
+    for place, group in by_line.items():
+        if all(signal.name != "$signal" for signal in group):
+            continue
         line = re.match(r"\s*(\w+(?:, \w+)+) = (.*)", linecache.getline(*place))
         targets = line[1].split(", ") if line else []
         if line and line[2].count("Signal(") == len(targets) and len(group) % len(targets) == 0:

@@ -88,9 +88,10 @@ def _trace(path: str, trace: Trace, files: dict[Names, Path]) -> Iterator[str]:
     bits = [
         f"({trace.size - 1 - bit}){signal}" for bit in reversed(range(trace.low, trace.low + trace.width))
     ]
+    label = trace.label.replace(".", "/")  # GTKWave would hide what stands before a dot
     if trace.width == trace.size:
-        yield f"+{{{trace.label}}} {signal}"
+        yield f"+{{{label}}} {signal}"
     elif trace.width == 1:
-        yield f"+{{{trace.label}}} {bits[0]}"
+        yield f"+{{{label}}} {bits[0]}"
     else:
-        yield f"#{{{trace.label}}} {' '.join(bits)}"
+        yield f"#{{{label}}} {' '.join(bits)}"

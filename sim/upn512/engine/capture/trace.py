@@ -124,4 +124,5 @@ class TraceWriter:
 
 
 def _port_name(plane: int, port: int) -> str:
-    return f"plane {plane} port {port}"
+    # Perfetto puts its own number behind the name.
+    return f"[plane {plane} port {port}]"

@@ -111,11 +111,13 @@ def judge_mutants(
         results = list(zip(alive, outcomes, strict=True))
         tally.verdicts += [Verdict(target, m, KILLED, case.test, o.cause) for m, o in results if not o.passed]
         alive = [mutant for mutant, outcome in results if outcome.passed]
-        # A proof costs less than the remaining tests, and the first test has spared most mutants one.
+        # Induction costs less than the remaining tests, and the first test has spared most mutants one.
         if case is cases[0]:
-            proved = [mutant for mutant in alive if is_equivalent(mutated, mutant.number)]
+            proved = [mutant for mutant in alive if is_equivalent(mutated, mutant.number, thorough=False)]
             tally.verdicts += [Verdict(target, mutant, EQUIVALENT) for mutant in proved]
             alive = [mutant for mutant in alive if mutant not in proved]
-    tally.verdicts += [Verdict(target, mutant, SURVIVED) for mutant in alive]
+    for mutant in alive:
+        fate = EQUIVALENT if is_equivalent(mutated, mutant.number) else SURVIVED
+        tally.verdicts.append(Verdict(target, mutant, fate))
     tally.verdicts.sort(key=lambda verdict: verdict.mutant.number)
     return tally

@@ -18,9 +18,9 @@ from upn512.tools import cached, find_tool, run_tool, tool_env
 
 from .mutants import NETLIST, SELECT, SELECT_BITS, Mutated, run_yosys
 
-PROOF_SECONDS = 5
-"""Processor time for the search for an invariant, after plain induction has failed."""
-
+_INDUCTION = "&get; &scl; &scorr -C 100; &put"
+_SEARCH = "dc2; &get; &scorr -F 2 -C 1000; &put; pdr -T 3"
+"""For an invariant, in 3 seconds of processor time."""
 _PATIENCE_SECONDS = 120
 _MITER = "miter.blif"
 _RAM_GUARDS = {
@@ -35,8 +35,8 @@ Bits = list[int | str]
 """Nets in Yosys's JSON: numbers, or constants such as "1"."""
 
 
-def is_equivalent(mutated: Mutated, number: int) -> bool:
-    """Whether ABC proves it. A counterexample and a search that runs out of time both give False."""
+def is_equivalent(mutated: Mutated, number: int, *, thorough: bool = True) -> bool:
+    """Whether ABC proves it, by one step of induction unless `thorough`. Running out of time gives False."""
     folder = cached(
         "miter", [Path(__file__), mutated.folder / NETLIST], lambda out: _write_miter(mutated, out)
     )
@@ -45,9 +45,9 @@ def is_equivalent(mutated: Mutated, number: int) -> bool:
     )
     head, body = (folder / _MITER).read_text().split(".outputs differs\n")
     head = re.sub(rf" {SELECT}\[\d+\]", "", head)
-    script = f"read_blif {_MITER}; strash; scleanup; scorr; dc2; scorr; pdr -T {PROOF_SECONDS}"
     # If induction leaves no flip-flop, `pdr` declines; what is left is then a question for SAT.
-    script += "; cone -O 0; dsat -C 1000"
+    steps = (_INDUCTION, *[_SEARCH] * thorough, "cone -O 0; dsat -C 1000")
+    script = f"read_blif {_MITER}; strash; {'; '.join(steps)}"
     with tempfile.TemporaryDirectory(prefix="upn-proof-") as scratch:
         Path(scratch, _MITER).write_text(f"{head}.outputs differs\n{constants}{body}")
         try:
@@ -58,7 +58,7 @@ def is_equivalent(mutated: Mutated, number: int) -> bool:
                 return False
             raise
     if "non-driven" in output or not re.search(
-        r"Property proved|Property UNDECIDED|was asserted in frame", output
+        r"Property proved|UNDECIDED|SATISFIABLE|only solve the miter for combinational", output
     ):
         raise RunError(f"ABC gave no verdict on mutant {number}: {output[-500:]}")
     return "Property proved" in output or "UNSATISFIABLE" in output
@@ -72,11 +72,9 @@ def _write_miter(mutated: Mutated, folder: Path) -> None:
     (folder / "step.json").write_text(json.dumps({"modules": {"step": step}}))
     sizes = {name: len(port["bits"]) for name, port in step["ports"].items()}
     (folder / "miter.v").write_text(_miter(sizes))
-    script = ["read_json step.json", "read_verilog miter.v", "proc", "techmap", "setundef -zero -undriven"]
-    run_yosys(
-        [*script, "opt_clean", "hierarchy -top miter", "flatten", "opt_clean -purge", f"write_blif {_MITER}"],
-        folder,
-    )
+    script = ["read_json step.json", "read_verilog miter.v", "proc", "techmap", "opt_clean -purge"]
+    script += ["hierarchy -top miter", "flatten", "setundef -zero -undriven", "opt_clean -purge"]
+    run_yosys([*script, f"write_blif {_MITER}"], folder)
 
 
 def _one_cycle(module: dict[str, Any], design: Design) -> dict[str, Any]:

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import cocotb
+from cocotb.triggers import Timer
 from pyuvm import uvm_root
 
 from upn512.verif.kit.checks import Failure
-from upn512.verif.kit.environment import BenchTest, Context
+from upn512.verif.kit.environment import PERIOD_PS, BenchTest, Context
 
 from . import catalog
 from .job import JOB_FILE, OUTCOMES_FILE, Case, Job, Outcome
@@ -49,6 +50,12 @@ async def case(dut: Any, index: int) -> None:
         outcome.figures, outcome.seconds = context.figures, time.monotonic() - start
         with Path(OUTCOMES_FILE).open("ab") as file:
             pickle.dump(outcome, file)
+
+
+@cocotb.test(skip=not _job.options.waves)
+async def margin(dut: Any) -> None:
+    """GTKWave opens at time 0 if a view reaches past the end of its waves, so let some time pass."""
+    await Timer(64 * PERIOD_PS, "ps")
 
 
 def _explain(error: BaseException, cycle: int) -> tuple[str, str]:
