@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from pyuvm import uvm_analysis_port
 
 from upn512.model.link import Delivery, Fate, LinkPartner, with_fcs
 from upn512.protocol.config import VCS
-from upn512.protocol.link import LOCAL_FAULT, Char, Word
+from upn512.protocol.link import LOCAL_FAULT, Char, Kind, Word
 from upn512.verif.kit.checks import Failure
 from upn512.verif.kit.pins import Pin
 
@@ -19,6 +19,13 @@ LINK_DELAY = 3
 
 Damage = Literal["bad_fcs", "error_character", "poisoned"]
 Tamper = Callable[[Word, bytes | None], Fate | None]
+DAMAGES: tuple[Damage, ...] = get_args(Damage)
+
+
+def spoil(kind: Kind | None, *fates: Fate, seq: int | None = None) -> Tamper:
+    """A wire that deals out `fates` to the first words, or frames, of a kind and if given a number."""
+    left = iter(fates)
+    return lambda word, data: next(left, None) if word.kind is kind and seq in (None, word.seq) else None
 
 
 class Transmit(NamedTuple):

@@ -63,7 +63,7 @@ class ReplyTaker(Part):
                 self._sending = True
         beat = self._codec.read()
         if beat and beat.first:
-            start, offer = self._taken[0] if self._taken else (None, Cast())
+            start, offer = self._taken[0] if self._taken else (-1, Cast())
             self.compare("cycle of the start behind a first beat", start, self.cycle + 1 - GRANT_TO_DATA)
             self.compare("VC and class", offer[1:], (beat.vc, self._lane.field("tclass")))
         if frame := self._assembler.take(beat):

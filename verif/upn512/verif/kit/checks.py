@@ -29,8 +29,8 @@ def show(value: object) -> str:
     """A value, briefly."""
     if isinstance(value, bytes):
         return describe_frame(value)
-    if isinstance(value, int) and not isinstance(value, bool) and value > 9:
-        return f"{value:#x} ({value})" if value < 1 << 16 else f"{value:#x}"
+    if isinstance(value, int) and not isinstance(value, bool) and value >= 1 << 16:
+        return f"{value:#x}"
     return str(value)
 
 

@@ -162,14 +162,18 @@ class Environment(Part, uvm_env):
 
     async def drain(self, limit: int = 5000) -> None:
         """Wait until no part has anything unfinished."""
-        await self.until(lambda: next(self._unfinished(), None) is None, "the traffic to drain", limit)
+        await self.until(self.drained, "the traffic to drain", limit)
+
+    def drained(self) -> bool:
+        """Whether no part has anything unfinished."""
+        return next(self._unfinished(), None) is None
 
     def hang(self, what: str) -> Failure:
         """The failure for a wait that did not end."""
         return Failure("the test hung", self._with_waits(f"it waited for {what}"))
 
     def check_phase(self) -> None:
-        if next(self._unfinished(), None):
+        if not self.drained():
             raise Failure("work was left over", self._with_waits("the test ended too early"))
         if not self.context.comparisons:
             raise Failure("the test compared nothing")

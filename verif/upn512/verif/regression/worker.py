@@ -100,7 +100,7 @@ def _simulate(cases: Sequence[Case], options: Options, result: JobResult) -> Non
             outcome.log = log
         if (folder / build.WAVES_FILE).exists():
             waves = options.out / f"{first.label}.fst"
-            outcomes[0].waves = shutil.move(folder / build.WAVES_FILE, waves)
+            outcomes[0].waves = Path(shutil.move(folder / build.WAVES_FILE, waves))
             write_bench_view(waves, bench, first.config, outcomes[0])
         if (folder / build.COVERAGE_FILE).exists() and all(outcome.passed for outcome in outcomes):
             result.points.update(lines.read_points(folder / build.COVERAGE_FILE, sources, bench.name))

@@ -51,4 +51,5 @@ class InOrder(Part):
 
     def waits(self) -> Iterable[str]:
         if self._due:
-            yield f"{self._receiver} waits for {len(self._due)} frames, the first of {describe_frame(self._due[0].data)}"
+            first = describe_frame(self._due[0].data)
+            yield f"{self._receiver} waits for {len(self._due)} frames, the first of {first}"

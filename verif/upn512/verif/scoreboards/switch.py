@@ -71,6 +71,8 @@ class SwitchScoreboard(Part):
         self.poisoned: Counter[int] = Counter()
         self.delivered: dict[int, list[Expected]] = defaultdict(list)
         self.on_delivery: Callable[[int, Expected], None] | None = None
+        self.moves = 0
+        """Frames that have entered or left."""
         self.quiet_at = 0
         """The cycle by which the last frame sent has ended."""
         self._engines_idle_at = 0.0
@@ -84,6 +86,7 @@ class SwitchScoreboard(Part):
         stored = (
             self.cycle + LINK_DELAY + ceil_div(WORD_BYTES + len(frame) + FCS_BYTES, self.config.beat_bytes)
         )
+        self.moves += 1
         self.quiet_at = max(self.quiet_at, stored)
         verdict = model.classify(port, frame)
         if item.damage and verdict.drop not in ("rx_runt", "rx_giant"):
@@ -132,6 +135,7 @@ class SwitchScoreboard(Part):
 
     def _check(self, arrival: tuple[int, Delivery]) -> None:
         port, delivery = arrival
+        self.moves += 1
         if delivery.poisoned:
             if not self.may_poison:
                 raise Failure("a poisoned frame", f"port {port}, {describe_frame(delivery.data)}")

@@ -112,14 +112,11 @@ class Frames:
         random = self.random
         room = MAX_PAYLOAD_OFFSET - HEADER_BYTES - 2 * len(fields.get("ports", ()))
         carrier = random.randbytes(random.choice([0, 0, room, random.randint(0, room)]))
-        fields = {"carrier": carrier, "next_ethertype": IPV4 if carrier else 0} | fields
+        fields = {"carrier": carrier, "next_ethertype": IPV4 if carrier else 0, **fields}
         if kind in (Kind.PUSH, Kind.ANSWER) and "payload" not in fields:
             fields["payload"] = self.operand(fields["dtype"], fields["length"])
-        ethertype = fields.pop("ethertype", None)
         message = Computation(kind, target, source, multicast=kind == Kind.DISPATCH, **fields)
         frame = message.encode(self.config.beat_bytes)
-        if ethertype is not None:
-            frame = with_fields(frame, ethertype=ethertype)
         used = FIELDS["payload_offset"].read(frame) + len(message.payload)
         length = min(len(frame) + random.choice([0, 0, 1, 2 * self.config.beat_bytes]), self.longest)
         return frame[:used] + random.randbytes(length - used)

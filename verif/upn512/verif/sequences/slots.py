@@ -124,9 +124,10 @@ class SlotTraffic:
     def disagree(self, fields: dict[str, Any], name: str) -> None:
         """Change one field of a signature to another that the parser passes, if there is one."""
         config, value, size = self.frames.config, fields[name], DType(fields["dtype"]).itemsize
-        others = {
+        legal: dict[str, list[int]] = {
             "op": list(Op),
             "dtype": [dtype for dtype in config.dtypes if fields["length"] % dtype.itemsize == 0],
             "length": [n for n in (value - size, value + size) if 0 <= n <= config.slot_bytes],
-        }.get(name, [value ^ 1 << bit for bit in range(FIELDS[name].bits)])
+        }
+        others = legal.get(name, [value ^ 1 << bit for bit in range(FIELDS[name].bits)])
         fields[name] = self.random.choice([other for other in others if other != value] or [value])

@@ -41,7 +41,7 @@ async def random_traffic(env: CrossbarEnv) -> None:
     await env.drain()
 
 
-@BENCH.test(least_ports=3)
+@BENCH.test(variants=("small", "tiny", "five", "six", "eight"), least_ports=3)
 async def fair_shares(env: CrossbarEnv) -> None:
     """Inputs 0, 1 and the last saturate one output, and each gets 100 of 300 frames, give or take one."""
     inputs, output = (0, 1, env.ports[-1]), env.random.choice(env.ports)

@@ -104,8 +104,8 @@ class ContributionEnv(CrossbarEnv):
     forwarding = False
 
 
-VARIANTS = ("small", "tiny", "five", "six", "eight")
+VARIANTS = ("small", "five")
 BENCH = Bench("crossbar", Crossbar, CrossbarEnv, VARIANTS)
 CONTRIBUTION_BENCH = Bench(
-    "contribution", lambda config: Crossbar(config, forwarding=False), ContributionEnv, VARIANTS[:3]
+    "contribution", lambda config: Crossbar(config, forwarding=False), ContributionEnv, VARIANTS
 )

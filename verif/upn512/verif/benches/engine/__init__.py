@@ -15,6 +15,10 @@ def _decoded(env: EngineEnv, kind: Kind) -> list[Computation]:
     return [reply for reply in replies if reply.kind == kind]
 
 
+async def _next_reply(env: EngineEnv, count: int) -> None:
+    await env.until(lambda: len(env.replies) > count, "a reply to pass the stalled one")
+
+
 def _some_ports_shut(env: EngineEnv) -> None:
     env.taker.open = [
         env.random.choice([-1, -1, 0, env.random.getrandbits(env.config.ports)]) for _ in range(2)
@@ -167,7 +171,7 @@ async def stalled_port(env: EngineEnv) -> None:
         await env.send([traffic.step(0, "advance", whole_group=True)])
         await env.cycles(20)
         await env.send([traffic.step(0, "repeat", whole_group=True)])
-        await env.until(lambda count=before: len(env.replies) > count, "a MISSING to pass the stalled PULL")  # type: ignore[misc]
+        await _next_reply(env, before)
         env.cover("S12.passes_a_stalled_reply")
         await env.settle()
 

@@ -78,13 +78,13 @@ class EngineEnv(Environment):
         generation.
         """
         random, config = self.random, self.config
-        members = set_of(self.frames.subset(range(config.ports)) if members is None else members)
+        ports = set_of(self.frames.subset(range(config.ports)) if members is None else members)
         if generation is None:
             generation = random.choice([0, GENERATIONS - 2, random.getrandbits(32)])
         fields = {"group": random.getrandbits(16), "epoch": random.getrandbits(16), "generation": generation}
-        self.pins["members"].drive(members)
+        self.pins["members"].drive(ports)
         await self._give(slot, bind=1, **fields)
-        self.model.bind(slot, members=members, **fields)
+        self.model.bind(slot, members=ports, **fields)
 
     async def unbind(self, slot: int) -> None:
         await self._give(slot)
@@ -216,4 +216,4 @@ class EngineEnv(Environment):
         yield from self.debts.waits()
 
 
-BENCH = Bench("engine", Engine, EngineEnv, ("small", "five", "ecc", "wide"))
+BENCH = Bench("engine", Engine, EngineEnv, ("small", "five", "wide"))

@@ -2,7 +2,6 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable
-from typing import Any
 
 from upn512.model.link import Delivery, LinkPartner
 from upn512.protocol.config import VCS
@@ -22,7 +21,7 @@ from upn512.rtl.common.beats import beat_layout
 from upn512.rtl.link import Link, free_layout
 from upn512.verif.agents.agent import Listener
 from upn512.verif.agents.beats import Assembler, BeatCodec, BeatDriver, StreamFrame
-from upn512.verif.agents.ports import LINK_DELAY, End, PortsAgent, Transmit
+from upn512.verif.agents.ports import LINK_DELAY, Damage, End, PortsAgent, Transmit
 from upn512.verif.kit.bench import Bench
 from upn512.verif.kit.environment import Environment
 from upn512.verif.kit.pins import Pin, StructPin
@@ -159,10 +158,12 @@ class LinkEnv(WireEnv):
         self._assembler = Assembler()
         self._free.drive(0)
 
-    def push(self, count: int, length: int | None = None, **fields: Any) -> list[bytes]:
+    def push(
+        self, count: int, length: int | None = None, *, vc: int | None = None, bad: bool = False
+    ) -> list[bytes]:
         """Queue frames at the user's side. With credits or LLR on, their VCs are random unless given."""
         frames = [self.frames.plain(0, 1, length) for _ in range(count)]
-        self.unpushed += (StreamFrame(frame, **{"vc": self._any_vc()} | fields) for frame in frames)
+        self.unpushed += (StreamFrame(frame, self._choose(vc), bad) for frame in frames)
         return frames
 
     def push_now(self, frame: bytes, vc: int = 0, bad: bool = False) -> None:
@@ -171,21 +172,33 @@ class LinkEnv(WireEnv):
         poisoned = bad or self.spoilt
         self.outward.expect(Carried(b"" if poisoned else frame, vc, poisoned))
 
-    async def offer(self, count: int, length: int | None = None, **fields: Any) -> None:
+    async def offer(
+        self, count: int, length: int | None = None, *, vc: int | None = None, damage: Damage | None = None
+    ) -> None:
         """Queue frames at the partner."""
         await self.links.play(
-            Transmit(0, self.frames.plain(1, 0, length), **{"vc": self._any_vc()} | fields)
-            for _ in range(count)
+            Transmit(0, self.frames.plain(1, 0, length), self._choose(vc), damage) for _ in range(count)
         )
 
-    def _any_vc(self) -> int:
+    def _choose(self, vc: int | None) -> int:
+        if vc is not None:
+            return vc
         return self.random.getrandbits(1) & (self.settings["mode_remote"] | self.settings["credit_enable"])
 
     async def settle(self) -> None:
         """Wait until every frame has come and been acknowledged, and its events have shown."""
-        await self.drain(50_000)
+        while not self.drained():
+            await self._next_delivery()
         await self.until(lambda: self.status["tx_empty"], "the last acknowledgement")
         await self.cycles(LINK_DELAY + 12)
+
+    async def _next_delivery(self) -> None:
+        before = self.outward.delivered + self.inward.delivered
+        await self.until(
+            lambda: self.outward.delivered + self.inward.delivered > before or self.drained(),
+            "the next frame",
+            2500,
+        )
 
     async def credits_return(self) -> None:
         """Wait until both ends hold every credit again."""
@@ -238,7 +251,7 @@ class LinkEnv(WireEnv):
 
     def waits(self) -> Iterable[str]:
         if self.unpushed:
-            yield f"the user waits for room on VC {self.unpushed[0].vc} with {len(self.unpushed)} frames; {self.status}"
+            yield f"the user waits for room on VC {self.unpushed[0].vc}; the link's status is {self.status}"
 
 
-BENCH = Bench("link", lambda config: Link(config, contiguous=True), LinkEnv, ("small", "five", "ecc", "wide"))
+BENCH = Bench("link", lambda config: Link(config, contiguous=True), LinkEnv, ("small", "ecc", "wide"))

@@ -1,25 +1,19 @@
 """Losses, flushes and restarts."""
 
-from collections.abc import Callable
+from functools import partial
 
 from upn512.model.link import Fate
 from upn512.protocol.ethernet import MIN_LENGTH
 from upn512.protocol.link import SEQ_BITS, FrameAction, Kind, TxState, Word
-from upn512.verif.agents.ports import Tamper
+from upn512.verif.agents.ports import spoil
 
 from .environment import BENCH, LinkEnv
 
 SEQS = 1 << SEQ_BITS
 
 
-def once(fate: Fate, chosen: Callable[[Word], bool]) -> Tamper:
-    """A wire that gives this fate to the first frame or word that is `chosen`."""
-    fates = iter([fate])
-    return lambda word, data: next(fates, None) if chosen(word) else None
-
-
-def frame(seq: int) -> Callable[[Word], bool]:
-    return lambda word: word.kind is Kind.FRAME and word.seq == seq % SEQS
+async def _reach(env: LinkEnv, state: TxState) -> None:
+    await env.until(lambda: env.status["llr_tx_state"] == state, f"the sender to be in {state.name}")
 
 
 async def _works_again(env: LinkEnv) -> None:
@@ -47,8 +41,8 @@ async def recovery_by_nack_and_timer(env: LinkEnv) -> None:
         ("nack", 1, Kind.NACK, 1),
     ):
         env.counters.clear()
-        env.partner.tamper_rx = once(Fate.LOSE, frame(sent + lost))
-        env.end.tamper = once(Fate.LOSE, lambda candidate, kind=word: candidate.kind is kind)  # type: ignore[misc]
+        env.partner.tamper_rx = spoil(Kind.FRAME, Fate.LOSE, seq=sent + lost)
+        env.end.tamper = spoil(word, Fate.LOSE)
         sent += len(env.push(3, MIN_LENGTH))
         await env.settle()
         env.counted(llr_tx_replay=1, replay_timeout=timeouts)
@@ -68,7 +62,10 @@ async def wrap_and_stale_ack(env: LinkEnv) -> None:
     each, in order.
     """
     await env.bring_up(init_seq=SEQS - 2)
-    env.partner.tamper_rx, env.end.tamper = once(Fate.LOSE, frame(0)), once(Fate.LOSE, frame(0))
+    env.partner.tamper_rx, env.end.tamper = (
+        spoil(Kind.FRAME, Fate.LOSE, seq=0),
+        spoil(Kind.FRAME, Fate.LOSE, seq=0),
+    )
     env.push(6, MIN_LENGTH)
     await env.offer(6, MIN_LENGTH)
     await env.until(lambda: env.outward.delivered == 2, "the frames before the wrap")
@@ -93,7 +90,7 @@ async def forged_number(env: LinkEnv) -> None:
         flipped.append(env.cycle)
         return int.from_bytes(octets.replace(one[:4], zero[:4]), "little"), control
 
-    env.end.tamper, env.end.noise = once(Fate.LOSE, frame(0)), forge
+    env.end.tamper, env.end.noise = spoil(Kind.FRAME, Fate.LOSE, seq=0), forge
     await env.offer(3, MIN_LENGTH, vc=0)
     await env.settle()
     env.counted(rx_bad_preamble=1, rx_frames=3)
@@ -104,7 +101,7 @@ async def forged_number(env: LinkEnv) -> None:
 async def replay_limit(env: LinkEnv) -> None:
     """Frame 5 is always corrupted: the link flushes at the replay limit, reports it and starts again."""
     await env.bring_up(replay_count_max=3)
-    env.partner.tamper_rx = lambda word, data: Fate.CORRUPT if frame(5)(word) else None
+    env.partner.tamper_rx = lambda word, data: Fate.CORRUPT if data and word.seq == 5 else None
     env.outward.lossy = True
     env.push(8, MIN_LENGTH)
     await env.until(lambda: env.counters["flush_replay_limit"], "the flush")
@@ -126,7 +123,7 @@ async def other_flushes(env: LinkEnv) -> None:
         env.end.dark = cause == "flush_signal_loss"
         if cause == "flush_partner_reset":
             env.partner.reset()
-        await env.until(lambda name=cause: env.counters[name], cause)  # type: ignore[misc]
+        await env.until(partial(env.counters.get, cause), cause)
         env.compare("signal_lost", env.end.dark, env.status["signal_lost"])
         env.end.dark, env.partner.tamper_rx = False, None
         await _works_again(env)
@@ -143,7 +140,7 @@ async def frame_actions(env: LinkEnv) -> None:
                 await env.bring_up(credit_enable=0, re_init_on_flush=0)
                 env.partner.send_word(Word(Kind.RESTART))
             env.configure(mode_remote=1, **{f"{state.name.lower()}_llr_frame_action": action})
-            await env.until(lambda wanted=state: env.status["llr_tx_state"] == wanted, state.name)  # type: ignore[misc]
+            await _reach(env, state)
             await env.cycles(8)
             env.push(2, MIN_LENGTH)
             await env.cycles(70)
@@ -195,7 +192,10 @@ async def reset_in_a_replay(env: LinkEnv) -> None:
     """
     for cycles in range(1, 1000):
         await env.bring_up(credit_enable=0)
-        env.partner.tamper_rx, env.end.tamper = once(Fate.CORRUPT, frame(0)), once(Fate.CORRUPT, frame(0))
+        env.partner.tamper_rx, env.end.tamper = (
+            spoil(Kind.FRAME, Fate.CORRUPT, seq=0),
+            spoil(Kind.FRAME, Fate.CORRUPT, seq=0),
+        )
         env.push(1, MIN_LENGTH)
         await env.offer(1, MIN_LENGTH)
         await env.cycles(cycles)

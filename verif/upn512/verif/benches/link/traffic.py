@@ -4,7 +4,7 @@ from upn512.model.link import Fate
 from upn512.protocol.config import LOOKAHEAD_BEATS, LOOKAHEAD_FRAMES, VCS
 from upn512.protocol.ethernet import MIN_LENGTH
 from upn512.protocol.link import CREDIT_BITS, SEQ_BITS, Kind, wire_cycles
-from upn512.verif.agents.ports import Transmit
+from upn512.verif.agents.ports import DAMAGES, Transmit, spoil
 
 from .environment import BENCH, LinkEnv
 
@@ -18,7 +18,7 @@ async def plain_frames(env: LinkEnv) -> None:
         env.push(1, length)
         await env.offer(1, length)
     env.push(1, bad=True)
-    for damage in ("bad_fcs", "error_character", "poisoned"):
+    for damage in DAMAGES:
         await env.offer(1, damage=damage)
         await env.offer(1)
     for length in (MIN_LENGTH - 1, env.frames.longest + 1):
@@ -107,10 +107,9 @@ async def credits(env: LinkEnv) -> None:
             (1 << 1 - vc, env.config.credits),
             (env.pins["tx_room"].read(), env.status[f"rx_held_vc{vc}"]),
         )
-        fates = iter([Fate.LOSE, Fate.CORRUPT] * 2)
-        env.end.tamper = env.partner.tamper_rx = lambda word, data, fates=fates: (
-            next(fates, None) if word.kind is Kind.CREDIT else None
-        )  # type: ignore[misc]
+        env.end.tamper, env.partner.tamper_rx = (
+            spoil(Kind.CREDIT, Fate.LOSE, Fate.CORRUPT) for _ in range(2)
+        )
         env.hold[vc] = False
         env.partner.release(vc)
         await env.settle()

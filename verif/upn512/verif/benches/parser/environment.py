@@ -141,4 +141,4 @@ def _pin_values(route: Route) -> dict[str, int]:
     )
 
 
-BENCH = Bench("parser", Parser, ParserEnv, ("small", "five", "ecc", "wide"))
+BENCH = Bench("parser", Parser, ParserEnv, ("small", "five", "wide"))

@@ -48,7 +48,7 @@ async def reset_values(env: RegistersEnv) -> None:
     env.cover("registers.reset_values")
 
 
-@BENCH.test()
+@BENCH.test(variants=("small", "ecc", "many"))
 async def settings(env: RegistersEnv) -> None:
     """Each bit of each setting is stored, read back and passed to its own port and no other."""
     port = env.random.randrange(env.config.ports)
@@ -194,9 +194,8 @@ async def refused_accesses(env: RegistersEnv) -> None:
         offset = random.choice(offsets) ^ random.choice([0, 0, 4 << random.randrange(10)])
         address = page * PAGE_BYTES + offset
         if random.random() < 0.5:
-            env.cover(
-                f"registers.write.{'okay' if await env.bus.write_word(address, random.getrandbits(32)) else 'slverr'}"
-            )
+            taken = await env.bus.write_word(address, random.getrandbits(32))
+            env.cover(f"registers.write.{'okay' if taken else 'slverr'}")
         elif offset not in [port_registers(env.config)[name].offset for name in STATUS_INPUTS[1:3]]:
             env.cover(f"registers.read.{'okay' if await env.bus.check_word(address) else 'slverr'}")
     (scratch,) = env.bus.addresses("scratch")

@@ -115,19 +115,27 @@ class SwitchEnv(Environment):
         await self.links.play(items)
         await self.settle()
 
-    async def settle(self, limit: int = 30_000) -> None:
+    async def settle(self) -> None:
         """Wait until every expected frame has come, and for as long as an unexpected one could take."""
-        await self.drain(limit)
-        await self.cycles(max(0, self.scoreboard.quiet_at + FORWARD_CYCLES - self.cycle))
+        scoreboard, timer = self.scoreboard, fabric_settings(self.config, _TIMER_DELAY)["replay_timer_max"]
+        while not self.drained():
+            await self._progress(
+                max(0, scoreboard.quiet_at - self.cycle) + timer * (2 if scoreboard.timed else 20)
+            )
+        await self.cycles(max(0, scoreboard.quiet_at + FORWARD_CYCLES - self.cycle))
+
+    async def _progress(self, limit: int) -> None:
+        moves = self.scoreboard.moves
+        await self.until(lambda: self.scoreboard.moves > moves or self.drained(), "any frame to move", limit)
 
     async def settle_with_losses(self) -> None:
         """Wait until the switch is empty, and count what has not come as lost."""
         await self.until(lambda: not any(self.links.waits()), "the partners to send everything", 100_000)
-        while True:
-            before = sum(map(len, self.scoreboard.delivered.values())) + self.scoreboard.poisoned.total()
+        moves = -1
+        while moves < self.scoreboard.moves:
+            moves = self.scoreboard.moves
             await self.cycles(REPLY_CYCLES + 3 * self.config.max_frame_beats)
-            if before == sum(map(len, self.scoreboard.delivered.values())) + self.scoreboard.poisoned.total():
-                return self.scoreboard.give_up()
+        self.scoreboard.give_up()
 
     async def run_slots(self, runs: Sequence[SlotRun]) -> None:
         """Play the hosts of these slots until all their generations are finished."""

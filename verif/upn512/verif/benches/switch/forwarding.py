@@ -3,13 +3,11 @@
 from upn512.model.portsets import set_of
 from upn512.protocol.config import MAX_PAYLOAD_OFFSET
 from upn512.protocol.ethernet import MIN_LENGTH
-from upn512.verif.agents.ports import Damage, Transmit
+from upn512.verif.agents.ports import DAMAGES, Transmit
 from upn512.verif.sequences.ingress import IngressProbes
 
 from .environment import BENCH, SwitchEnv
 from .smoke import SHAPES
-
-DAMAGES: tuple[Damage, ...] = ("bad_fcs", "error_character", "poisoned")
 
 
 def mixed_traffic(env: SwitchEnv, group: int, count: int) -> list[Transmit]:
@@ -49,7 +47,7 @@ async def noisy_traffic(env: SwitchEnv) -> None:
     await env.audit()
 
 
-@BENCH.test(variants=SHAPES)
+@BENCH.test(variants=(*SHAPES, "wide"))
 async def every_short_length(env: SwitchEnv) -> None:
     """Every length from 1 byte to two beats past the headers, each followed at once by a good frame."""
     group = await env.make_group(env.ports)
@@ -159,7 +157,7 @@ async def cut_through(env: SwitchEnv) -> None:
         env.cover(f"F6.poisoned.{name}")
 
 
-@BENCH.test(variants=SHAPES)
+@BENCH.test(variants=(*SHAPES, "wide"))
 async def cut_through_with_replays(env: SwitchEnv) -> None:
     """Copies that LLR rejects after they began to leave cost no frame, no order and no credit."""
     await env.bus.write_each(env.ports, cut_through=1)
@@ -179,8 +177,5 @@ async def top_port(env: SwitchEnv) -> None:
     """The last port of the widest switch sends and receives every bit of its beats."""
     top = env.ports[-1]
     pairs = ((top, 0), (0, top), (top, top))
-    await env.send(
-        Transmit(source, env.frames.plain(source, target, 3 * env.config.beat_bytes + 1))
-        for source, target in pairs
-    )
+    await env.send(Transmit(source, env.frames.plain(source, target, 193)) for source, target in pairs)
     env.cover(*["tools.more_than_2048_bits"] * (env.config.ports * env.config.width > 2048))

@@ -22,7 +22,7 @@ async def every_slot(env: SwitchEnv, rounds: int) -> tuple[int, list[SlotRun]]:
     return group, runs
 
 
-@BENCH.test(variants=SHAPES)
+@BENCH.test(variants=(*SHAPES, "wide"))
 async def all_engines(env: SwitchEnv) -> None:
     """Every engine reduces at once, beside other traffic and across the wrap of the generation."""
     await env.bring_up()
