@@ -15,7 +15,7 @@ Progress = Callable[[float], object]
 """Told now and then what fraction is done."""
 
 _PROGRESS_CYCLES = 2000
-_SATURATED = 0.85
+SATURATED = 0.85
 _UNEVEN = 0.8
 """A link is a straggler if the links of its direction carry less than this of its load on average."""
 _LATENCY_BOUND = 0.5
@@ -35,10 +35,8 @@ class Costs:
     busiest_link: float
     """The fraction of `cycles` for which the busiest direction of any link carried frames."""
     bottleneck: str
-    seconds: float
-    """Processor time."""
-    simulator_seconds: float
-    """The part of it that the engine took."""
+    host_share: float
+    """The fraction of the wall-clock time that was spent outside the simulator."""
 
 
 def measure(
@@ -52,7 +50,7 @@ def measure(
     """Run what `start` begins, on a fabric with nothing else to do."""
     fabric, supervisor = cluster.fabric, group.supervisor
     cluster.restart_statistics()
-    began, simulated, waits = time.process_time(), fabric.seconds_simulating, _slot_waits(group)
+    began, simulated, waits = time.perf_counter(), fabric.seconds_simulating, _slot_waits(group)
     handle = start()
 
     def report() -> None:
@@ -62,7 +60,7 @@ def measure(
 
     report()
     value = handle.wait()
-    seconds, simulated = time.process_time() - began, fabric.seconds_simulating - simulated
+    seconds, simulated = time.perf_counter() - began, fabric.seconds_simulating - simulated
     first = fabric.first_offered
     cycles = 0 if first is None else max(0, supervisor.delivered - first)
     # Confirmations may follow the last result, so links are measured over the whole wait.
@@ -87,8 +85,7 @@ def measure(
         counts.failover_cycles,
         max(busiest),
         bottleneck,
-        seconds,
-        simulated,
+        1 - simulated / seconds,
     )
 
 
@@ -97,7 +94,7 @@ def _slot_waits(group: Group) -> int:
 
 
 def _bottleneck(loads: list[float], waited_for_slots: bool) -> str:
-    if max(loads) >= _SATURATED:
+    if max(loads) >= SATURATED:
         return "straggler" if sum(loads) / len(loads) < _UNEVEN * max(loads) else "link"
     if waited_for_slots:
         return "slots"

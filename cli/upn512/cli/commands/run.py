@@ -177,11 +177,12 @@ def _run_moe(args: Namespace) -> Report:
     if args.size is not None:
         note("--size does not apply to moe: --tokens and --hidden give its size")
     config, algo = options.config_from(args), moe_algo(args.algo)
-    if algo.in_switch and DType.BF16 not in config.dtypes:
-        raise InputError("moe sums in bf16, which this switch does not reduce")
+    tokens.check_switch(config, algo)
     if args.output is not None:
         check_output(args.output, DType.BF16)
-    routing = tokens.routing_from(args, "uniform" if args.routing is None else args.routing, config.ports)
+    routing = tokens.routing_from(
+        args, "uniform" if args.routing is None else args.routing, config.ports, args.tokens
+    )
     with _simulation(args, config, config.ports) as (cluster, group, update):
         outcome = run_moe(
             cluster,
@@ -243,6 +244,7 @@ def _finish(
         **asdict(costs),
         **fabric.fabric_data(args, config),
     }
+    del data["host_share"]  # The same command gives the same report.
     lines.insert(1, ("fabric", fabric.describe_fabric(args, config)))
     if outputs is not None:
         lines.insert(2, ("result", failure or f"all {elements:,} elements match the reference, bit for bit"))

@@ -4,24 +4,24 @@ from argparse import ArgumentParser, Namespace
 
 from upn512.bench.moe import memory_needed
 from upn512.cli import options
-from upn512.cli.files.routing import read_routing
+from upn512.cli.files.routing import MAX_CHOICES, read_routing
 from upn512.cli.limits import check_memory
 from upn512.cli.values import squash
+from upn512.host.collectives.call import Algo
 from upn512.host.moe import Routing
 from upn512.host.moe.dispatch import MAX_TOKENS
 from upn512.host.moe.routing import PATTERNS
-from upn512.protocol import InputError
+from upn512.protocol import DType, InputError, SwitchConfig
 
 DEFAULT_EXPERTS = 256
 DEFAULT_CHOICES = 8
 DEFAULT_TOKENS = 8
 DEFAULT_HIDDEN = 7168
 MAX_HIDDEN = 1 << 16
-MAX_CHOICES = 64
 
 
-def add_layer_options(parser: ArgumentParser) -> None:
-    """Add the shape of the layer, which is DeepEP's by default. `routing_from` reads it."""
+def add_layer_options(parser: ArgumentParser, *, several: bool = False) -> None:
+    """Add the shape of the layer, which is DeepEP's by default. With `several`, `--tokens` is a list."""
     group = parser.add_argument_group("mixture of experts")
     add = group.add_argument
     add("--experts", type=options.count, metavar="N", help=f"experts in all (default {DEFAULT_EXPERTS})")
@@ -35,22 +35,28 @@ def add_layer_options(parser: ArgumentParser) -> None:
     )
     add(
         "--tokens",
-        type=options.count,
-        metavar="N",
+        type=options.list_of(options.count) if several else options.count,
+        metavar="N,..." if several else "N",
         help=f"tokens for each rank (default {DEFAULT_TOKENS}, or all that the routing file has)",
     )
     add("--no-overlap", action="store_true", help="finish the dispatch before the combine starts")
 
 
-def routing_from(args: Namespace, source: str, ranks: int) -> Routing:
-    """The routing that `source` names: a pattern, or else a file."""
+def check_switch(config: SwitchConfig, algo: Algo) -> None:
+    """Refuse a switch that cannot combine."""
+    if algo.in_switch and DType.BF16 not in config.dtypes:
+        raise InputError("moe sums in bf16, which this switch does not reduce")
+
+
+def routing_from(args: Namespace, source: str, ranks: int, limit: int | None) -> Routing:
+    """The routing that `source` names, a pattern or else a file, for `limit` tokens on each rank."""
     if not 1 <= args.hidden <= MAX_HIDDEN:
         raise InputError(f"--hidden must be from 1 to {MAX_HIDDEN:,}, not {args.hidden}")
-    if args.tokens is not None and args.tokens > MAX_TOKENS:
-        raise InputError(f"--tokens must be at most {MAX_TOKENS:,}, not {args.tokens}")
+    if limit is not None and limit > MAX_TOKENS:
+        raise InputError(f"--tokens must be at most {MAX_TOKENS:,}, not {limit}")
     experts = DEFAULT_EXPERTS if args.experts is None else args.experts
     if squash(source) in PATTERNS:
-        tokens = DEFAULT_TOKENS if args.tokens is None else args.tokens
+        tokens = DEFAULT_TOKENS if limit is None else limit
         choices = min(experts, DEFAULT_CHOICES) if args.top_k is None else args.top_k
         if choices > MAX_CHOICES:
             raise InputError(f"--top-k must be at most {MAX_CHOICES}, not {choices}")
@@ -62,7 +68,7 @@ def routing_from(args: Namespace, source: str, ranks: int) -> Routing:
     ids, weights = read_routing(options.path(source or "."))
     if args.experts is None:
         experts = max(experts, int(ids.max(initial=0)) + 1)
-    used = slice(None if args.tokens is None else args.tokens * ranks)
+    used = slice(None if limit is None else limit * ranks)
     _check_memory(args, len(ids[used]), min(ids.shape[1], ranks), experts)
     try:
         return Routing.dealt(ranks, ids[used], None if weights is None else weights[used], experts=experts)

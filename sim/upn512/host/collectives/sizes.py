@@ -13,7 +13,7 @@ from ..transport.framing import Route
 from .call import NOTE, block_start
 
 PREAMBLE_AND_GAP_BYTES = 20
-SWITCH_CYCLES = 40
+SWITCH_CYCLES = 50
 """About how long a frame takes through both link ends and the switch, besides being stored once."""
 ALIGNMENT = 4
 """Every cut falls on a multiple of the largest element."""

@@ -134,9 +134,8 @@ class Supervisor:
                 usual = counts.most_common(1)[0][0]
                 odd = next(rank for rank, call in calls.items() if call != usual)
                 others = self._name(rank for rank, call in calls.items() if call == usual)
-                errors[number] = RunError(
-                    f"the ranks disagree: {self._name([odd])} called {calls[odd]}, but {others} called {usual}"
-                )
+                difference = f"{self._name([odd])} called {calls[odd]}, but {others} called {usual}"
+                errors[number] = RunError(f"the ranks disagree: {difference}")
         return errors
 
     def _fail(self, errors: dict[int, RunError]) -> None:

@@ -19,7 +19,7 @@ from ..loop import Handle
 from ..memory import Bytes, as_bytes
 from .dispatch import Destinations, Dispatched, Origin, check_tokens, moe_algo
 
-INTERLEAVED_TOKENS = 8
+INTERLEAVED_TOKENS = 3
 """An owner pulls from this many tokens in turn, so that its slots wait for different ranks."""
 
 

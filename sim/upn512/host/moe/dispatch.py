@@ -1,6 +1,6 @@
 """Dispatch: a token goes to the ranks that it lists, and each places it by a counter of its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -139,6 +139,8 @@ def prepare(
     member.check(call, reduces=False)
     if len(destinations) != len(tokens):
         raise InputError(f"there are {len(tokens)} tokens but {len(destinations)} lists of destinations")
+    if not all(isinstance(ranks, Iterable) for ranks in destinations):
+        raise InputError("each token's destinations must be a list of ranks")
     last = member.sizing.ranks - 1
     lists = tuple(
         tuple(dict.fromkeys(whole_number("a destination", rank, 0, last) for rank in ranks))

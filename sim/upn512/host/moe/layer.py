@@ -18,7 +18,7 @@ from .combine import Combine, SwitchCombine, combine_class
 from .dispatch import Dispatch, Origin, check_tokens
 from .routing import Routing
 
-TOKENS_AHEAD = 4
+TOKENS_AHEAD = 1
 """How far dispatch runs ahead of an owner's pulls. Further, and the two would no longer overlap."""
 _E4M3 = numpy_dtype(DType.FP8E4M3)
 

@@ -1,6 +1,8 @@
 """Measure the switch under load."""
 
 COMMANDS: dict[str, str] = {
+    "collectives": "sweep collectives over sizes, beside the unicast baselines",
+    "moe": "time a mixture-of-experts layer, beside unicast",
     "link": "goodput against bit error rate, beside a formula",
     "traffic": "throughput and latency of the crossbar under unicast load",
 }
