@@ -63,6 +63,8 @@ def test_a_benchs_view_shows_the_kinds_that_its_test_sent(upn, tmp_path):
     (case,) = upn("regress", *words, "--jobs", 1, "--out", tmp_path, "--json").json["cases"]
     traces, waves = read_view(Path(case["waves"]).with_suffix(".gtkw")), pywellen.Waveform(case["waves"])
     assert absent(traces, case["waves"]) == []
+    # GTKWave would not open at the test's end unless the waves go on beyond it.
+    assert max(time for time, _ in waves["upn_engine.rst"].signal) > (case["cycles"] + 50) * 6400
 
     def shown(group, wanted):
         _, _, signal, _, bits, names = next(

@@ -55,7 +55,10 @@ async def case(dut: Any, index: int) -> None:
 @cocotb.test(skip=not _job.options.waves)
 async def margin(dut: Any) -> None:
     """GTKWave opens at time 0 if a view reaches past the end of its waves, so let some time pass."""
-    await Timer(64 * PERIOD_PS, "ps")
+    for level in (0, 1):  # a file ends at its last change
+        await Timer(32 * PERIOD_PS, "ps")
+        dut.rst.value = level
+    await Timer(PERIOD_PS, "ps")
 
 
 def _explain(error: BaseException, cycle: int) -> tuple[str, str]:
