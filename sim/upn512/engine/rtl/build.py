@@ -17,6 +17,9 @@ _SHARED = _HERE / "verilated_block.h"
 _RANDOM_START = ("--x-initial", "unique")
 # Verilator numbers the index of a lookup table afresh in each instance, and then cannot share their code.
 _SHARE_CODE = ("-fno-table",)
+# Sets of ports would otherwise be copied by one statement a word, which is N x N statements at the top.
+_LOOP_OVER_SETS = ("--expand-limit", "4")
+_HIGH_RADIX = 128
 
 
 def switch_library(config: SwitchConfig, *, waves: bool = False) -> Path:
@@ -29,7 +32,7 @@ def switch_library(config: SwitchConfig, *, waves: bool = False) -> Path:
         verilog=verilog.sources,
         vlt=[verilog.vlt],
         cpp=[_HERE / "switch.cpp", _SHARED, sizes],
-        flags=(*_RANDOM_START, *_SHARE_CODE),
+        flags=(*_RANDOM_START, *_SHARE_CODE, *(_LOOP_OVER_SETS if config.ports > _HIGH_RADIX else ())),
         trace=waves,
     )
 
