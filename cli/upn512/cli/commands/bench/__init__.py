@@ -5,4 +5,6 @@ COMMANDS: dict[str, str] = {
     "moe": "time a mixture-of-experts layer, beside unicast",
     "link": "goodput against bit error rate, beside a formula",
     "traffic": "throughput and latency of the crossbar under unicast load",
+    "scale": "build time, memory and speed of the RTL against its radix",
+    "speed": "start-up, speed beside cocotb, and growth of the rtl engine",
 }

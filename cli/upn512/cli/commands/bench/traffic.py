@@ -3,10 +3,9 @@
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import asdict, astuple, fields
 
-from upn512.bench.plot import Series, check_plot_path, save_plot
+from upn512.bench.plot import Series, save_plot
 from upn512.bench.traffic import PATTERNS, TrafficResult, check_traffic, run_traffic
 from upn512.cli import options
-from upn512.cli.files.access import check_writable
 from upn512.cli.printing import progress, table, write_csv
 from upn512.cli.report import Report
 from upn512.cli.workloads.fabric import (
@@ -16,6 +15,7 @@ from upn512.cli.workloads.fabric import (
     fabric_data,
     open_cluster,
 )
+from upn512.cli.workloads.sweep import check_sweep_options
 from upn512.protocol import InputError
 
 _HEADERS = ("frame bytes", "throughput", "slowest output", "frames", "lost", "idle latency", "cycles")
@@ -45,10 +45,7 @@ def run(args: Namespace) -> Report:
         raise InputError(f"the load test drives one switch, so --planes must be 1, not {args.planes}")
     for size in args.frame_bytes:
         check_traffic(config, size, args.cycles)
-    for path in filter(None, (args.csv, args.plot)):
-        check_writable(path)
-    if args.plot:
-        check_plot_path(args.plot)
+    check_sweep_options(args)
 
     results: list[TrafficResult] = []
     for size in args.frame_bytes:
