@@ -34,7 +34,7 @@ def frame_loss(frame_bytes: int, ber: float) -> float:
 
 
 def _hit(size: float, ber: float) -> float:
-    return -math.expm1(_BITS_A_BYTE * size * math.log1p(-ber))
+    return abs(math.expm1(_BITS_A_BYTE * size * math.log1p(-ber)))
 
 
 def go_back_n(config: SwitchConfig, link_delay: int, frame_bytes: int, ber: float) -> float:
@@ -49,13 +49,16 @@ def go_back_n(config: SwitchConfig, link_delay: int, frame_bytes: int, ber: floa
     length = (WORD_BYTES + frame_bytes) / beat
     round_trip = 2 * link_delay + _TURNAROUND[config.width]
 
-    # An xPU stores a frame before it sends it, and keeps it until it is acknowledged.
-    beats = ceil_div(frame_bytes - FCS_BYTES, beat)
-    window = (config.replay_bytes // beat - config.max_frame_beats - LOOKAHEAD_BEATS) // beats + 1
-    clean = max(slot, (beats + length + round_trip) / window)
+    # Frames stay in a replay buffer until acknowledged. The switch keeps room for a largest one, and
+    # the xPU sends none before it has stored all of it.
+    beats, capacity = ceil_div(frame_bytes - FCS_BYTES, beat), config.replay_bytes // beat
+    switch_window = (capacity - config.max_frame_beats - LOOKAHEAD_BEATS) // beats + 1
+    ceiling = frame / max(slot, (length + round_trip) / switch_window)
+    window, stored = divmod(capacity - 1, beats)
+    clean = max(slot, (length + round_trip + beats - stored) / window)
     loss, word_loss = frame_loss(frame_bytes, ber), _hit(WORD_BYTES, ber)
     if not loss:
-        return frame / clean
+        return min(ceiling, frame / clean)
 
     def until_replay(cycles: float) -> float:
         """A replay that is due this long after a frame began waits for the frame on the line, if any."""
@@ -76,7 +79,7 @@ def go_back_n(config: SwitchConfig, link_delay: int, frame_bytes: int, ber: floa
     first = (1 - word_loss) * noticed + word_loss * timed_out
     silent = 1 - (1 - headless) * (1 - word_loss)
     again = (1 - silent) * nacked + silent * timed_out_again
-    return frame / (clean + loss * first + loss**2 / (1 - loss) * again)
+    return min(ceiling, frame / (clean + loss * first + loss**2 / (1 - loss) * again))
 
 
 @dataclass(frozen=True)

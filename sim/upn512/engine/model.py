@@ -34,7 +34,9 @@ class _Xpu:
         self.queues: list[deque[bytes]] = [deque() for _ in range(VCS)]
         self.backlog = [0] * VCS
         self.deaf = self.holding = False
-        self.link = LinkEnd(engine.clock, engine.config, self.settings, self._count, self, up, down)
+        self.link = LinkEnd(
+            engine.clock, engine.config, self.settings, self._count, self, up, down, paced=True
+        )
         self._kept_back = 0
         self._feeding = False
         self._last_vc = VCS - 1

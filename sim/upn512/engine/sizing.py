@@ -6,9 +6,11 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES, LOOKAHEAD_BEATS, ceil_div
 from upn512.protocol.link import fabric_settings
 
-_ACK_PIPELINES = 32
+_ACK_PIPELINES = 14
 _CREDIT_PIPELINES = 64
 """Cycles that a round trip spends in the blocks at its ends; a credit also waits for the crossbar."""
+_ANSWER_WAIT = 0.75
+"""The part of the longest wait for an answer that the buffers cover. Answers meet frames at every phase."""
 
 
 class BufferSizes(NamedTuple):
@@ -23,7 +25,7 @@ def line_rate_sizes(config: SwitchConfig, link_delay: int) -> BufferSizes:
     beat, frame = config.beat_bytes, config.max_frame_bytes - FCS_BYTES
     in_flight = 2 * link_delay * beat
     # The answer to a frame can wait for the partner's own frame, or for the next batch of answers.
-    answer = max(frame, fabric_settings(config, link_delay)["ctlos_target_spacing"])
+    answer = int(_ANSWER_WAIT * max(frame, fabric_settings(config, link_delay)["ctlos_target_spacing"]))
     # A frame stays until it has been sent and answered, and the next needs its room before then.
     replay = 2 * frame + answer + in_flight + (_ACK_PIPELINES + LOOKAHEAD_BEATS) * beat
     # Credits are held while the sender stores a frame, sends it, and the switch reads it out.

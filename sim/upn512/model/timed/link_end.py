@@ -47,11 +47,13 @@ class LinkEnd:
         user: LinkUser,
         outgoing: Channel,
         incoming: Channel,
+        *,
+        paced: bool = False,
     ) -> None:
         self._clock, self._settings, self._count, self._user = clock, settings, count, user
         self._outgoing, self._incoming = outgoing, incoming
         self._line = line = Line(clock, config, settings, count, outgoing)
-        self.sender = Sender(clock, config, settings, count, line, user.room_changed)
+        self.sender = Sender(clock, config, settings, count, line, user.room_changed, paced)
         self.receiver = Receiver(config, settings, count, line.post)
         line.next_flight, line.has_frames, line.carry = self.sender.next_flight, self._has_frames, self._carry
         self.signal_lost = False

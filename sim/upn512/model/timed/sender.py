@@ -25,7 +25,10 @@ class _Entry:
 
 
 class Sender:
-    """Takes frames while `room` says so. `room_changed(vc)` is called when that changes."""
+    """Takes frames while `room` says so. `room_changed(vc)` is called when that changes.
+
+    A `paced` user can wait in mid-frame, so it is shown room without space for a largest frame.
+    """
 
     def __init__(
         self,
@@ -35,6 +38,7 @@ class Sender:
         count: Callable[[str], None],
         line: Line,
         room_changed: Callable[[int], None],
+        paced: bool,
     ) -> None:
         self._clock, self._config, self._settings, self._count = clock, config, settings, count
         self._line, self._room_changed = line, room_changed
@@ -43,7 +47,8 @@ class Sender:
         self.synced = False
         self.consumed, self.limit = [0] * VCS, [0] * VCS
         self.buffer: deque[_Entry] = deque()
-        self._space = config.replay_bytes // config.beat_bytes - config.max_frame_beats - LOOKAHEAD_BEATS
+        self._capacity = config.replay_bytes // config.beat_bytes
+        self._space = self._capacity - (0 if paced else config.max_frame_beats + LOOKAHEAD_BEATS)
         self._reserve = config.reserve_cells
         self._oldest = 0
         """The number of the buffer's first frame."""
@@ -101,6 +106,8 @@ class Sender:
         if self._cursor == len(self.buffer) or self._action() == FrameAction.BLOCK:
             return None
         entry, replay = self.buffer[self._cursor], self._cursor < self._sent
+        if self._held_beats > self._capacity and entry is self.buffer[-1]:
+            return None
         if entry.ready > now:
             self._line.wake(entry.ready)
             return None
@@ -240,7 +247,12 @@ class Sender:
         self._restart_timers(self._clock.now)
 
     def _free(self, beats: int) -> None:
+        outside = self._held_beats - self._capacity
         self._held_beats -= beats
+        if outside > 0 and self.buffer:
+            stored = self._clock.now + outside + latency.TRANSMIT[self._config.width]
+            self.buffer[-1].ready = max(self.buffer[-1].ready, stored)
+            self._line.wake(self._clock.now)
         self._update_room()
 
     def _stall(self, vc: int) -> None:
