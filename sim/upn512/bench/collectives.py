@@ -30,7 +30,7 @@ def run_collective(
         cluster,
         group,
         lambda: group.start(call, inputs, None),
-        uses_slots=call.algo.in_switch,
+        algo=call.algo,
         progress=progress,
     )
     if call.kind is Collective.BARRIER:

@@ -20,7 +20,9 @@ _ENGINE_CYCLES = 32
 """From an engine's last contribution to its result."""
 _MULTICAST_SHARE = 0.945
 """Of an output's time, what the crossbar fills when all inputs multicast. Measured on 8 ports."""
+_QUEUEING_PIECES = 4
 _FRAMES_FOR_EACH_ACK = 2
+"""For a flow of more pieces than that, in which segments wait behind each other."""
 
 
 class Estimate(NamedTuple):
@@ -74,7 +76,8 @@ def _push(call: Call, sizing: Sizing) -> _Times:
 
 def _segment(sizing: Sizing, length: int, in_a_row: int) -> float:
     """A segment and its share of the acknowledgements that go the other way."""
-    acks = sizing.on_wire(0) / min(in_a_row, _FRAMES_FOR_EACH_ACK)
+    queued = in_a_row > _QUEUEING_PIECES * sizing.planes
+    acks = sizing.acknowledgement / (_FRAMES_FOR_EACH_ACK if queued else 1)
     return (sizing.segment_on_wire(length) + acks) * _CONTROL_WORDS
 
 
@@ -93,7 +96,7 @@ def _ring(call: Call, sizing: Sizing) -> _Times:
 def _chain(call: Call, sizing: Sizing) -> _Times:
     hops = sizing.ranks - 1
     pieces, length = _cut(call.elements, call, 1, sizing.stream_segment(call.nbytes, 2 * hops - 1))
-    cost, hop = _segment(sizing, length, pieces), 2 * sizing.segment_on_wire(length) + sizing.hop
+    cost, hop = _segment(sizing, length, 1), 2 * sizing.segment_on_wire(length) + sizing.hop
     link = ceil_div(pieces, sizing.planes) * cost
     return _Times(link, link - cost + hops * hop, 2 * hops * pieces * cost)
 
@@ -111,8 +114,9 @@ def _one_hop(call: Call, sizing: Sizing) -> _Times:
     cost = frame * _CONTROL_WORDS if multicast or kind.rooted else _segment(sizing, length, pieces)
     senders = 1 if kind.rooted else ranks
     wire = steps * senders * pieces * cost * (ranks if multicast else 2 * (ranks - 1))
-    if pieces == 1 and steps == 1:
-        cost = frame  # The acknowledgements follow the last frame.
+    if pieces == 1:
+        # The last step's acknowledgements follow its last frame.
+        cost -= (cost - frame) / steps
     if multicast and kind is Collective.ALL_GATHER:
         cost /= _MULTICAST_SHARE
     link = steps * ceil_div(copies * pieces, sizing.planes) * cost

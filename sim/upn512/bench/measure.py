@@ -8,6 +8,7 @@ from typing import TypeVar
 from upn512.engine import Cluster
 from upn512.engine.faults import Direction
 from upn512.host.collectives import Group
+from upn512.host.collectives.call import Algo
 from upn512.host.loop import Handle
 
 T = TypeVar("T")
@@ -44,7 +45,7 @@ def measure(
     group: Group,
     start: Callable[[], Handle[T]],
     *,
-    uses_slots: bool,
+    algo: Algo,
     progress: Progress | None = None,
 ) -> tuple[T, Costs]:
     """Run what `start` begins, on a fabric with nothing else to do."""
@@ -73,8 +74,10 @@ def measure(
         ]
         for direction in (Direction.UP, Direction.DOWN)
     ]
-    busiest = max(loads, key=max)
-    bottleneck = _bottleneck(busiest, uses_slots and _slot_waits(group) > waits)
+    busiest = max(map(max, loads))
+    # No two flows of a ring meet at an output, and one passage idles a link for about a largest frame.
+    contended = algo is not Algo.RING and (1 - busiest) * elapsed > cluster.network.timing.frame
+    bottleneck = _bottleneck(loads, _slot_waits(group) > waits, contended)
     counts = cluster.statistics()
     return value, Costs(
         fabric.name,
@@ -83,7 +86,7 @@ def measure(
         counts.llr_replays,
         counts.e2e_retries,
         counts.failover_cycles,
-        max(busiest),
+        busiest,
         bottleneck,
         1 - simulated / seconds,
     )
@@ -93,12 +96,14 @@ def _slot_waits(group: Group) -> int:
     return sum(member.slots.waits for member in group.supervisor.members)
 
 
-def _bottleneck(loads: list[float], waited_for_slots: bool) -> str:
-    if max(loads) >= SATURATED:
-        return "straggler" if sum(loads) / len(loads) < _UNEVEN * max(loads) else "link"
+def _bottleneck(loads: list[list[float]], waited_for_slots: bool, contended: bool) -> str:
+    busiest = max(map(max, loads))
+    if busiest >= SATURATED:
+        average = max(sum(direction) / len(direction) for direction in loads)
+        return "straggler" if average < _UNEVEN * busiest else "link"
     if waited_for_slots:
         return "slots"
-    return "crossbar" if max(loads) >= _LATENCY_BOUND else "latency"
+    return "crossbar" if contended and busiest >= _LATENCY_BOUND else "latency"
 
 
 def gigabytes_per_second(nbytes: float, cycles: int, clock_mhz: float) -> float:

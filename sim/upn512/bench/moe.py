@@ -49,7 +49,7 @@ def run_moe(
         cluster,
         group,
         lambda: group.moe(tokens, routing, experts, algo=algo, overlap=overlap),
-        uses_slots=algo.in_switch,
+        algo=algo,
         progress=progress,
     )
     wrong = sum(map(count_differing, outputs, reference(tokens, routing, experts)))

@@ -179,7 +179,7 @@ def test_a_rank_that_never_sends_is_named_by_the_switch_and_harms_no_other_group
         assert start_in_place(other, ALL_REDUCE, 3000)[1]() == 0
         assert not any(handle.done for handle in handles)
         for handle in handles:
-            with pytest.raises(RunError, match="the switch reports rank 2 missing$"):
+            with pytest.raises(RunError, match=r"the switch reports rank 2 missing$"):
                 handle.wait()
             assert handle.cycles < 1.2 * TIMEOUT
         assert (out == -1).all()

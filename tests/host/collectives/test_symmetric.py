@@ -211,6 +211,8 @@ DATA = np.zeros((4, 6), np.float32)
         (lambda group: group.all_to_all(DATA), "that 4 divides, not 6"),
         (lambda group: group.broadcast(DATA, root=4), "from 0 to 3, not 4"),
         (lambda group: group.all_gather(DATA, algo="pull"), "no pull algorithm"),
+        (lambda group: group.map(-1, "bf16"), "cannot map a buffer of shape -1"),
+        (lambda group: group.map(4, "bf17"), "cannot map .* type 'bf17'"),
     ],
 )
 def test_a_refused_call_starts_on_no_rank(model, call, message):

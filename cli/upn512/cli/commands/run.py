@@ -46,7 +46,7 @@ _RECORDINGS = {
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("collective", type=options.choice(*SYMMETRIC, _MOE), metavar="COLLECTIVE")
+    add("collective", type=options.choice(*map(str, SYMMETRIC), _MOE), metavar="COLLECTIVE")
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--input", type=options.path, metavar="F", help=".safetensors or .npy, ranks first")
     source.add_argument(
@@ -54,7 +54,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--tensor", metavar="NAME", help="which tensor of the input, if it has several")
     add("--output", type=options.path, metavar="F", help=".safetensors or .npy, for the result")
-    add("--algo", type=options.choice(*Algo), default="switch", help="switch (default), pull, ring or direct")
+    add(
+        "--algo",
+        type=options.choice(*map(str, Algo)),
+        default="switch",
+        help="switch (default), pull, ring or direct",
+    )
     tensors.add_operand_options(parser)
     add("--routing", metavar="F", help="for moe: uniform (default), skewed, or a .npy or JSON Lines file")
     tokens.add_layer_options(parser)

@@ -1,7 +1,7 @@
 """What the sweeps of collectives and of MoE share: their output files, and comparing engines."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from upn512.bench.plot import check_plot_path
@@ -49,7 +49,7 @@ def error_summary(rows: Sequence[Row], engine: str) -> str:
     return f"Error of the {engine}: {sum(errors) / len(errors):.1%} on average, {max(errors):.1%} at most."
 
 
-def error_cells(row: Mapping[str, Any], engines: Sequence[str]) -> list[str]:
+def error_cells(row: Row, engines: Sequence[str]) -> list[str]:
     return [f"{row[f'{engine}_error']:+.1%}" for engine in engines]
 
 

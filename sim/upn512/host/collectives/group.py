@@ -1,7 +1,7 @@
 """A group of ranks: collectives for all of them at once, or for each by itself."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -64,8 +64,17 @@ class Group(Collectives):
 
     def map(self, shape: int | tuple[int, ...], dtype: DType | DTypeLike) -> list[Region]:
         """A buffer of zeros in every rank's memory, each at an address of its own."""
-        element = numpy_dtype(dtype if isinstance(dtype, DType) else dtype_of(dtype))
-        return [self._network.xpus[port].memory.register(np.zeros(shape, element)) for port in self.ports]
+        wanted = next(
+            (numpy_dtype(each) for each in DType if dtype is each or str(dtype) == each.label), dtype
+        )
+        try:
+            arrays = [np.zeros(shape, numpy_dtype(dtype_of(cast(DTypeLike, wanted)))) for _ in self.ports]
+        except (TypeError, ValueError) as error:
+            raise InputError(f"cannot map a buffer of shape {shape!r} and type {dtype!r}: {error}") from error
+        return [
+            self._network.xpus[port].memory.register(array)
+            for port, array in zip(self.ports, arrays, strict=True)
+        ]
 
     def free(self) -> None:
         """Give back the group's number and slots. Collectives that are still open fail."""

@@ -35,6 +35,11 @@ class Sizing:
         """From one xPU to another, besides the frame's own length."""
         return (2 * self.link_delay + SWITCH_CYCLES) * self.config.beat_bytes
 
+    @property
+    def acknowledgement(self) -> int:
+        """A segment with none waiting behind it is acknowledged at once."""
+        return self.on_wire(0)
+
     @cached_property
     def largest_segment(self) -> int:
         """The data that one frame holds, whichever way it travels."""
@@ -75,14 +80,16 @@ class Sizing:
 
         def step(size: int) -> int:
             frame = self.segment_on_wire(size)
-            return max(ceil_div(ceil_div(block, size), self.planes) * frame, 2 * frame + self.hop)
+            frames = ceil_div(ceil_div(block, size), self.planes)
+            return max(frames * (frame + self.acknowledgement), 2 * frame + self.hop)
 
         fewest = self._segments(block, self.largest_segment)
         return min((self._even(block, fewest + more) for more in range(16 * self.planes)), key=step)
 
     def stream_segment(self, total: int, stores: int) -> int:
         """For `total` bytes through a pipeline that stores each frame `stores` times on the way."""
-        balanced = isqrt(total * self.segment_on_wire(0) // (max(1, stores) * self.planes))
+        overhead = self.segment_on_wire(0) + self.acknowledgement * (stores > 1)
+        balanced = isqrt(total * overhead // (max(1, stores) * self.planes))
         return self._even(total, self._segments(total, min(max(balanced, 1), self.largest_segment)))
 
     def direct_segment(self, block: int, blocks: int) -> int:

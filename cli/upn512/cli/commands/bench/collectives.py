@@ -29,10 +29,22 @@ from upn512.protocol import InputError, SwitchConfig
 
 _ESTIMATE = "estimate"
 _SIZES = [256 << 2 * step for step in range(6)]
-_HEADERS = (
-    *("size (B)", "count", "type", "redop", "root", "algo", "time (us)", "algbw (GB/s)", "busbw (GB/s)"),
-    *("#wrong", "cycles", "wire (B)", "speedup", "bottleneck"),
-)
+_COLUMNS = {
+    "size": "size (B)",
+    "count": "count",
+    "dtype": "type",
+    "redop": "redop",
+    "root": "root",
+    "algo": "algo",
+    "time_us": "time (us)",
+    "algbw": "algbw (GB/s)",
+    "busbw": "busbw (GB/s)",
+    "wrong": "#wrong",
+    "cycles": "cycles",
+    "wire_bytes": "wire (B)",
+    "speedup": "speedup",
+    "bottleneck": "bottleneck",
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -40,7 +52,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--collectives",
         "--collective",
-        type=options.list_of(options.choice(*SYMMETRIC)),
+        type=options.list_of(options.choice(*map(str, SYMMETRIC))),
         default=["all-reduce"],
         metavar="NAME,...",
         help="default all-reduce",
@@ -48,7 +60,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--algos",
         "--algo",
-        type=options.list_of(options.choice(*Algo)),
+        type=options.list_of(options.choice(*map(str, Algo))),
         default=["switch", "ring", "direct"],
         metavar="NAME,...",
         help="of switch, pull, ring and direct (default all but pull)",
@@ -138,9 +150,7 @@ def _row(args: Namespace, config: SwitchConfig, call: Call, engine: str) -> Row:
         "collective": str(call.kind),
         "algo": str(call.algo),
         "size": size,
-        "count": size
-        // call.dtype.itemsize
-        // (ranks if call.kind.splits or call.kind is Collective.ALL_GATHER else 1),
+        "count": call.elements // (ranks if call.kind.splits else 1),
         "dtype": call.dtype.label,
         "redop": call.op.name.lower() if call.kind.reduces else "none",
         "root": call.root if call.kind.rooted else -1,
@@ -156,9 +166,8 @@ def _row(args: Namespace, config: SwitchConfig, call: Call, engine: str) -> Row:
 
 
 def _table(rows: list[Row], others: list[str]) -> str:
-    keys = ["size", "count", "dtype", "redop", "root", "algo", "time_us", "algbw", "busbw", "wrong", "cycles", "wire_bytes", "speedup", "bottleneck"]
-    cells = [[*(row[key] for key in keys), *sweep.error_cells(row, others)] for row in rows]
-    lines = [rows[0]["collective"], table([*_HEADERS, *others], cells)]
+    cells = [[*(row[key] for key in _COLUMNS), *sweep.error_cells(row, others)] for row in rows]
+    lines = [rows[0]["collective"], table([*_COLUMNS.values(), *others], cells)]
     baselines = [row for row in rows if row["speedup"] is not None and not Algo(row["algo"]).in_switch]
     losses = []
     for size, rivals in groupby(baselines, key=lambda row: row["size"]):
