@@ -131,7 +131,7 @@ def test_a_message_waits_at_its_sender_for_a_buffer(cluster):
         RunError, match="xPU 0 sends 100000 bytes with tag 0 to xPU 1, which has not taken them"
     ):
         sent.wait()
-    assert cluster.statistics().wire_bytes < 1000
+    assert cluster.statistics().wire_bytes < 5000
     assert np.array_equal(cluster.wait(cluster.xpus[1].recv(), sent)[0].data, noise(100_000))
 
 

@@ -163,6 +163,59 @@ def test_every_semantic_fails_in_bounded_time_with_the_cause(fault, cause, cycle
         assert not region.array.any()
 
 
+def test_a_send_fails_when_its_receiver_stops_before_posting_a_buffer():
+    with Cluster(ports=4, engine="model", timeout=TIMEOUT, faults=[(Silence(1), 1000)]) as cluster:
+        with pytest.raises(RunError, match="xPU 1 has not answered"):
+            cluster.xpus[0].send(1, b"late").wait()
+        assert cluster.statistics().cycles < 1.7 * TIMEOUT
+
+
+@pytest.mark.parametrize("semantic", ["load", "pull", "push", "send"])
+def test_an_answer_that_was_given_up_fails_its_operation_among_healthy_traffic(semantic):
+    with Cluster(ports=4, engine="model", timeout=TIMEOUT) as cluster:
+        (xpu, other), transport = cluster.xpus[:2], cluster.network.xpus[1].transport
+        region, send = other.register(64), transport.send
+
+        def give_up(*arguments, **options):
+            transport.send = send
+            transfer = send(*arguments, **options)
+            transfer.cancel()
+            return transfer
+
+        transport.send, received = give_up, other.recv()
+        handle = {
+            "load": lambda: xpu.load(region, 64),
+            "pull": lambda: xpu.pull(region),
+            "push": lambda: xpu.push(region, DATA[:64]),
+            "send": lambda: xpu.send(1, b"x"),
+        }[semantic]()
+        cluster.run(1000)
+        busy = other.push(xpu.register(len(DATA)), DATA)
+        with pytest.raises(RunError, match="xPU 1 has given it up"):
+            handle.wait()
+        if semantic == "send":
+            with pytest.raises(RunError, match="xPU 0 has given it up"):
+                received.wait()
+        assert not busy.done
+
+
+@pytest.mark.parametrize("semantic", ["send", "implicit push"])
+def test_data_that_its_receiver_gave_up_is_not_reported_delivered(semantic):
+    with Cluster(ports=4, engine="model") as cluster:
+        xpu, other = cluster.xpus[:2]
+        other.recv()
+        if semantic == "send":
+            handle = xpu.send(1, DATA[:50_000])
+        else:
+            xpu.push(other.register(50_000), DATA[:50_000], confirm="implicit")
+            handle = xpu.fence()
+        cluster.run(2000)
+        (landing,) = other._calls.liveness._waits
+        landing.fail(RunError("the sender seemed dead"))
+        with pytest.raises(RunError, match="xPU 1 has given it up"):
+            handle.wait()
+
+
 def test_a_freed_groups_floor_hides_no_later_segment():
     with Cluster(ports=4, engine="model") as cluster:
         old = cluster.manager.create_group([0, 2])

@@ -28,6 +28,8 @@ class Opcode(IntEnum):
     PULL = 13
     FENCE = 14
     REPLY = 15
+    QUERY = 16
+    GONE = 17
 
 
 class Status(IntEnum):
@@ -38,6 +40,7 @@ class Status(IntEnum):
     READ_ONLY = 2
     TOO_SMALL = 3
     MALFORMED = 4
+    GIVEN_UP = 5
 
 
 TRANSPORT_FIELDS = {

@@ -71,6 +71,7 @@ class Handle(Generic[T]):
         """End with an error."""
         if not self.done:
             self.error = error
+            self._loop.progress()
             self._end()
 
     def follow(self, ended: "Handle[T]") -> None:
@@ -97,7 +98,6 @@ class Handle(Generic[T]):
     def _end(self) -> None:
         self.finished = self._loop.now
         del self._loop.pending[self]
-        self._loop.progress()
         for callback in self._callbacks:
             self._loop.call_soon(callback, self)
         self._callbacks.clear()

@@ -28,9 +28,10 @@ async def push(calls: Calls, port: int, request: Request, wire: Bytes, priority:
     sent = calls.xpu.transport.send(port, key, wire, priority=priority, what=what)
     ended: Handle[list[None]] | Handle[bytes]
     ended = both = calls.loop.gather([asked, sent], what)
+    calls.liveness.work(both, key)
     if request.explicit:
         ended = calls.expect_reply(port, operation, what)
-        calls.watch_after(both, ended, port)
+        calls.liveness.watch_after(both, ended, port, key)
     try:
         await ended
     finally:
@@ -46,8 +47,7 @@ async def pull(calls: Calls, port: int, request: Request, priority: int, what: s
     refusal = calls.expect_reply(port, operation, what)
     landed.fail_with(refusal)
     landed.then(lambda _: refusal.finish(b""))
-    calls.watch_after(
-        calls.request(port, Opcode.PULL, operation, request.encode(), priority, what), landed, port
-    )
+    asked = calls.request(port, Opcode.PULL, operation, request.encode(), priority, what)
+    calls.liveness.watch_after(asked, landed, port, landing_key(calls.xpu.port, operation))
     await landed
     return request.unpack(wire)

@@ -26,6 +26,7 @@ class Message(NamedTuple):
 
 class _Outgoing(NamedTuple):
     offer: bytes
+    key: int
     priority: int
     cleared: Handle[bytes]
 
@@ -63,17 +64,23 @@ class Messages:
         what = f"xPU {self._xpu.port} sends {len(data)} bytes with tag {tag} to xPU {port}"
         cleared = calls.expect_reply(port, operation, what)
         waiting = port in self._unoffered
-        outgoing = _Outgoing(OFFER.pack(operation, tag, len(data)), priority, cleared)
+        key = landing_key(self._xpu.port, operation)
+        outgoing = _Outgoing(OFFER.pack(operation, tag, len(data)), key, priority, cleared)
         self._unoffered.setdefault(port, deque()).append(outgoing)
         if not waiting:
             self._offer(port)
 
         async def send() -> None:
             await cleared
-            key = landing_key(self._xpu.port, operation)
-            await self._xpu.transport.send(port, key, data, priority=priority, what=what)
+            # Acknowledgements do not show that the receiver still wanted the data; its second reply does.
+            landed = calls.expect_reply(port, operation, what)
+            transfer = self._xpu.transport.send(port, key, data, priority=priority, what=what)
+            calls.liveness.watch_after(transfer, landed, port, key)
+            await landed
 
-        return calls.loop.spawn(send(), lambda: what if cleared.done else f"{what}, which has not taken them")
+        sent = calls.loop.spawn(send(), lambda: what if cleared.done else f"{what}, which has not taken them")
+        calls.liveness.work(sent, key)
+        return sent
 
     def receive(self, source: int | None, buffer: Bytes | None, tag: int) -> Handle[Message]:
         """Post a buffer, or with None take a message of any size."""
@@ -107,6 +114,8 @@ class Messages:
                 for outgoing in (*batch, *queue):
                     outgoing.cleared.fail(Unreachable(outgoing.cleared.what, sent.error.cause))
                 queue.clear()
+            for outgoing in batch:
+                self._calls.liveness.watch(outgoing.cleared, port, outgoing.key)
             self._offer(port)
 
         self._calls.request(port, Opcode.OFFER, 0, payload, batch[0].priority, batch[0].cleared.what).then(
@@ -117,6 +126,7 @@ class Messages:
         whole = len(segment.payload) - len(segment.payload) % OFFER.size
         for operation, tag, size in OFFER.iter_unpack(segment.payload[:whole]):
             offered = _Offered(next(self._order), source, operation, size, priority)
+            self._calls.liveness.begin_work(landing_key(source, operation))
             keys = [key for key in ((tag, source), (tag, None)) if key in self._posted]
             if keys:
                 key = min(keys, key=lambda each: self._posted[each][0].order)
@@ -129,14 +139,22 @@ class Messages:
 
     def _accept(self, offered: _Offered, posted: _Posted, tag: int) -> None:
         _, source, operation, size, priority = offered
-        handle = posted.handle
+        handle, key = posted.handle, landing_key(source, operation)
+        self._calls.liveness.end_work(key)
         buffer = np.empty(size, np.uint8) if posted.buffer is None else posted.buffer
         if size > len(buffer):
             self._calls.reply(source, operation, Status.TOO_SMALL, priority)
             handle.fail(RunError(f"{handle.what}: {size} bytes do not fit in a buffer of {len(buffer)}"))
             return
         self._calls.reply(source, operation, Status.OK, priority)
-        landed = self._xpu.transport.receive(landing_key(source, operation), buffer[:size], what=handle.what)
-        message = Message(source, tag, buffer[:size])
-        landed.then(lambda _: handle.fail(landed.error) if landed.error else handle.finish(message))
-        self._calls.watch(landed, source)
+        landed = self._xpu.transport.receive(key, buffer[:size], what=handle.what)
+
+        def ended(_: Handle[None]) -> None:
+            self._calls.reply(source, operation, Status.GIVEN_UP if landed.error else Status.OK, priority)
+            if landed.error is None:
+                handle.finish(Message(source, tag, buffer[:size]))
+            else:
+                handle.fail(landed.error)
+
+        landed.then(ended)
+        self._calls.liveness.watch(landed, source, key)

@@ -69,7 +69,8 @@ class Target:
             self._calls.reply(source, segment.key, found, priority)
         else:
             key = landing_key(source, segment.key, pulled=True)
-            self._xpu.transport.send(source, key, request.pack(found), priority=priority, vc=RESPONSES)
+            sent = self._xpu.transport.send(source, key, request.pack(found), priority=priority, vc=RESPONSES)
+            self._calls.liveness.work(sent, landing_key(source, segment.key))
 
     def _push(self, source: int, segment: Segment, priority: int) -> None:
         request, found = self._resolve(segment, write=True)
@@ -87,8 +88,10 @@ class Target:
             return
         staged = np.empty(request.wire_size, np.uint8)
         landed = transport.receive(key, staged, what=f"xPU {self._xpu.port} takes a push from xPU {source}")
-        landed.then(lambda _: None if landed.error else confirm(self._commit(source, request, staged)))
-        self._calls.watch(landed, source)
+        landed.then(
+            lambda _: confirm(Status.GIVEN_UP if landed.error else self._commit(source, request, staged))
+        )
+        self._calls.liveness.watch(landed, source, key)
 
     def _fence(self, source: int, segment: Segment, priority: int) -> None:
         self._calls.reply(source, segment.key, self._unreported.pop(source, Status.OK), priority)

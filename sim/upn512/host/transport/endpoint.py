@@ -42,8 +42,6 @@ class Transport:
         self.forget = self.landings.forget
         self.links_changed = self.outbox.links_changed
         self.segment_bytes = Route((port,)).segment_bytes(network.config)
-        self.heard: dict[int, int] = {}
-        """The cycle of the latest new segment from each source."""
         self.services: dict[int, Callable[[int, Segment, int], object]] = {}
         """Who gets the segments of each opcode after `DATA`, with their source port and priority."""
 
@@ -150,7 +148,6 @@ class Transport:
             self._network.stats.strays += 1
 
     def _deliver(self, source: int, segment: Segment, priority: int) -> None:
-        self.heard[source] = self._network.loop.now
         if segment.opcode == Opcode.DATA:
             self.landings.land(segment.key, source, segment.offset, segment.payload)
         elif segment.opcode in self.services:

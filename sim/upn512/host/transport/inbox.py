@@ -59,7 +59,8 @@ class Inbox:
         new = not sender.has(segment.sequence)
         if new:
             sender.add(segment)
-            self._network.loop.progress()
+            if segment.opcode != Opcode.QUERY:
+                self._network.loop.progress()
         else:
             self._network.stats.duplicates += 1
         owed = self._owed.pop(source)[1] if source in self._owed else []

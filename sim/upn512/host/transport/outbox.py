@@ -145,7 +145,8 @@ class Outbox:
         for sequence in sequences:
             copy = peer.copies.pop(sequence, None)
             if copy is not None:
-                self._loop.progress()
+                if copy.packet.segment.opcode != Opcode.QUERY:
+                    self._loop.progress()
                 self._settle(copy.packet)
                 if copy.moved:
                     self._network.recovered()

@@ -53,7 +53,7 @@ def memory(rng: Random, cluster: Cluster) -> Iterator[Operation]:
         offset, data = rng.randrange(44), rng.randbytes(rng.randint(1, 256))
         shadow[offset : offset + len(data)] = data
         stores.append(xpu.store(region.at(offset), data))
-        stored = cluster.network.loop.gather(stores)
+        stored = cluster.network.loop.gather(stores, f"stores from {xpu} to {owner}")
         yield Operation("load", xpu.load(region, 256), _equals(bytes(shadow[:256]), bytes), stored)
     yield Operation("store", stored, _equals(bytes(shadow), lambda _: region.array.tobytes()))
 
@@ -65,7 +65,7 @@ def messages(rng: Random, cluster: Cluster) -> Iterator[Operation]:
     for _ in range(rng.randint(1, 3)):
         data = rng.randbytes(_size(rng, 12_000))
         sends.append(sender.send(receiver.port, data, tag=tag))
-        sent = cluster.network.loop.gather(sends)
+        sent = cluster.network.loop.gather(sends, f"messages from {sender} to {receiver}")
         received = receiver.recv(sender.port, tag=tag)
         yield Operation("recv", received, _equals(data, lambda message: message.data.tobytes()), sent)
     yield Operation("send", sent, _equals(bytes(len(sends)), lambda values: bytes(len(values))))

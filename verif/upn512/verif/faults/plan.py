@@ -6,6 +6,7 @@ from typing import NamedTuple
 from upn512.engine import faults
 from upn512.engine.faults import Direction, Fault
 
+TIMEOUT = 24_000
 BUSY_CYCLES = 4000
 """Operations start, and faults strike, within this time."""
 REPLAY_LIMIT = 3
@@ -34,7 +35,9 @@ def draw_incident(rng: Random, ports: int, planes: int) -> Incident:
     kind, cycle = rng.choice(KINDS), rng.randrange(BUSY_CYCLES)
     port, plane = rng.randrange(ports), rng.randrange(planes)
     way = rng.choice((Direction.UP, Direction.DOWN, Direction.BOTH))
-    lasts = rng.choice((None, rng.randrange(1, 300), rng.randrange(300, 6000)))
+    # A repair at about the timeout finds some hosts still trying, while others have given up.
+    near_timeout = rng.randrange(TIMEOUT * 3 // 4, TIMEOUT * 3 // 2)
+    lasts = rng.choice((None, near_timeout, rng.randrange(1, 300), rng.randrange(300, 6000)))
     match kind:
         case "burst":
             burst = faults.Burst(port, rng.randrange(1, 1500), plane, way, rng.choice((1e-4, 1e-2, 0.5)))

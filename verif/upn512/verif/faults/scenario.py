@@ -16,10 +16,9 @@ from upn512.host.manager.bus import Bus
 from upn512.protocol import RunError
 
 from .operations import Operation, draw_operations
-from .plan import BUSY_CYCLES, REPLAY_LIMIT, Incident, draw_incident, duration
+from .plan import BUSY_CYCLES, REPLAY_LIMIT, TIMEOUT, Incident, draw_incident, duration
 
 PORTS = 4
-TIMEOUT = 24_000
 DEADLINE = 6 * TIMEOUT
 """An operation that has not ended by then hangs."""
 _STEP = 250
