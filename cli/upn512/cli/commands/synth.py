@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 MOST_PORTS = 64
 """The crossbar grows with the square of the radix; beyond this Yosys needs more than a workstation."""
-_FLAT_PORTS = 4
 _LIBERTY_BYTES = 1 << 30
 _COLUMNS = {
     "ecp5": ("eq", "luts", "carries", "ffs", "block_rams", "lut_rams", "dsps"),
@@ -93,7 +92,7 @@ def _synthesise(args: Namespace, config: SwitchConfig) -> "Synthesis":
         liberty=args.liberty,
         route=not args.no_route,
         seed=args.seed,
-        flatten=args.block != "switch" or config.ports <= _FLAT_PORTS,
+        flatten=args.block != "switch",
     )
 
 
