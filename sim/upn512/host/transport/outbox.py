@@ -91,6 +91,8 @@ class Outbox:
         self._active: dict[Flow, int] = {}
         """The flows with something to send, and when each last had a way to its receivers."""
         self._watching = False
+        self.gave_up: tuple[int, str] | None = None
+        """When transfers last failed, and why."""
 
     @property
     def idle(self) -> bool:
@@ -267,5 +269,6 @@ class Outbox:
 
     def _fail(self, transfers: Iterable[Transfer], port: int) -> None:
         cause = self._network.manager.explain(port, self._port)
+        self.gave_up = self._loop.now, cause
         for transfer in transfers:
             transfer.fail(Unreachable(transfer.what, cause))
