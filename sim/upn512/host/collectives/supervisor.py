@@ -217,6 +217,9 @@ class Supervisor:
             cause = f"no rank hears from {self._name(silent)}"
         else:
             cause = "frames were lost for longer than the transport retries"
+            # The fault is over, so only those who gave up still know what it was.
+            if failures := [why for port in ports if (why := network.xpus[port].transport.outbox.gave_up)]:
+                cause += f": {max(failures)[1]}"
         if cut_off:
             return f"{cause}; {network.manager.explain(cut_off[0])}"
         return cause if network.planes_for(ports) else f"{cause}; no plane joins all the ranks"
