@@ -152,6 +152,7 @@ class Counter(wiring.Component):
     step: In(4, init=3)
     total: Out(data.StructLayout({"count": 6, "release": 1, "twice": 1}))
     idle: Out(2, init=2)
+    fixed: Out(3)
 
     def __init__(self):
         super().__init__()
@@ -161,6 +162,9 @@ class Counter(wiring.Component):
         m = Module()
         m.d.sync += self.total.count.eq(self.total.count + self.step + self.unlisted)
         m.d.comb += self.total.release.eq(self.total.count[0] & ~ResetSignal())
+        partly = Signal(4, init=0b1010, reset_less=True)
+        m.d.sync += partly[0].eq(self.step[0])
+        m.d.comb += self.fixed.eq(partly[1:])
         m.d.comb += self.total.twice.eq(~self.total.release)
         return m
 
@@ -177,7 +181,8 @@ class Pair(wiring.Component):
         m.submodules += EnableInserter(self.input[3])(counters[2])
         m.d.comb += [counters[0].step.eq(self.input), counters[2].unlisted.eq(counters[1].total.count)]
         m.d.comb += [
-            out.eq(c.total.as_value() ^ c.idle) for out, c in zip(self.totals, counters, strict=True)
+            out.eq(c.total.as_value() ^ c.idle ^ c.fixed)
+            for out, c in zip(self.totals, counters, strict=True)
         ]
         return m
 

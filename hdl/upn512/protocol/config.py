@@ -86,7 +86,9 @@ class SwitchConfig:
             ("replay_bytes", replay, "a largest frame and the crossbar's lookahead"),
         ):
             if getattr(self, name) < least:
-                raise InputError(f"{name} must be at least {least} to hold {reason}, not {getattr(self, name)}")
+                raise InputError(
+                    f"{name} must be at least {least} to hold {reason}, not {getattr(self, name)}"
+                )
         if self.buffer_bytes % self.cell_bytes:
             raise InputError(f"buffer_bytes must be a multiple of {self.cell_bytes}, not {self.buffer_bytes}")
 

@@ -44,7 +44,9 @@ def save_plot(
     axes = figure.subplots()
     for curve in series:
         axes.plot(curve.xs, curve.ys, _STYLES[curve.style], label=curve.label)
-    axes.set(xlabel=xlabel, ylabel=ylabel, xscale="log" if xlog else "linear", yscale="log" if ylog else "linear")
+    axes.set(
+        xlabel=xlabel, ylabel=ylabel, xscale="log" if xlog else "linear", yscale="log" if ylog else "linear"
+    )
     axes.set_title(title, fontsize="medium")
     if not ylog:
         axes.set_ylim(bottom=0)

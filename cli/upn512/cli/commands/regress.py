@@ -97,6 +97,7 @@ def run(args: Namespace) -> Report:
         return _listing(cases, args.module)
     run_options = _options(args, cases)
     jobs = min(args.jobs or len(os.sched_getaffinity(0)), len(cases))
+    note(f"Running {len(cases):,} cases. A design that has not been built yet takes up to a minute more.")
     results = run_cases(cases, run_options, jobs=jobs, scheduler=args.scheduler, notify=_announce)
     coverage = Coverage.of(results)
     failure = None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from upn512.protocol import InputError
 
 from .credits import CreditHarness
-from .crossbar import CrossbarHarness
+from .crossbar import ArbiterHarness, CrossbarHarness
 from .harness import Harness
 from .llr import LlrHarness
 from .sby import Prover
@@ -32,7 +32,10 @@ PROOFS = {
     "slots": Proof(SlotHarness),
     "crossbar-grants": Proof(partial(CrossbarHarness, ports=3, forwarding=False)),
     "crossbar-multicast": Proof(partial(CrossbarHarness, ports=2, forwarding=True)),
-    "crossbar-starvation": Proof(partial(CrossbarHarness, ports=2, forwarding=False, most_passed=14)),
+    "crossbar-turns": Proof(partial(ArbiterHarness, ports=5)),
+    "crossbar-starvation": Proof(
+        partial(CrossbarHarness, ports=2, forwarding=False, most_passed=8, patience=1), depth=56
+    ),
 }
 
 

@@ -5,11 +5,13 @@ from typing import Any
 from amaranth.hdl import Array, Cat, Module, Mux, Signal
 
 from upn512.protocol import SwitchConfig
-from upn512.rtl.crossbar import Crossbar
+from upn512.rtl.crossbar import Crossbar, Geometry
+from upn512.rtl.crossbar.arbiter import Arbiter
 
 from .harness import Harness, flag, later
 
 _START_TO_BEAT = 3
+_REQUEST_TO_GRANT = 2
 _LONG_BEATS = 8
 
 
@@ -122,3 +124,44 @@ class CrossbarHarness(Harness):
             self.passed_over.eq(passed >= 3),
             self.served_after_waiting.eq(served & flag(m, "waited", passed >= 2)),
         ]
+
+
+class ArbiterHarness(Harness):
+    """One output's arbiter. The solver chooses the input under watch, all requests and each frame's length.
+
+    While the watched input asks, and is urgent whenever another is, every other input wins at most once.
+    """
+
+    def __init__(self, *, ports: int) -> None:
+        self.ports = ports
+        self.arbiter = Arbiter(Geometry(SwitchConfig(ports=ports), forwarding=False))
+        super().__init__(
+            choices={"any_input": range(ports), "requesting": ports, "urgent": ports, "done": 1},
+            holds=("served_in_turn", "winner_asked"),
+            reaches=("waited_for_all_others",),
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.arbiter = arbiter = self.arbiter
+        watched = Signal.like(self.any_input)
+        with m.If(~flag(m, "running", 1) & (self.any_input < self.ports)):
+            m.d.sync += watched.eq(self.any_input)
+        m.d.comb += [
+            arbiter.requesting.eq(self.requesting),
+            arbiter.urgent.eq(self.urgent),
+            arbiter.done.eq(self.done & ~arbiter.grant),
+        ]
+        pressing = self.requesting & self.urgent
+        asks = Mux(pressing.any(), pressing, self.requesting).bit_select(watched, 1)
+        asked = later(m, "asked", asks, _REQUEST_TO_GRANT)
+        won = arbiter.grant & (arbiter.winner == watched)
+        passed = Signal(range(self.ports + 1))
+        m.d.sync += passed.eq(Mux(asked & ~won, passed + arbiter.grant, 0))
+        requested = later(m, "requested", self.requesting, _REQUEST_TO_GRANT)
+        m.d.comb += [
+            self.served_in_turn.eq(passed < self.ports),
+            self.winner_asked.eq(~arbiter.grant | requested.bit_select(arbiter.winner, 1)),
+            self.waited_for_all_others.eq(won & (passed == self.ports - 1)),
+        ]
+        return m

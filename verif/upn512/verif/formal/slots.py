@@ -20,7 +20,8 @@ class SlotHarness(Harness):
 
     def __init__(self, *, ports: int = 3) -> None:
         self.slots = Slots(SwitchConfig(ports=ports, slots=2))
-        choices = dict.fromkeys(("send", "slot", "epoch", "length", "whole_group", "command", "bind"), 1)
+        flags = ("send", "slot", "epoch", "length", "whole_group", "command", "bind")
+        choices: dict[str, Any] = dict.fromkeys(flags, 1)
         choices |= {"mode": 2, "generation": 2, "rank": range(ports), "ranks": ports}
         super().__init__(
             choices=choices | {"claims": len(self.slots.claims.as_value())},

@@ -87,7 +87,7 @@ def judge(target: Target, count: int, seed: int, options: Options) -> Tally:
     """Judge `count` mutants of one bench's design, in its first variant."""
     tests = [test for test in catalog.tests(options.modules).values() if test.bench.name == target.bench]
     bench = tests[0].bench
-    config = configure(bench.variants[0], {})
+    config = configure(bench.variants[0], dict(target.settings))
     mutated = mutate(convert(bench.design(config), bench.name, config=config), count, seed, target.spared)
     cases = [Case(t.name, seed, bench.variants[0], "verilator", config) for t in tests if not t.needs(config)]
     return judge_mutants(target, mutated, mutated.mutants, cases, options)
@@ -111,8 +111,8 @@ def judge_mutants(
         results = list(zip(alive, outcomes, strict=True))
         tally.verdicts += [Verdict(target, m, KILLED, case.test, o.cause) for m, o in results if not o.passed]
         alive = [mutant for mutant, outcome in results if outcome.passed]
-        # Induction costs less than the remaining tests, and the first test has spared most mutants one.
-        if case is cases[0]:
+        # By now most of those left are equivalent, and induction costs less than the other tests.
+        if case is cases[len(cases) // 3]:
             proved = [mutant for mutant in alive if is_equivalent(mutated, mutant.number, thorough=False)]
             tally.verdicts += [Verdict(target, mutant, EQUIVALENT) for mutant in proved]
             alive = [mutant for mutant in alive if mutant not in proved]

@@ -7,7 +7,9 @@ agree on every access.
 
 import json
 import re
+import signal
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,9 +22,8 @@ from .mutants import NETLIST, SELECT, SELECT_BITS, Mutated, run_yosys
 
 _INDUCTION = "&get; &scl; &scorr -C 100; &put"
 _SEARCH = "dc2; &get; &scorr -F 2 -C 1000; &put; pdr -T 3"
-"""For an invariant, in 3 seconds of processor time."""
-_PATIENCE_SECONDS = 120
-_MITER = "miter.blif"
+PROOF_SECONDS = 6
+_MITER, _REACH = "miter.blif", "reach.json"
 _RAM_GUARDS = {
     "write_enable": None,
     "write_address": "write_enable",
@@ -37,28 +38,31 @@ Bits = list[int | str]
 
 def is_equivalent(mutated: Mutated, number: int, *, thorough: bool = True) -> bool:
     """Whether ABC proves it, by one step of induction unless `thorough`. Running out of time gives False."""
-    folder = cached(
-        "miter", [Path(__file__), mutated.folder / NETLIST], lambda out: _write_miter(mutated, out)
-    )
-    constants = "".join(
-        f".names {SELECT}[{bit}]\n" + "1\n" * (number >> bit & 1) for bit in range(SELECT_BITS)
-    )
+    key = [Path(__file__), mutated.folder / NETLIST]
+    folder = cached("miter", key, lambda out: _write_miter(mutated, out))
+    values = {SELECT: number, "apart": json.loads((folder / _REACH).read_text()).get(str(number), 0)}
     head, body = (folder / _MITER).read_text().split(".outputs differs\n")
-    head = re.sub(rf" {SELECT}\[\d+\]", "", head)
+    tied = re.compile(rf" (({SELECT}|apart)(?:\[(\d+)\])?)(?=\s)")
+    constants = "".join(
+        f".names {net}\n" + "1\n" * (values[name] >> int(bit or 0) & 1)
+        for net, name, bit in tied.findall(head)
+    )
     # If induction leaves no flip-flop, `pdr` declines; what is left is then a question for SAT.
     steps = (_INDUCTION, *[_SEARCH] * thorough, "cone -O 0; dsat -C 1000")
     script = f"read_blif {_MITER}; strash; {'; '.join(steps)}"
+    # A limit on processor time gives the same verdict on a busy machine as on an idle one.
+    limited = ["sh", "-c", f'ulimit -c 0; ulimit -S -t {PROOF_SECONDS}; exec "$@"', "sh"]
     with tempfile.TemporaryDirectory(prefix="upn-proof-") as scratch:
-        Path(scratch, _MITER).write_text(f"{head}.outputs differs\n{constants}{body}")
+        Path(scratch, _MITER).write_text(f"{tied.sub('', head)}.outputs differs\n{constants}{body}")
         try:
-            command: list[str | Path] = [find_tool("yosys-abc"), "-c", script]
-            output = run_tool(command, cwd=Path(scratch), env=tool_env("yosys"), timeout=_PATIENCE_SECONDS)
+            command: list[str | Path] = [*limited, find_tool("yosys-abc"), "-c", script]
+            output = run_tool(command, cwd=Path(scratch), env=tool_env("yosys"))
         except RunError as error:
-            if "did not finish in" in str(error):
+            if f"signal {signal.SIGXCPU.value} " in str(error):
                 return False
             raise
     if "non-driven" in output or not re.search(
-        r"Property proved|UNDECIDED|SATISFIABLE|only solve the miter for combinational", output
+        r"Property proved|UNDECIDED|SATISFIABLE|can only solve", output
     ):
         raise RunError(f"ABC gave no verdict on mutant {number}: {output[-500:]}")
     return "Property proved" in output or "UNSATISFIABLE" in output
@@ -70,9 +74,17 @@ def _write_miter(mutated: Mutated, folder: Path) -> None:
     run_yosys([f"read_rtlil {NETLIST}", "flatten", "opt_clean -purge", "write_json flat.json"], folder)
     step = _one_cycle(json.loads((folder / "flat.json").read_text())["modules"][design.top], design)
     (folder / "step.json").write_text(json.dumps({"modules": {"step": step}}))
+    (folder / _REACH).write_text(json.dumps(_reach(step)))
     sizes = {name: len(port["bits"]) for name, port in step["ports"].items()}
     (folder / "miter.v").write_text(_miter(sizes))
-    script = ["read_json step.json", "read_verilog miter.v", "proc", "techmap", "opt_clean -purge"]
+    script = [
+        "read_json step.json",
+        "read_verilog miter.v",
+        "proc",
+        "simplemap",
+        "techmap",
+        "opt_clean -purge",
+    ]
     script += ["hierarchy -top miter", "flatten", "setundef -zero -undriven", "opt_clean -purge"]
     run_yosys([*script, f"write_blif {_MITER}"], folder)
 
@@ -104,6 +116,31 @@ def _one_cycle(module: dict[str, Any], design: Design) -> dict[str, Any]:
     return {"ports": ports, "cells": cells}
 
 
+def _reach(step: dict[str, Any]) -> dict[int, int]:
+    """For each mutant, the set of state bits that it has a path to."""
+    ports = {name: port["bits"] for name, port in step["ports"].items()}
+    follows: dict[int | str, Bits] = defaultdict(list)
+    switches: dict[int, Bits] = defaultdict(list)
+    for name, cell in step["cells"].items():
+        pins = cell["connections"]
+        follows[name] = pins["Y"]
+        for bit in {bit for pin in pins if pin != "Y" for bit in pins[pin] if isinstance(bit, int)}:
+            follows[bit].append(name)
+        if cell["type"] == "$eq" and pins["A"] == ports[SELECT]:
+            switches[int("".join(reversed(pins["B"])), 2)].append(name)
+    for following, state in zip(ports["next"], ports["state"], strict=True):
+        follows[following].append(state)
+    reach = {}
+    for number, pending in switches.items():
+        found = set(pending)
+        while pending:
+            fresh = set(follows[pending.pop()]) - found
+            found |= fresh
+            pending += fresh
+        reach[number] = sum(1 << index for index, bit in enumerate(ports["state"]) if bit in found)
+    return reach
+
+
 def _outputs(design: Design, nets: dict[str, Bits]) -> Iterator[tuple[int | str, int | str]]:
     """Each output bit, with the bit that says whether it counts."""
     for port in (port for port in design.ports if port.output):
@@ -119,8 +156,9 @@ def _outputs(design: Design, nets: dict[str, Bits]) -> Iterator[tuple[int | str,
 def _miter(sizes: dict[str, int]) -> str:
     inputs, state, seen = (f"[{sizes[name] - 1}:0]" for name in ("inputs", "state", "seen"))
     return f"""
-module miter(input clk, rst, input [{SELECT_BITS - 1}:0] {SELECT}, input {inputs} inputs,
-             input {state} start, output differs);
+module miter(input clk, input [7:0] dice, input [{SELECT_BITS - 1}:0] {SELECT}, input {inputs} inputs,
+             input {state} start, apart, output differs);
+  wire rst = &dice;  // possible in any cycle, but rare in the random runs that guide the induction
   reg running = 0;
   reg {state} good = 0, bad = 0;
   wire {state} good_next, bad_next;
@@ -128,8 +166,9 @@ module miter(input clk, rst, input [{SELECT_BITS - 1}:0] {SELECT}, input {inputs
   step original(.{SELECT}({SELECT_BITS}'d0), .rst(rst | !running), .inputs(inputs),
                 .state(running ? good : start), .next(good_next), .seen(good_seen), .cared(cared));
   step changed(.{SELECT}({SELECT}), .rst(rst | !running), .inputs(inputs),
-               .state(running ? bad : start), .next(bad_next), .seen(bad_seen));
+               .state(running ? bad & apart | good & ~apart : start), .next(bad_next), .seen(bad_seen));
   always @(posedge clk) {{running, good, bad}} <= {{1'b1, good_next, bad_next}};
-  assign differs = running & |((good_seen ^ bad_seen) & cared);
+  // The two share the state outside `apart`, which makes proofs small. That they may is proved too.
+  assign differs = running & |((good_seen ^ bad_seen) & cared) | |((good_next ^ bad_next) & ~apart);
 endmodule
 """

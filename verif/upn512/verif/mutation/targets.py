@@ -18,6 +18,8 @@ class Target:
     share: int
     spared: tuple[str, ...] = ()
     """Instances that another target mutates."""
+    settings: tuple[tuple[str, int], ...] = ()
+    """Changes to the bench's first variant."""
 
 
 TARGETS = (
@@ -26,7 +28,7 @@ TARGETS = (
     Target("crossbar", "crossbar", 4),
     Target("engine", "engine", 4, spared=("alu",)),
     Target("alu", "alu", 4),
-    Target("registers", "registers", 4),
+    Target("registers", "registers", 4, settings=(("ports", 2),)),
     *(
         Target("link", bench, 1)
         for bench in ("llr_sender", "llr_receiver", "credit_sender", "credit_receiver")

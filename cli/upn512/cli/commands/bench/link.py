@@ -87,7 +87,7 @@ def run(args: Namespace) -> Report:
             round(p.frame_loss, 4),
             p.goodput,
             p.formula,
-            round(100 * p.deviation, 1),
+            round(100 * p.deviation, 1) or 0,
             p.replays,
             p.timeouts,
         )

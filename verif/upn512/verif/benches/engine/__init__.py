@@ -2,7 +2,8 @@
 
 from upn512.protocol import DType, Op
 from upn512.protocol.config import MAX_PAYLOAD_OFFSET
-from upn512.protocol.shim import HEADER_BYTES, SIGNATURE, TO_GROUP, Computation, Kind
+from upn512.protocol.ethernet import MIN_LENGTH
+from upn512.protocol.shim import HEADER_BYTES, SIGNATURE, TO_GROUP, Computation, Kind, payload_offset
 from upn512.verif.sequences.slots import GENERATIONS, POLITE, QUARRELLING, RETRYING
 
 from .environment import BENCH, EngineEnv
@@ -35,6 +36,21 @@ async def every_type(env: EngineEnv) -> None:
             length = dtype.itemsize * env.random.randint(1, env.config.slot_bytes // dtype.itemsize)
             await env.send(env.traffic(dtype=dtype, op=op, length=length, pull=False).generation(0), gaps=[0])
             await env.drain()
+
+
+@BENCH.test(variants=("ecc", "small", "five", "wide"))
+async def closest_contributions(env: EngineEnv) -> None:
+    """One-beat contributions to one slot, back to back, all count: even a late payload just before an
+    early one.
+    """
+    size, ranks = env.config.beat_bytes, [env.port, (env.port + 1) % env.config.ports]
+    await env.bind(0, ranks)
+    for offset in range(payload_offset(size), MAX_PAYLOAD_OFFSET + 1, size):
+        traffic = env.traffic(pull=False, destination=TO_GROUP, dtype=DType.INT32, op=Op.SUM, length=size)
+        late, early = (traffic.step(0, "advance", carrier=bytes(n)) for n in (offset - HEADER_BYTES, 0))
+        await env.send([(late[0], late[1][: max(MIN_LENGTH, offset + size)]), early], gaps=[0])
+        await env.drain()
+    env.cover(f"S9.closest.width{env.config.width}")
 
 
 @BENCH.test()

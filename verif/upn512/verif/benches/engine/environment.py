@@ -216,4 +216,4 @@ class EngineEnv(Environment):
         yield from self.debts.waits()
 
 
-BENCH = Bench("engine", Engine, EngineEnv, ("small", "five", "wide"))
+BENCH = Bench("engine", Engine, EngineEnv, ("small", "ecc", "five", "wide"))
