@@ -87,6 +87,11 @@ def test_the_bottleneck_is_named(kind, algo, elements, slots, link_delay, bottle
     assert costs.bottleneck == bottleneck and costs.busiest_link <= 1
 
 
+def test_noisy_links_are_blamed_for_their_replays(upn):
+    run = upn("run", "all-reduce", "--size", "32K", "--ber", 1e-5, "--json").json
+    assert run["llr_replays"] > 0 and run["bottleneck"] == "replays"
+
+
 def test_moe_stands_beside_its_baseline_and_its_bound(upn, tmp_path):
     words = "bench", "moe", "--ports", 4, "--tokens", "1,3", "--hidden", 1024, "--compare", "model"
     run = upn(*words, "--csv", tmp_path / "moe.csv", "--plot", tmp_path / "moe.svg", "--json")

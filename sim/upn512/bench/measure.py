@@ -76,9 +76,11 @@ def measure(
     ]
     busiest = max(map(max, loads))
     # No two flows of a ring meet at an output, and one passage idles a link for about a largest frame.
-    contended = algo is not Algo.RING and (1 - busiest) * elapsed > cluster.network.timing.frame
-    bottleneck = _bottleneck(loads, _slot_waits(group) > waits, contended)
+    idle_frames = (1 - busiest) * elapsed / cluster.network.timing.frame
+    contended = algo is not Algo.RING and idle_frames > 1
     counts = cluster.statistics()
+    # Each replay holds up the ranks that wait for its frame by up to a frame's time.
+    bottleneck = _bottleneck(loads, counts.llr_replays > idle_frames, _slot_waits(group) > waits, contended)
     return value, Costs(
         fabric.name,
         cycles,
@@ -96,11 +98,13 @@ def _slot_waits(group: Group) -> int:
     return sum(member.slots.waits for member in group.supervisor.members)
 
 
-def _bottleneck(loads: list[list[float]], waited_for_slots: bool, contended: bool) -> str:
+def _bottleneck(loads: list[list[float]], replayed: bool, waited_for_slots: bool, contended: bool) -> str:
     busiest = max(map(max, loads))
     if busiest >= SATURATED:
         average = max(sum(direction) / len(direction) for direction in loads)
         return "straggler" if average < _UNEVEN * busiest else "link"
+    if replayed:
+        return "replays"
     if waited_for_slots:
         return "slots"
     return "crossbar" if contended and busiest >= _LATENCY_BOUND else "latency"
