@@ -18,13 +18,21 @@ from ..common.data_ram import EccSignature, join_ecc
 from ..common.events import events_layout
 from ..common.header import HeaderReader
 from ..common.pipeline import delay_beats, flop, latch_on
-from ..crossbar.interface import ENGINE_CAST, Geometry
+from ..crossbar.interface import ENGINE_CAST, MATCH_CYCLES, Geometry
 from .alu import Alu
 from .builder import Builder
 from .layouts import slot_command_layout
 from .owed import OwedTable
 from .replier import LOAD_TO_FIRST_BEAT, Replier
 from .slots import HEADER, SLOT_EVENTS, VERDICT_STEP, Slots
+
+
+def _early_payloads_lag(beat_bytes: int) -> bool:
+    """Whether the earliest payload of a frame could reach a word too soon after the latest of the last."""
+    earliest, latest = payload_offset(beat_bytes) // beat_bytes, MAX_PAYLOAD_OFFSET // beat_bytes
+    closest = max(MATCH_CYCLES - latest, 1) + earliest
+    assert closest + 1 >= Alu.spacing
+    return closest < Alu.spacing
 
 
 class Engine(wiring.Component):
@@ -98,7 +106,7 @@ class Engine(wiring.Component):
             replier.bound.eq(slots.bound),
             replier.frozen.eq(slots.frozen),
             replier.open_banks.eq(slots.open_banks),
-            replier.settling.eq(self._settling(m, slots.verdict, alu.latency)),
+            replier.settling.eq(self._settling(m, slots.verdict, alu.latency + _early_payloads_lag(size))),
             replier.turn.eq(self.turn),
             builder.number.eq(self.number),
             builder.ethertype.eq(self.ethertype),
@@ -148,6 +156,13 @@ class Engine(wiring.Component):
             builder.result.address.eq(Cat(alu.o.address[:word_bits], alu.o.tag)),
             builder.result.data.eq(alu.o.data),
         ]
+        if _early_payloads_lag(size):
+            early = flop(m, adding & (verdict.payload_start == payload_offset(size) // size), "early")
+            lagging, lagged = flop(m, early, "lagging"), latch_on(m, early, operand, "lagged")
+            with m.If(lagging):
+                m.d.comb += [alu.i.eq(lagged), alu.i.valid.eq(1)]
+            with m.Elif(early):
+                m.d.comb += alu.i.valid.eq(0)
         if config.ecc:
             arrived = gate(
                 judged & body.bad & (verdict.add | verdict.template),

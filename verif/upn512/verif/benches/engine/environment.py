@@ -9,7 +9,15 @@ from upn512.model.portsets import ports_in, set_of
 from upn512.model.slots import ReductionEngine
 from upn512.protocol.config import ceil_div
 from upn512.protocol.events import ENGINE_EVENTS
-from upn512.protocol.shim import FIELDS, SHIM_ETHERTYPE, Computation, Kind, encode_bitmap, read_fields
+from upn512.protocol.shim import (
+    FIELDS,
+    HEADER_BYTES,
+    SHIM_ETHERTYPE,
+    Computation,
+    Kind,
+    encode_bitmap,
+    read_fields,
+)
 from upn512.rtl.common.events import events_layout
 from upn512.rtl.crossbar.interface import MATCH_CYCLES
 from upn512.rtl.reduce import Engine
@@ -26,6 +34,8 @@ from upn512.verif.scoreboards.slot_rules import RuleWatch
 from upn512.verif.sequences.frames import Frames
 from upn512.verif.sequences.slots import GENERATIONS, SlotTraffic
 
+HEADER_TO_COUNTERS = 8
+"""Cycles from the last beat of a frame's header to its counters."""
 VERDICT_CYCLES = 16
 """The most cycles from a frame's first beat to its counters, however busy the engine is."""
 GRACE_CYCLES = MATCH_CYCLES + 2
@@ -59,6 +69,7 @@ class EngineEnv(Environment):
         """Pulses on the event and ECC pins."""
         self.may_poison = False
         self._inside: deque[tuple[int, StreamFrame]] = deque()
+        """Frames, each with the cycle of its counters."""
         self._closing: dict[int, float] = {}
         """For a slot that a command has closed, the last cycle in which a frame may find it so."""
         for name, value in (
@@ -146,17 +157,19 @@ class EngineEnv(Environment):
     def sample(self) -> None:
         beat, frame = self.stream.beat, self.stream.frame
         if beat and beat.first and frame:
-            self._inside.append((self.cycle, frame))
+            header_ends = self.cycle + (HEADER_BYTES - 1) // self.config.beat_bytes
+            self._inside.append((header_ends + HEADER_TO_COUNTERS, frame))
         events = Counter(name for name, value in self._events.fields(*ENGINE_EVENTS).items() if value)
         self.seen += events + Counter(
             name for name in ("ecc_corrected", "ecc_failed") if self.pins[name].read()
         )
         del events["reduce_missing"]
-        if events and not self._inside:
-            raise Failure("an event without a frame", ", ".join(events))
-        if events or (self._inside and self.cycle - self._inside[0][0] > VERDICT_CYCLES):
+        # A request that starts a generation counts nothing, so only time can match events to frames.
+        if self._inside and self._inside[0][0] == self.cycle:
             _, frame = self._inside.popleft()
             self._judge(frame.note, frame.data, events)
+        elif events:
+            raise Failure("an event without a frame", ", ".join(events))
 
     def _judge(self, rank: int, frame: bytes, events: Counter[str]) -> None:
         index = FIELDS["slot"].read(frame)
