@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-SCRIPTS = sorted((Path(__file__).parent.parent / "examples").glob("*.py"))
+EXAMPLES = Path(__file__).parent.parent / "examples"
+# my_tests.py is a module for `upn regress`, and tests/verif/test_benches.py runs it.
+SCRIPTS = sorted(set(EXAMPLES.glob("*.py")) - {EXAMPLES / "my_tests.py"})
 
 
 def test_each_semantic_has_an_example():

@@ -26,6 +26,12 @@ def test_a_large_all_reduce_fills_the_link_and_beats_a_ring_that_does_too(upn):
     assert cycles["ring"] / cycles["switch"] >= 1.60
 
 
+def test_the_chain_that_a_broadcast_is_measured_against_keeps_its_links_busy(upn):
+    size = 1 << 20
+    words = "--collectives", "broadcast", "--algos", "ring", "--engine", "model", "--json"
+    assert size / 8 / cycles_by_algo(upn(*BENCH, "--sizes", size, *words))["ring"] >= 0.87
+
+
 def test_a_small_all_reduce_on_sixteen_ports(upn):
     cycles = cycles_by_algo(upn(*BENCH, "--ports", 16, "--sizes", 256, "--algos", "switch,direct", "--json"))
     assert cycles["switch"] <= 450 and cycles["switch"] < cycles["direct"]

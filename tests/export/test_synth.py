@@ -54,7 +54,10 @@ def edited(design, module, old, new):
 def test_a_small_switch_has_no_latch_and_keeps_its_rams(tiny):
     design = convert_block("switch", tiny)
     result = synthesise(design, "ecp5", route=False, flatten=False)
-    assert (result.area.latches, result.area.ram_ffs, result.too_large) == (0, 0, None)
+    # Each engine has three sets of ranks for each slot. Here they are 2 x 2 bits, less than one LUT RAM.
+    sets_of_ranks = tiny.ports * 3 * tiny.slots * tiny.ports
+    assert (result.area.latches, result.area.ram_ffs, result.too_large) == (0, sets_of_ranks, None)
+    assert result.blocks["port*.engine"].ram_ffs == sets_of_ranks
     for block in ("link", "frames", "contributions", "engine"):
         assert result.blocks[f"port*.{block}"].block_rams > 0
 

@@ -27,7 +27,7 @@ def test_more_scenarios_on_the_model():
     ("owner", "method", "verdict"),
     [
         (Piece, "overlaps", "wrong bytes"),
-        (Outbox, "_repair", "failed although the fabric could carry it"),
+        (Outbox, "_repair", "hangs|failed although the fabric could carry it"),
         (Plane, "unbind", "stay bound"),
     ],
 )

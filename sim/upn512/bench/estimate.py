@@ -114,9 +114,8 @@ def _one_hop(call: Call, sizing: Sizing) -> _Times:
     cost = frame * _CONTROL_WORDS if multicast or kind.rooted else _segment(sizing, length, pieces)
     senders = 1 if kind.rooted else ranks
     wire = steps * senders * pieces * cost * (ranks if multicast else 2 * (ranks - 1))
-    if pieces == 1:
-        # The last step's acknowledgements follow its last frame.
-        cost -= (cost - frame) / steps
+    # The acknowledgement of each flow's last piece follows the last frame.
+    cost -= (cost - frame) / (steps * pieces)
     if multicast and kind is Collective.ALL_GATHER:
         cost /= _MULTICAST_SHARE
     link = steps * ceil_div(copies * pieces, sizing.planes) * cost

@@ -105,11 +105,19 @@ class Operation:
 
     # Segments
 
-    def send(self, ranks: Iterable[int], phase: Phase, index: int, data: bytes | Bytes = b"") -> None:
+    def send(
+        self,
+        ranks: Iterable[int],
+        phase: Phase,
+        index: int,
+        data: bytes | Bytes = b"",
+        *,
+        followed: bool = False,
+    ) -> None:
         """Send one segment to each of `ranks` by unicast."""
         payload, ports = self.call.note(phase) + bytes(data), self.member.binding.members
         for rank in ranks:
-            self._track(self._transport.send(ports[rank], self._key, payload, index))
+            self._track(self._transport.send(ports[rank], self._key, payload, index, followed=followed))
 
     def multicast(
         self, phase: Phase, index: int, data: bytes | Bytes, ranks: Iterable[int] | None = None

@@ -30,7 +30,7 @@ class Ring(Symmetric):
                 if ranks == 1:
                     self._finish_block(index, self.reduce([self.source[pieces.span(index)]]))
                 else:
-                    self.send(self._next, Phase.OPERAND, index, self.source[pieces.span(index)])
+                    self._pass_on(Phase.OPERAND, index, self.source[pieces.span(index)])
         else:
             for index in self._pieces_of(rank):
                 self._finish_block(index, self.source[pieces.within_block(index)])
@@ -47,10 +47,14 @@ class Ring(Symmetric):
     def _owner(self, index: int) -> int:
         return self.call.root if self.call.kind.rooted else index % self.ranks
 
+    def _pass_on(self, phase: Phase, index: int, data: bytes | Bytes) -> None:
+        followed = self.call.kind.rooted and index < len(self._pieces) - 1
+        self.send(self._next, phase, index, data, followed=followed)
+
     def _finish_block(self, index: int, data: bytes | Bytes) -> None:
         self.store(self._pieces.span(index) if self._spreads else self._pieces.within_block(index), data)
         if self._spreads and self._next != [self._owner(index)]:
-            self.send(self._next, Phase.RESULT, index, data)
+            self._pass_on(Phase.RESULT, index, data)
 
     def receive(self, rank: int, phase: int, index: int, data: bytes) -> None:
         if phase == Phase.RESULT:
@@ -60,7 +64,7 @@ class Ring(Symmetric):
             if self._owner(index) == self.rank:
                 self._finish_block(index, partial)
             else:
-                self.send(self._next, Phase.OPERAND, index, partial)
+                self._pass_on(Phase.OPERAND, index, partial)
         self.settle()
 
 

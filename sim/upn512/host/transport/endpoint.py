@@ -57,17 +57,19 @@ class Transport:
         opcode: Opcode = Opcode.DATA,
         vc: int = REQUESTS,
         urgent: bool = False,
+        followed: bool = False,
         what: What | None = None,
     ) -> Transfer:
         """Send `data` to `offset` in the landing buffer `key` of one xPU.
 
         With `ready`, only that many bytes go until `Transfer.release`. An `urgent` transfer has a
-        window of its own, and passes the others.
+        window of its own, and passes the others. A `followed` one is a piece of a stream: it is
+        acknowledged with later pieces, and the last must not be `followed`.
         """
         route = Route(() if port == self._port else (port,))
         what = what or (lambda: f"xPU {self._port} sends to xPU {port}")
         first = Segment(opcode, key=key, offset=offset)
-        return self._start(Lane(port, None, vc, priority, urgent), route, first, data, ready, what)
+        return self._start(Lane(port, None, vc, priority, urgent), route, first, data, ready, what, followed)
 
     def multicast(
         self,
@@ -156,13 +158,21 @@ class Transport:
             self._network.stats.strays += 1
 
     def _start(
-        self, lane: Lane, route: Route, first: Segment, data: Data, ready: int | None, what: What
+        self,
+        lane: Lane,
+        route: Route,
+        first: Segment,
+        data: Data,
+        ready: int | None,
+        what: What,
+        followed: bool = False,
     ) -> Transfer:
         view = as_bytes(data)
         if first.offset + len(view) > MAX_TRANSFER_BYTES:
             raise InputError(f"a transfer ends within {MAX_TRANSFER_BYTES} bytes")
         flow = self._flows.get(lane) or self._flows.setdefault(lane, Flow(self.outbox, lane))
         transfer = Transfer(self._network.loop, what, flow, route, first, view)
+        transfer.followed = followed
         if route.ports or lane.group is None:
             transfer.release(len(view) if ready is None else ready)
         else:

@@ -21,7 +21,9 @@ _ASKED_SHARE = 0.25
 """Of the window: what a flow sends between two requests for an acknowledgement."""
 _QUEUED_FRAMES = 2
 _QUEUED_DISPATCH_FRAMES = 5
-"""The frames that a flow aims to keep waiting in each switch."""
+_QUEUED_STREAM_FRAMES = 8
+"""The frames that a flow aims to keep waiting in each switch. A stream that is passed on as it comes
+needs more, since the acknowledgements that run against it wait behind a frame at every step."""
 _BROADCAST_FRAMES = 24
 """The window to a group's address, with one more for each member. Every member acknowledges a quarter
 window at a time, and each acknowledgement takes the crossbar from a multicast, so they must be rare."""
@@ -53,7 +55,7 @@ class Lane(NamedTuple):
 class Transfer(Handle[None]):
     """Bytes on their way. It ends when every receiver has acknowledged them all."""
 
-    __slots__ = ("data", "first", "flow", "queued", "ready", "route", "sent", "unacknowledged")
+    __slots__ = ("data", "first", "flow", "followed", "queued", "ready", "route", "sent", "unacknowledged")
 
     def __init__(
         self, loop: Loop, what: What, flow: "Flow", route: Route, first: Segment, data: Bytes
@@ -68,6 +70,8 @@ class Transfer(Handle[None]):
         self.sent = 0
         self.unacknowledged = 0
         self.queued = False
+        self.followed = False
+        """Whether it is a piece of a stream, whose later pieces will ask for its acknowledgement."""
 
     def release(self, ready: int) -> None:
         """Let the first `ready` bytes go."""
@@ -146,7 +150,7 @@ class Flow:
         self._plane = plane
         self._in_flight += len(payload) + FRAME_OVERHEAD
         self._unasked += len(payload) + FRAME_OVERHEAD
-        ack_now = self._unasked >= window * _ASKED_SHARE or not self.transfers
+        ack_now = self._unasked >= window * _ASKED_SHARE or not (self.transfers or transfer.followed)
         if ack_now:
             self._unasked = 0
         return self._outbox.launch(transfer, start, payload, plane, ack_now)
@@ -156,6 +160,8 @@ class Flow:
         outbox = self._outbox
         self._in_flight -= packet.cost
         frames = _QUEUED_FRAMES if self.lane.group is None else _QUEUED_DISPATCH_FRAMES
+        if packet.transfer.followed:
+            frames = _QUEUED_STREAM_FRAMES
         unqueued = min(1.0, outbox.timing.round_trip / max(1, now - packet.first_sent))
         aim = min(self._window * unqueued, outbox.pipe_bytes) + frames * outbox.frames_bytes
         self._window += (aim - self._window) * min(1.0, 2 * packet.cost / self._window)
