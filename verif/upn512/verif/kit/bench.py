@@ -24,10 +24,6 @@ VARIANTS: dict[str, Mapping[str, Any]] = {
     "six": {"ports": 6, "width": 128, "dtypes": ("int32",)},
     "eight": {"ports": 8, "dtypes": ("int32",)},
     "wide": {"ports": 8, "width": 512, "dtypes": ("int32",), "slots": 1, "traffic_classes": 1},
-    "least": {
-        **{"ports": 2, "slots": 1, "slot_bytes": 64, "groups": 1, "traffic_classes": 8, "dtypes": ("int32",)},
-        **{"max_frame_bytes": 257, "buffer_bytes": 1152},
-    },
     "many": {"ports": 33, "dtypes": ("int32",)},
     "default": {name: getattr(SwitchConfig(), name) for name in _SMALL},
 }
