@@ -155,14 +155,16 @@ async def frame_actions(env: LinkEnv) -> None:
 @BENCH.test()
 async def outstanding_limits(env: LinkEnv) -> None:
     """No new frame starts while the limit of frames, or of bytes, is unacknowledged."""
+    # Short enough that the replay buffer would hold a fourth, and longer than the count's slack.
+    length = max(128, 4 * env.config.beat_bytes)
     for name, limit, frames in (
         ("outstanding_frames_max", 2, 2),
-        ("outstanding_bytes_max", 2 * 256 + 200, 3),
+        ("outstanding_bytes_max", 2 * length + 3 * length // 4, 3),
     ):
         await env.reset()
         await env.bring_up(replay_timer_max=0, data_age_timeout=0, **{name: limit})
         env.end.tamper = lambda word, data: Fate.LOSE if word.kind is Kind.ACK else None
-        env.push(6, 256)
+        env.push(6, length)
         await env.cycles(300)
         env.compare("frames unacknowledged", frames, env.outward.delivered)
         env.end.tamper = None

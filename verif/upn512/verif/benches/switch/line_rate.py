@@ -29,4 +29,4 @@ async def line_rate(env: SwitchEnv) -> None:
     traffic = ring_traffic(env.config, random.Random(0))
     began = time.process_time()
     await env.send(traffic)
-    env.context.figures[CPU_SECONDS] = time.process_time() - began
+    env.context.figures[CPU_SECONDS] = round(time.process_time() - began, 4)
