@@ -90,13 +90,13 @@ def _check_files(args: Namespace) -> None:
 
 @contextmanager
 def _simulation(
-    args: Namespace, config: SwitchConfig, ranks: int
+    args: Namespace, config: SwitchConfig, ranks: int, slots: int | None = None
 ) -> Iterator[tuple[Cluster, Group, Progress]]:
     faults = fabric.faults_from(args, config, ranks)
     recordings = {name: path for name in _RECORDINGS if (path := getattr(args, name)) is not None}
     with fabric.open_cluster(args, config, faults=faults, **recordings) as cluster:
         with progress(args.collective, 100, "%") as update:
-            yield cluster, cluster.group(range(ranks)), lambda done: update(int(100 * done))
+            yield cluster, cluster.group(range(ranks), slots=slots), lambda done: update(int(100 * done))
 
 
 def _run_symmetric(args: Namespace, kind: Collective) -> Report:
@@ -188,7 +188,7 @@ def _run_moe(args: Namespace) -> Report:
     routing = tokens.routing_from(
         args, "uniform" if args.routing is None else args.routing, config.ports, args.tokens
     )
-    with _simulation(args, config, config.ports) as (cluster, group, update):
+    with _simulation(args, config, config.ports, config.slots) as (cluster, group, update):
         outcome = run_moe(
             cluster,
             group,

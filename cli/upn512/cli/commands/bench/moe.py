@@ -92,7 +92,8 @@ def run(args: Namespace) -> Report:
 def _layer(args: Namespace, config: SwitchConfig, routing: Routing, algo: Algo, engine: str) -> MoeRun:
     with fabric.open_cluster(args, config, engine=engine) as cluster:
         overlap = not args.no_overlap
-        return run_moe(cluster, cluster.group(), routing, args.hidden, algo, seed=args.seed, overlap=overlap)
+        group = cluster.group(slots=config.slots)
+        return run_moe(cluster, group, routing, args.hidden, algo, seed=args.seed, overlap=overlap)
 
 
 def _row(
