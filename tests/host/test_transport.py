@@ -163,6 +163,19 @@ def test_every_semantic_fails_in_bounded_time_with_the_cause(fault, cause, cycle
         assert not region.array.any()
 
 
+@pytest.mark.parametrize("fault", [LinkDown(1), Silence(0)])
+def test_later_operations_do_not_put_off_the_failure_of_one_without_a_path(fault):
+    with Cluster(ports=4, engine="model", timeout=TIMEOUT) as cluster:
+        xpu, region = cluster.xpus[0], cluster.xpus[1].register(64)
+        cluster.inject(fault)
+        cluster.run(TIMEOUT // 4)
+        loads = []
+        for _ in range(6):
+            loads.append(xpu.load(region, 8))
+            cluster.run(TIMEOUT // 4)
+        assert "xPU" in str(loads[0].error or "")
+
+
 def test_a_send_fails_when_its_receiver_stops_before_posting_a_buffer():
     with Cluster(ports=4, engine="model", timeout=TIMEOUT, faults=[(Silence(1), 1000)]) as cluster:
         with pytest.raises(RunError, match="xPU 1 has not answered"):

@@ -105,7 +105,7 @@ class Outbox:
 
     def activate(self, flow: Flow) -> None:
         """Have the scheduler ask a flow for frames."""
-        self._active[flow] = self._loop.now
+        self._active.setdefault(flow, self._loop.now)
         self._scheduler.wake(flow, flow.lane.vc, urgent=flow.lane.urgent)
         self._watch()
 
@@ -126,6 +126,7 @@ class Outbox:
         if sequence > _LAST_SEQUENCE:
             raise RunError(f"xPU {self._port} has sent the {sequence} segments that it can number")
         self._sequence += 1
+        self._active[transfer.flow] = now
         peers = [self._peers.get(port) or self._peers.setdefault(port, _Peer(now)) for port in route.ports]
         floor = min(next(iter(peer.copies), sequence) for peer in peers)
         segment = Segment(first.opcode, ack_now, sequence, floor, first.key, first.offset + start, payload)
@@ -258,6 +259,7 @@ class Outbox:
         if not cut_off and self._port not in self._network.halted:
             self._active[flow] = now
         elif now - since >= self.timing.timeout:
+            del self._active[flow]
             self._fail(flow.transfers, (cut_off or transfer.route.ports)[0])
 
     def _give_up(self, port: int) -> None:
