@@ -11,7 +11,7 @@ OUT = build/verilog
 option = $(if $(2),$(1) '$(subst ','\'',$(2))')
 SWITCH = $(call option,--config,$(CONFIG)) $(call option,--ports,$(PORTS)) $(call option,--width,$(WIDTH))
 
-.PHONY: help demo test test-install test-netlist test-matrix verilog regress nightly formal arithmetic faults soak lint format docs lock setup clean venv venv-dev
+.PHONY: help demo test test-install test-netlist test-matrix verilog regress nightly formal mutation arithmetic faults soak lint format docs lock setup clean venv venv-dev
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -40,10 +40,11 @@ regress: venv ## Run the pyuvm regression [SUITE= TEST= SIM=verilator|icarus SEE
 
 nightly: venv ## Run every bench test in every variant, against the coverage targets [SIM= SEED= ARGS=]
 formal: venv ## Prove the link, the crossbar and the slots at small sizes
+mutation: venv ## Put faults into each block, and count those that its tests notice [SEED= ARGS=]
 arithmetic: venv ## Sweep the RTL's arithmetic against exact references
 faults: venv ## Run collectives under link, plane and rank faults
 soak: venv ## Run the link for long, with noise and resets
-nightly formal arithmetic faults soak:
+nightly formal mutation arithmetic faults soak:
 	$(strip $(UPN) regress --suite $(subst soak,link,$@) --out build/$@ $(call option,--sim,$(SIM)) \
 		$(call option,--seed,$(SEED)) $(ARGS))
 
