@@ -40,7 +40,15 @@ def is_equivalent(mutated: Mutated, number: int, *, thorough: bool = True) -> bo
     """Whether ABC proves it, by one step of induction unless `thorough`. Running out of time gives False."""
     key = [Path(__file__), mutated.folder / NETLIST]
     folder = cached("miter", key, lambda out: _write_miter(mutated, out))
-    values = {SELECT: number, "apart": json.loads((folder / _REACH).read_text()).get(str(number), 0)}
+    apart = json.loads((folder / _REACH).read_text()).get(str(number), 0)
+    # Many mutants change nothing in any state, which SAT shows at once if the two share all of it.
+    if _proves(folder, number, 0, ()):
+        return True
+    return _proves(folder, number, apart, (_INDUCTION, *[_SEARCH] * thorough))
+
+
+def _proves(folder: Path, number: int, apart: int, steps: tuple[str, ...]) -> bool:
+    values = {SELECT: number, "apart": apart}
     head, body = (folder / _MITER).read_text().split(".outputs differs\n")
     tied = re.compile(rf" (({SELECT}|apart)(?:\[(\d+)\])?)(?=\s)")
     constants = "".join(
@@ -48,8 +56,7 @@ def is_equivalent(mutated: Mutated, number: int, *, thorough: bool = True) -> bo
         for net, name, bit in tied.findall(head)
     )
     # If induction leaves no flip-flop, `pdr` declines; what is left is then a question for SAT.
-    steps = (_INDUCTION, *[_SEARCH] * thorough, "cone -O 0; dsat -C 1000")
-    script = f"read_blif {_MITER}; strash; {'; '.join(steps)}"
+    script = "; ".join((f"read_blif {_MITER}", "strash", *steps, "cone -O 0", "dsat -C 1000"))
     # A limit on processor time gives the same verdict on a busy machine as on an idle one.
     limited = ["sh", "-c", f'ulimit -c 0; ulimit -S -t {PROOF_SECONDS}; exec "$@"', "sh"]
     with tempfile.TemporaryDirectory(prefix="upn-proof-") as scratch:
@@ -71,7 +78,11 @@ def is_equivalent(mutated: Mutated, number: int, *, thorough: bool = True) -> bo
 def _write_miter(mutated: Mutated, folder: Path) -> None:
     design = mutated.design
     (folder / NETLIST).write_bytes((mutated.folder / NETLIST).read_bytes())
-    run_yosys([f"read_rtlil {NETLIST}", "flatten", "opt_clean -purge", "write_json flat.json"], folder)
+    # With a cell for each bit, a mutant in one bit of a wide register reaches only that bit.
+    bitwise = "simplemap t:$mux t:$and t:$or t:$xor t:$not"
+    run_yosys(
+        [f"read_rtlil {NETLIST}", "flatten", bitwise, "opt_clean -purge", "write_json flat.json"], folder
+    )
     step = _one_cycle(json.loads((folder / "flat.json").read_text())["modules"][design.top], design)
     (folder / "step.json").write_text(json.dumps({"modules": {"step": step}}))
     (folder / _REACH).write_text(json.dumps(_reach(step)))

@@ -1,5 +1,7 @@
 """Tests of the slot rules."""
 
+from itertools import permutations
+
 from upn512.protocol import DType, Op
 from upn512.protocol.config import MAX_PAYLOAD_OFFSET
 from upn512.protocol.ethernet import MIN_LENGTH
@@ -190,6 +192,25 @@ async def stalled_port(env: EngineEnv) -> None:
         await _next_reply(env, before)
         env.cover("S12.passes_a_stalled_reply")
         await env.settle()
+
+
+@BENCH.test(slots=2)
+async def stalled_slot(env: EngineEnv) -> None:
+    """A stalled result holds up no other slot's pull, nor a stalled pull another's result."""
+    for results, pulls in permutations(range(env.config.slots), 2):
+        for stalled in (results, pulls):
+            for slot in (results, pulls):
+                await env.bind(slot, [env.port])
+            frames = {
+                results: env.traffic(pull=False, destination=TO_GROUP).step(results, "advance"),
+                pulls: env.traffic(pull=True).step(pulls, "advance", whole_group=True),
+            }
+            env.taker.open, before = [-1, 0] if stalled == results else [0, -1], len(env.replies)
+            await env.send([frames.pop(stalled)])
+            await env.cycles(30)
+            await env.send(frames.values())
+            await _next_reply(env, before)
+            await env.settle()
 
 
 @BENCH.test()

@@ -4,7 +4,7 @@ from functools import partial
 
 from upn512.model.link import Fate
 from upn512.protocol.ethernet import MIN_LENGTH
-from upn512.protocol.link import SEQ_BITS, FrameAction, Kind, TxState, Word
+from upn512.protocol.link import SEQ_BITS, SIGNAL_CYCLES, FrameAction, Kind, TxState, Word
 from upn512.verif.agents.ports import spoil
 
 from .environment import BENCH, LinkEnv
@@ -108,6 +108,26 @@ async def replay_limit(env: LinkEnv) -> None:
     await _works_again(env)
     env.counted(flush_replay_limit=1, llr_tx_replay=3, llr_tx_discard=3)
     env.compare("frames lost", 3, env.outward.lost)
+
+
+@BENCH.test()
+async def signal_streaks(env: LinkEnv) -> None:
+    """Eight faulty beats in a row lose the signal, and count once; eight good ones bring it back."""
+    await env.cycles(4)
+    losses = 0
+    for dark in (True, False):
+        for beats in (SIGNAL_CYCLES - 1, SIGNAL_CYCLES):
+            lost = dark == (beats == SIGNAL_CYCLES)
+            env.end.dark = dark
+            await env.cycles(beats)
+            env.end.dark = not dark
+            await env.cycles(SIGNAL_CYCLES - 2)
+            losses += dark and lost
+            env.compare(f"signal_lost after {beats} beats", lost, bool(env.status["signal_lost"]))
+            env.end.dark = lost
+            await env.cycles(5 * SIGNAL_CYCLES)
+            env.counted(signal_loss=losses)
+    env.cover("link.signal_streaks")
 
 
 @BENCH.test()

@@ -3,7 +3,7 @@
 from upn512.model.link import Fate
 from upn512.protocol.config import LOOKAHEAD_BEATS, LOOKAHEAD_FRAMES, VCS
 from upn512.protocol.ethernet import MIN_LENGTH
-from upn512.protocol.link import CREDIT_BITS, SEQ_BITS, Kind, wire_cycles
+from upn512.protocol.link import CREDIT_BITS, SEQ_BITS, Kind, Word, wire_cycles
 from upn512.verif.agents.ports import DAMAGES, Transmit, spoil
 
 from .environment import BENCH, LinkEnv
@@ -118,6 +118,28 @@ async def credits(env: LinkEnv) -> None:
 
 
 @BENCH.test()
+async def first_counts(env: LinkEnv) -> None:
+    """Every bit of the first sequence number and of the first credit count reaches the wire."""
+    heard: dict[Kind, Word] = {}
+
+    def listen(word: Word, data: bytes | None) -> None:
+        heard[word.kind] = word
+
+    pattern = env.random.getrandbits(SEQ_BITS)
+    for bits in (pattern, ~pattern):
+        seq, count = bits % (1 << SEQ_BITS), bits % (1 << CREDIT_BITS)
+        await env.reset()
+        env.partner.tamper_rx = listen
+        await env.bring_up(init_seq=seq, init_credit=count)
+        first = heard[Kind.CC_INIT]
+        env.compare("first counts", (seq, count, count), (heard[Kind.INIT].seq, first.vc0, first.vc1))
+        env.push(3)
+        await env.offer(3)
+        await env.settle()
+        await env.credits_return()
+
+
+@BENCH.test()
 async def late_pushes(env: LinkEnv) -> None:
     """In the cycle in which room falls, the link still takes its lookahead and then a largest frame."""
     await env.bring_up()
@@ -127,10 +149,17 @@ async def late_pushes(env: LinkEnv) -> None:
         env.end.tamper = (
             None if starved == "credits" else lambda word, data: Fate.LOSE if word.kind is Kind.ACK else None
         )
+        await env.until(lambda: env.pins["tx_room"].read() & 1, "room")
         # Frames far apart, so that the room that each finds is up to date.
         while env.pins["tx_room"].read() & 1:
             env.push_now(env.frames.plain(0, 1, MIN_LENGTH))
             await env.cycles(MIN_LENGTH // env.config.beat_bytes + 6)
+            if starved == "credits":
+                await env.settle()
+        if starved == "credits":
+            env.compare(
+                "credits left when room falls", env.config.reserve_cells - 1, env.status["tx_credits_vc0"]
+            )
         # The last of those counts as the first of the lookahead.
         for length in (*lengths[1:], env.frames.longest):
             env.push_now(env.frames.plain(0, 1, length))

@@ -51,8 +51,8 @@ async def reset_values(env: RegistersEnv) -> None:
 @BENCH.test(variants=("small", "ecc", "many"))
 async def settings(env: RegistersEnv) -> None:
     """Each bit of each setting is stored, read back and passed to its own port and no other."""
-    port = env.random.randrange(env.config.ports)
-    everything = list(_registers(env, port, Access.SETTING))
+    ends = (0, env.config.ports - 1)
+    everything = list(dict.fromkeys(each for port in ends for each in _registers(env, port, Access.SETTING)))
     values = [env.random.getrandbits(32 * register.words) for register, _ in everything]
     for flip in (0, -1):
         for (register, page), value in zip(everything, values, strict=True):
@@ -86,8 +86,7 @@ async def status(env: RegistersEnv) -> None:
         if page == 0 and register.name != "reach"
     ]
     shown = [{register.name: env.random.getrandbits(register.bits) for register in inputs} for _ in env.stubs]
-    port = env.random.randrange(env.config.ports)
-    for _ in range(2):
+    for port in (0, 0, env.config.ports - 1, env.config.ports - 1):
         for stub, values in zip(env.stubs, shown, strict=True):
             stub.show(values)
         for register in inputs:
@@ -142,6 +141,18 @@ async def counters(env: RegistersEnv) -> None:
         await env.bus.check(name, stub.port)
     await env.bus.check(names[0], (stub.port + 1) % env.config.ports)
     env.cover("registers.counters")
+
+
+@BENCH.test()
+async def short_bursts(env: RegistersEnv) -> None:
+    """Every counter is exact after a burst of any short length, wherever the sweep has got to."""
+    stub = env.random.choice(env.stubs)
+    for cycles in range(1, 9):
+        stub.busy_events = (1 << len(COUNTERS)) - 1
+        await env.cycles(cycles)
+        stub.busy_events = 0
+        for name in env.random.sample(list(COUNTERS), len(COUNTERS)):
+            await env.bus.check(name, stub.port)
 
 
 @BENCH.test()
