@@ -56,7 +56,7 @@ def _proves(folder: Path, number: int, apart: int, steps: tuple[str, ...]) -> bo
         for net, name, bit in tied.findall(head)
     )
     # If induction leaves no flip-flop, `pdr` declines; what is left is then a question for SAT.
-    script = "; ".join((f"read_blif {_MITER}", "strash", *steps, "cone -O 0", "dsat -C 1000"))
+    script = "; ".join((f"read_blif {_MITER}", "strash", *steps, "comb", "cone -O 0", "dsat -C 1000"))
     # A limit on processor time gives the same verdict on a busy machine as on an idle one.
     limited = ["sh", "-c", f'ulimit -c 0; ulimit -S -t {PROOF_SECONDS}; exec "$@"', "sh"]
     with tempfile.TemporaryDirectory(prefix="upn-proof-") as scratch:
