@@ -174,6 +174,14 @@ async def reset_in_flight(env: AluEnv) -> None:
     env.cover("A9.reset_in_flight")
 
 
+@BENCH.test()
+async def many_sums(env: AluEnv) -> None:
+    """Hundreds of Sums of each type, aimed at the corners of rounding, are exact in every lane."""
+    modes = [(dtype, Op.SUM) for dtype in env.config.dtypes] * 400
+    await env.agent.play(env.reductions(env.random.sample(modes, len(modes))))
+    await env.drain(20_000)
+
+
 @BENCH.test(variants=("ecc",), ecc=True)
 async def flipped_bits(env: AluEnv) -> None:
     """One flipped bit in an accumulator is corrected, and two are reported with the beat's tag."""

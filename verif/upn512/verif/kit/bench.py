@@ -80,6 +80,8 @@ class Bench:
     environment: type[Environment]
     variants: tuple[str, ...]
     suite: str = "blocks"
+    backdoor: bool = False
+    """Whether tests may write the `words` of its RAMs. Otherwise Verilator shows them only the pins."""
     tests: dict[str, Test] = field(default_factory=dict)
 
     @property

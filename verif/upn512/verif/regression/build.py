@@ -58,11 +58,13 @@ def verilog_of(bench: Bench, config: SwitchConfig) -> list[Path]:
 
 
 def verilator_command(
-    top: str, sources: Sequence[Path], *, waves: bool, line_coverage: bool, seed: int
+    top: str, sources: Sequence[Path], *, waves: bool, line_coverage: bool, seed: int, backdoor: bool
 ) -> list[str]:
     """The command that runs cocotb on a Verilator build of `sources`."""
     options = [*_VERILATOR, "--top-module", top]
     options += ["--trace-fst"] * waves + ["--coverage-line"] * line_coverage
+    public = f'`verilator_config\npublic_flat_rw -module "{top}" -port "*"\n'
+    public += 'public_flat_rw -module "upn_ram" -var "words"\n' * backdoor
     sharing = [path for path in [sources[0].with_name(_SHARING)] if path.exists()]
 
     def build(folder: Path) -> None:
@@ -75,7 +77,7 @@ def verilator_command(
         for path in (*sharing, *sources, main, _MAKEFILE):
             shutil.copyfile(path, work / path.name)
         (work / "cocotb").symlink_to(cocotb_config.libs_dir)
-        (work / "pins.vlt").write_text(f'`verilator_config\npublic_flat_rw -module "{top}" -port "*"\n')
+        (work / "pins.vlt").write_text(public)
         names = ["pins.vlt", *(path.name for path in (*sharing, *sources))]
         run_tool([find_tool("verilator"), *options, *verilator_link_flags(), *names], cwd=work, env=env)
 
@@ -92,7 +94,7 @@ def verilator_command(
         (work / "simulator").rename(folder / "simulator")
         shutil.rmtree(work)
 
-    key = [tool_identity("verilator"), version("cocotb"), _MAKEFILE, options, sharing, list(sources)]
+    key = [tool_identity("verilator"), version("cocotb"), _MAKEFILE, options, public, sharing, list(sources)]
     program = cached("bench-verilator", key, build) / "simulator"
     # Registers and RAMs start with random bits, where Icarus starts them at X.
     junk = ["+verilator+rand+reset+2", f"+verilator+seed+{seed % 0x7FFFFFFE + 1}"]

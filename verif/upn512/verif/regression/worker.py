@@ -75,7 +75,12 @@ def _simulate(cases: Sequence[Case], options: Options, result: JobResult) -> Non
         command = build.icarus_command(bench.top, sources, waves=options.waves)
     else:
         command = build.verilator_command(
-            bench.top, sources, waves=options.waves, line_coverage=options.line_coverage, seed=first.seed
+            bench.top,
+            sources,
+            waves=options.waves,
+            line_coverage=options.line_coverage,
+            seed=first.seed,
+            backdoor=bench.backdoor,
         )
     options.out.mkdir(parents=True, exist_ok=True)
     log = options.out / f"{first.label}.log"

@@ -1,6 +1,6 @@
 """Legal frames with random contents, drawn towards the sizes where designs break."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any
 
@@ -70,6 +70,14 @@ class Frames:
         """A list that names exactly `ports`, now and then with repeats up to the longest list."""
         repeats = self.random.choice([0, 0, 1, MAX_LISTED]) if ports else 0
         return (*self.random.choices(ports, k=min(repeats, MAX_LISTED - len(ports))), *ports)
+
+    def telling_lists(self, ports: Sequence[int]) -> Iterator[tuple[int, ...]]:
+        """Lists of one port but for one entry, at each place and of each port: there no other hides it."""
+        for place in range(MAX_LISTED):
+            for odd in ports[:4]:
+                usual = self.random.choice([port for port in ports if port != odd])
+                length = self.random.choice([place + 1, self.random.randint(place + 1, MAX_LISTED)])
+                yield tuple(odd if index == place else usual for index in range(length))
 
     def signature(self, **fixed: Any) -> dict[str, Any]:
         """The fields on which the contributions to one generation agree, and a priority."""

@@ -24,6 +24,8 @@ RETRYING = {
     "stranger": 1,
     "unasked": 1,
 }
+NAGGING = {"advance": 2, "repeat": 2, "late": 2}
+"""Mostly what asks for a reply again."""
 QUARRELLING = RETRYING | {"signature": 1, "mode": 1}
 """Also what freezes a slot."""
 

@@ -6,7 +6,7 @@ from upn512.protocol import DType, Op
 from upn512.protocol.config import MAX_PAYLOAD_OFFSET
 from upn512.protocol.ethernet import MIN_LENGTH
 from upn512.protocol.shim import HEADER_BYTES, SIGNATURE, TO_GROUP, Computation, Kind, payload_offset
-from upn512.verif.sequences.slots import GENERATIONS, POLITE, QUARRELLING, RETRYING
+from upn512.verif.sequences.slots import GENERATIONS, NAGGING, POLITE, QUARRELLING, RETRYING
 
 from .environment import BENCH, EngineEnv
 
@@ -191,6 +191,33 @@ async def stalled_port(env: EngineEnv) -> None:
         await env.send([traffic.step(0, "repeat", whole_group=True)])
         await _next_reply(env, before)
         env.cover("S12.passes_a_stalled_reply")
+        await env.settle()
+
+
+@BENCH.test()
+async def each_place_of_a_list(env: EngineEnv) -> None:
+    """Every entry of a request's list is pulled from, and the bytes after the list name nobody."""
+    everyone = range(env.config.ports)
+    await env.bind(0, everyone)
+    for ports in env.frames.telling_lists(everyone):
+        traffic = env.traffic(pull=True, length=0)
+        await env.send([traffic.step(0, "advance", ports=ports, whole_group=False)])
+        await env.drain()
+        await env.send(traffic.generation(0))
+        await env.drain()
+
+
+@BENCH.test()
+async def busy_table(env: EngineEnv) -> None:
+    """No reply is lost or invented while repeats meet, in any cycle, replies that only some ports take."""
+    everyone = range(env.config.ports)
+    for _ in range(40):
+        for slot in range(env.config.slots):
+            await env.bind(slot, everyone)
+        sending = env.beside(env.send(env.traffic(length=0).sequence(24, NAGGING), gaps=range(8)))
+        while not sending.done():
+            env.taker.open = [env.random.getrandbits(env.config.ports) for _ in range(2)]
+            await env.cycles(env.random.randint(1, 30))
         await env.settle()
 
 

@@ -23,10 +23,13 @@ from upn512.verif.agents.agent import Listener
 from upn512.verif.agents.beats import Assembler, BeatCodec, BeatDriver, StreamFrame
 from upn512.verif.agents.ports import LINK_DELAY, Damage, End, PortsAgent, Transmit
 from upn512.verif.kit.bench import Bench
+from upn512.verif.kit.checks import Failure
 from upn512.verif.kit.environment import Environment
 from upn512.verif.kit.pins import Pin, StructPin
 from upn512.verif.scoreboards.in_order import Carried, InOrder
 from upn512.verif.sequences.frames import Frames
+
+_CHARACTERS = frozenset(Char)
 
 
 class WireEnv(Environment):
@@ -122,6 +125,8 @@ class WireEnv(Environment):
         for lane, char in enumerate(chars):
             if not control >> lane & 1:
                 continue
+            if way == "sent" and char not in _CHARACTERS:
+                raise Failure("an unknown control character", f"{char:#04x} in lane {lane}")
             if char == Char.START:
                 yield f"link.{way}.start.{form}.lane{lane}"
             elif char == Char.TERMINATE:
@@ -162,7 +167,7 @@ class LinkEnv(WireEnv):
         self, count: int, length: int | None = None, *, vc: int | None = None, bad: bool = False
     ) -> list[bytes]:
         """Queue frames at the user's side. With credits or LLR on, their VCs are random unless given."""
-        frames = [self.frames.plain(0, 1, length) for _ in range(count)]
+        frames = [self._frame(length) for _ in range(count)]
         self.unpushed += (StreamFrame(frame, self._choose(vc), bad) for frame in frames)
         return frames
 
@@ -177,8 +182,12 @@ class LinkEnv(WireEnv):
     ) -> None:
         """Queue frames at the partner."""
         await self.links.play(
-            Transmit(0, self.frames.plain(1, 0, length), self._choose(vc), damage) for _ in range(count)
+            Transmit(0, self._frame(length), self._choose(vc), damage) for _ in range(count)
         )
+
+    def _frame(self, length: int | None) -> bytes:
+        """A link reads no header, so every byte is random."""
+        return self.random.randbytes(self.frames.length() if length is None else length)
 
     def _choose(self, vc: int | None) -> int:
         if vc is not None:

@@ -1,5 +1,7 @@
 """Frames and credits on a link that stays up."""
 
+from itertools import pairwise, product
+
 from upn512.model.link import Fate
 from upn512.protocol.config import LOOKAHEAD_BEATS, LOOKAHEAD_FRAMES, VCS
 from upn512.protocol.ethernet import MIN_LENGTH
@@ -204,6 +206,51 @@ async def stall_timeout(env: LinkEnv) -> None:
     await env.cycles(4)
     env.push(4, vc=1)
     await env.settle()
+
+
+@BENCH.test()
+async def stall_times(env: LinkEnv) -> None:
+    """Each VC gives up exactly `stall_timeout` cycles after its room fell, and counts that once."""
+    pattern = env.random.getrandbits(9)
+    for vc, limit in product(range(VCS), (pattern + 1, (pattern ^ 511) + 1, 1 << 23)):
+        await env.reset()
+        await env.bring_up()
+        env.partner.hold[vc] = True
+        for _ in range(env.config.credits - env.config.reserve_cells):
+            env.push(1, MIN_LENGTH, vc=vc)
+            await env.settle()
+        env.configure(stall_timeout=limit)
+        env.push(1, MIN_LENGTH, vc=vc)
+        rooms = ""
+        for _ in range(600):
+            await env.cycles(1)
+            rooms += str(env.pins["tx_room"].read() >> vc & 1)
+        # The last run of cycles without room, which must not end if the limit is far off.
+        wait = len(rooms.rstrip("1").rpartition("1")[2])
+        env.within("cycles without room", *((limit + 2,) * 2 if limit < 600 else (550, 600)), wait)
+        env.counted(tx_stall_timeout=int(limit < 600))
+
+
+@BENCH.test()
+async def words_between_frames(env: LinkEnv) -> None:
+    """While frames wait to leave, credits and ACKs still go out once in every `ctlos_target_spacing`."""
+    times: dict[Kind, list[int]] = {}
+
+    def listen(word: Word, data: bytes | None) -> None:
+        times.setdefault(word.kind, []).append(env.cycle)
+
+    slack = int(wire_cycles(env.config, env.frames.longest)) + 4
+    for retry, beats in product((0, 1), (40, 100)):
+        await env.reset()
+        await env.bring_up(mode_local=retry, mode_remote=retry)
+        env.configure(ctlos_target_spacing=beats * env.config.beat_bytes)
+        env.partner.tamper_rx = listen
+        times.clear()
+        env.push(30, env.frames.longest)
+        await env.settle()
+        for kind in (Kind.CREDIT, *[Kind.ACK] * retry):
+            gaps = [later - earlier for earlier, later in pairwise(times[kind])]
+            env.within(f"the longest wait for a {kind.name}", 1, beats + slack, max(gaps))
 
 
 @BENCH.test(variants=("ecc",), ecc=True)

@@ -3,6 +3,7 @@
 from upn512.model.portsets import set_of
 from upn512.protocol.config import MAX_PAYLOAD_OFFSET
 from upn512.protocol.ethernet import MIN_LENGTH
+from upn512.protocol.shim import Kind
 from upn512.verif.agents.beats import StreamFrame
 from upn512.verif.sequences.frames import with_fields
 from upn512.verif.sequences.ingress import Probe
@@ -60,6 +61,21 @@ async def entries_are_independent(env: ParserEnv) -> None:
                 )
                 for group in groups
             )
+
+
+@BENCH.test()
+async def each_place_of_a_list(env: ParserEnv) -> None:
+    """Every entry of a dispatch's list names its port, and the bytes after the list name none."""
+    everyone = range(env.config.ports)
+    await env.change(reach=set_of(everyone))
+    await env.bind(env.group, everyone)
+    await env.send(
+        env.frames.computation(
+            Kind.DISPATCH, env.port, env.group, group=env.group, ports=ports, payload=env.random.randbytes(40)
+        )
+        for _ in range(2)
+        for ports in env.frames.telling_lists(everyone)
+    )
 
 
 @BENCH.test()

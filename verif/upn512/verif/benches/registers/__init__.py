@@ -156,6 +156,32 @@ async def short_bursts(env: RegistersEnv) -> None:
 
 
 @BENCH.test()
+async def high_counts(env: RegistersEnv) -> None:
+    """Counters hold all 32 bits, carry through each of them and wrap. Their RAM is preloaded."""
+    names = list(COUNTERS)
+    for stub in (env.stubs[0], env.stubs[-1]):
+        totals = getattr(env.dut, f"port{stub.port}").counters.totals.words
+        for name in names:
+            await env.bus.check(name, stub.port)
+        starts = [(2 << bit) - 1 if bit < 32 else env.random.getrandbits(32) for bit in range(len(names))]
+        env.random.shuffle(starts)
+        # For longer than a visit of the sweep, which would write back what it had read.
+        for _ in range(4):
+            for index, start in enumerate(starts):
+                totals[index].value = start
+            await env.cycles(1)
+        for name, start in zip(names, starts, strict=True):
+            env.model.ports[stub.port].counters[name] = start
+            await env.bus.check(name, stub.port)
+        stub.busy_events = (1 << len(names)) - 1
+        await env.cycles(3)
+        stub.busy_events = 0
+        for name in names:
+            await env.bus.check(name, stub.port)
+    env.cover("registers.counters_wrap")
+
+
+@BENCH.test()
 async def interrupts(env: RegistersEnv) -> None:
     """Each event raises its cause alone; `irq` follows the enabled causes; a 1 clears, unless the event
     goes on.

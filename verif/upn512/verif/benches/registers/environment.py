@@ -124,4 +124,4 @@ class RegistersEnv(Environment):
             stub.check_outputs()
 
 
-BENCH = Bench("registers", RegisterBlock, RegistersEnv, ("small", "ecc"))
+BENCH = Bench("registers", RegisterBlock, RegistersEnv, ("small", "ecc"), backdoor=True)
