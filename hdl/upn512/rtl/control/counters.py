@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Array, Module, Mux, Signal
+from amaranth.hdl import Array, Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -16,8 +16,9 @@ _VISIT_CYCLES = 3
 class Counters(wiring.Component):
     """32-bit wrapping counters, each of which may count in every cycle.
 
-    Each has only a few bits of its own. A sweep adds them to the totals in turn, and its first lap
-    clears the RAM. A `read` is the next visit, so it gives the exact count; hold it until `done`.
+    Each has only its low bits to itself. A sweep copies them to the totals in turn, with a carry if they
+    have wrapped, and its first lap clears the RAM. A `read` is the next visit, so it gives the exact
+    count; hold it until `done`.
     """
 
     def __init__(self, count: int) -> None:
@@ -51,10 +52,12 @@ class Counters(wiring.Component):
 
         m.d.comb += totals.read(visited, fetching)
         total = latch_on(m, taking, gate(cleared, totals.read_data), "total")
-        gained = latch_on(m, taking, Array(recent)[visited], "gained")
-        with m.If(self.events.any() | taking):
-            for index, counter in enumerate(recent):
-                m.d.sync += counter.eq(gate(~(taking & (visited == index)), counter) + self.events[index])
-        m.d.comb += [self.value.eq(total + gained), self.done.eq(storing & for_read)]
+        low = latch_on(m, taking, Array(recent)[visited], "low")
+        with m.If(self.events.any()):
+            for counter, event in zip(recent, self.events, strict=True):
+                with m.If(event):
+                    m.d.sync += counter.eq(counter + 1)
+        high = total[len(low) :] + (low < total[: len(low)])
+        m.d.comb += [self.value.eq(Cat(low, high)), self.done.eq(storing & for_read)]
         m.d.comb += totals.write(visited, self.value, storing)
         return m

@@ -157,14 +157,14 @@ async def short_bursts(env: RegistersEnv) -> None:
 
 @BENCH.test()
 async def high_counts(env: RegistersEnv) -> None:
-    """Counters hold all 32 bits, carry through each of them and wrap. Their RAM is preloaded."""
-    names = list(COUNTERS)
+    """Counters hold all 32 bits, carry through each of them and wrap. Their high bits are preloaded."""
+    names, low_bits = list(COUNTERS), 9
     for stub in (env.stubs[0], env.stubs[-1]):
         totals = getattr(env.dut, f"port{stub.port}").counters.totals.words
         for name in names:
             await env.bus.check(name, stub.port)
         starts = [(2 << bit) - 1 if bit < 32 else env.random.getrandbits(32) for bit in range(len(names))]
-        env.random.shuffle(starts)
+        starts = [start >> low_bits << low_bits for start in env.random.sample(starts, len(starts))]
         # For longer than a visit of the sweep, which would write back what it had read.
         for _ in range(4):
             for index, start in enumerate(starts):
@@ -174,7 +174,7 @@ async def high_counts(env: RegistersEnv) -> None:
             env.model.ports[stub.port].counters[name] = start
             await env.bus.check(name, stub.port)
         stub.busy_events = (1 << len(names)) - 1
-        await env.cycles(3)
+        await env.cycles((1 << low_bits) + env.random.randrange(1 << low_bits))
         stub.busy_events = 0
         for name in names:
             await env.bus.check(name, stub.port)
