@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 
 from upn512.export.blocks import convert_block
 from upn512.export.synth import Area, synthesise
-from upn512.export.synth.route import excess
+from upn512.export.synth.route import excess, route_options
 from upn512.export.verilog import convert
 from upn512.protocol import InputError
 from upn512.rtl.common.ram import Ram
@@ -68,6 +68,11 @@ def test_a_ram_turned_into_flip_flops_is_reported():
         design, "upn_ram", "(* no_rw_check *)", '(* ram_style = DEPTH > 16 ? "block" : "logic" *)'
     )
     assert synthesise(design, "ecp5", route=False).area.ram_ffs == 4 * 16
+
+
+def test_only_a_crowded_part_gets_the_other_placer():
+    assert "--placer" not in route_options(Area(luts=16_000), 1)
+    assert route_options(Area(luts=46_000, carries=7000, lut_rams=840), 1)[-2:] == ["--placer", "static"]
 
 
 def test_a_latch_is_reported():
