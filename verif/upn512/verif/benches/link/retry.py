@@ -1,10 +1,11 @@
 """Losses, flushes and restarts."""
 
+from collections import Counter
 from functools import partial
 
 from upn512.model.link import Fate
 from upn512.protocol.ethernet import MIN_LENGTH
-from upn512.protocol.link import SEQ_BITS, SIGNAL_CYCLES, FrameAction, Kind, TxState, Word
+from upn512.protocol.link import REPEAT_CYCLES, SEQ_BITS, SIGNAL_CYCLES, FrameAction, Kind, TxState, Word
 from upn512.verif.agents.ports import spoil
 
 from .environment import BENCH, LinkEnv
@@ -108,6 +109,23 @@ async def replay_limit(env: LinkEnv) -> None:
     await _works_again(env)
     env.counted(flush_replay_limit=1, llr_tx_replay=3, llr_tx_discard=3)
     env.compare("frames lost", 3, env.outward.lost)
+
+
+@BENCH.test()
+async def repeated_words(env: LinkEnv) -> None:
+    """With no answer, INIT and RESTART each go out once in 64 cycles."""
+    env.configure(mode_local=1, mode_remote=1)
+    heard: Counter[Kind] = Counter()
+
+    def lose(word: Word, data: bytes | None) -> Fate:
+        heard[word.kind] += 1
+        return Fate.LOSE
+
+    env.partner.tamper_rx = lose
+    await env.cycles(2 * REPEAT_CYCLES)
+    heard.clear()
+    await env.cycles(8 * REPEAT_CYCLES)
+    env.compare("words in 8 periods", {Kind.INIT: 8, Kind.RESTART: 8}, dict(heard))
 
 
 @BENCH.test()

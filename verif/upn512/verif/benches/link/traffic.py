@@ -1,11 +1,11 @@
 """Frames and credits on a link that stays up."""
 
-from itertools import pairwise, product
+from itertools import accumulate, pairwise, product
 
 from upn512.model.link import Fate
 from upn512.protocol.config import LOOKAHEAD_BEATS, LOOKAHEAD_FRAMES, VCS
 from upn512.protocol.ethernet import MIN_LENGTH
-from upn512.protocol.link import CREDIT_BITS, SEQ_BITS, Kind, Word, wire_cycles
+from upn512.protocol.link import CREDIT_BITS, GAP_BYTES, SEQ_BITS, Char, Kind, Word, wire_cycles
 from upn512.verif.agents.ports import DAMAGES, Transmit, spoil
 
 from .environment import BENCH, LinkEnv
@@ -48,6 +48,24 @@ async def line_rate(env: LinkEnv) -> None:
         env.cover("link.line_rate")
     await env.settle()
     env.counted(llr_tx_replay=0, llr_tx_ok=40, llr_rx_expected_seq_good=40, replay_timeout=0)
+
+
+@BENCH.test(variants=("small",), width=64)
+async def gaps(env: LinkEnv) -> None:
+    """Between frames of any lengths that wait to leave, gaps average 12 bytes and never owe more than 3."""
+    for _ in range(300):
+        env.push(1, MIN_LENGTH + env.random.randrange(16))
+    places: dict[int, list[int]] = {Char.START: [], Char.TERMINATE: []}
+    while env.unpushed:
+        await env.cycles(1)
+        data, control = env.end.heard
+        for lane, char in enumerate(data.to_bytes(8, "little")):
+            if control >> lane & 1 and char in places:
+                places[char].append(8 * env.cycle + lane)
+    ends_and_starts = zip(places[Char.TERMINATE], places[Char.START][1:], strict=False)
+    for deficit in accumulate(GAP_BYTES - (start - end) for end, start in ends_and_starts):
+        env.within("idle bytes owed", 0, 3, deficit)
+    await env.settle()
 
 
 @BENCH.test()

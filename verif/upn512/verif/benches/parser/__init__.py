@@ -3,7 +3,7 @@
 from upn512.model.portsets import set_of
 from upn512.protocol.config import MAX_PAYLOAD_OFFSET
 from upn512.protocol.ethernet import MIN_LENGTH
-from upn512.protocol.shim import Kind
+from upn512.protocol.shim import FIELDS, Kind
 from upn512.verif.agents.beats import StreamFrame
 from upn512.verif.sequences.frames import with_fields
 from upn512.verif.sequences.ingress import Probe
@@ -61,6 +61,18 @@ async def entries_are_independent(env: ParserEnv) -> None:
                 )
                 for group in groups
             )
+
+
+@BENCH.test()
+async def each_bit_of_a_header(env: ParserEnv) -> None:
+    """Each kind of good frame gets the model's verdict with any one bit of its header's fields flipped."""
+    good = env.probes.contribution(length=0), env.probes.dispatch(), env.frames.multicast(env.port, env.group)
+    await env.send(
+        with_fields(frame, **{name: field.read(frame) ^ 1 << bit})
+        for frame in good
+        for name, field in FIELDS.items()
+        for bit in range(field.bits)
+    )
 
 
 @BENCH.test()

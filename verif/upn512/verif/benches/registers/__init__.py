@@ -145,12 +145,12 @@ async def counters(env: RegistersEnv) -> None:
 
 @BENCH.test()
 async def short_bursts(env: RegistersEnv) -> None:
-    """Every counter is exact after a burst of any short length, wherever the sweep has got to."""
+    """Every counter is exact after a burst of random events, wherever the sweep has got to."""
     stub = env.random.choice(env.stubs)
-    for cycles in range(1, 9):
-        stub.busy_events = (1 << len(COUNTERS)) - 1
+    for cycles in range(3, 200, 19):
+        stub.random_events = (1 << len(COUNTERS)) - 1
         await env.cycles(cycles)
-        stub.busy_events = 0
+        stub.random_events = 0
         for name in env.random.sample(list(COUNTERS), len(COUNTERS)):
             await env.bus.check(name, stub.port)
 
