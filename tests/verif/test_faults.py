@@ -24,14 +24,15 @@ def test_more_scenarios_on_the_model():
 
 
 @pytest.mark.parametrize(
-    ("owner", "method", "verdict"),
+    ("owner", "method", "first", "verdict"),
     [
-        (Piece, "overlaps", "wrong bytes"),
-        (Outbox, "_repair", "hangs|failed although the fabric could carry it"),
-        (Plane, "unbind", "stay bound"),
+        (Piece, "overlaps", 0, "wrong bytes"),
+        (Outbox, "_repair", 0, "recv hangs"),
+        (Outbox, "_repair", 3, "failed although the fabric could carry it"),
+        (Plane, "unbind", 0, "stay bound"),
     ],
 )
-def test_a_broken_host_is_caught(monkeypatch, owner, method, verdict):
+def test_a_broken_host_is_caught(monkeypatch, owner, method, first, verdict):
     monkeypatch.setattr(owner, method, lambda *_, **__: None)
     with pytest.raises(RunError, match=verdict):
-        run_campaign(range(40), "model")
+        run_campaign(range(first, 40), "model")
