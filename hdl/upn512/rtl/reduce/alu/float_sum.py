@@ -3,15 +3,17 @@
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux
+from amaranth.utils import ceil_log2, exact_log2
 
 from upn512.protocol import DType
+from upn512.protocol.config import ceil_div
 
 from .accumulator import SEEN, Accumulator
 from .pipeline import Pipeline
 from .rounding import round_sum
 from .unit import STORED_CYCLE, WRITE_CYCLE, Unit, by_type, fill, is_nan, is_special, pad_below
 
-FINE_SHIFT_BITS = 5
+SHORTEST_WORD = 16
 LONGEST_CARRY = 160
 """The most bits that one cycle adds. A wider sum takes two, low half first."""
 
@@ -19,16 +21,16 @@ LONGEST_CARRY = 160
 class FloatSum(Unit):
     """Adds the element at the top of `operand` to a fixed-point sum, and rounds the final one."""
 
-    def __init__(self, accumulator: Accumulator) -> None:
+    def __init__(self, accumulator: Accumulator, *, cleared: bool) -> None:
         self.accumulator = accumulator
-        super().__init__(accumulator.element_bits, accumulator.state.size)
+        self._word_bits = max(SHORTEST_WORD, 1 << ceil_log2(accumulator.precision))
+        super().__init__(accumulator.element_bits, accumulator.state.size, cleared=cleared)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         with Pipeline(m, "unpack", self.valid, WRITE_CYCLE, command=self.command) as pipe:
             self._unpack(pipe)
             self._align(pipe)
-            assert pipe.cycle == STORED_CYCLE
             self._add(pipe)
             assert pipe.cycle == WRITE_CYCLE
             command, state = pipe["command"], self.accumulator.state(pipe["state"])
@@ -60,27 +62,39 @@ class FloatSum(Unit):
         )
 
     def _align(self, pipe: Pipeline) -> None:
-        width = self.accumulator.width
-        fine, coarse = pipe["shift"][:FINE_SHIFT_BITS], pipe["shift"][FINE_SHIFT_BITS:]
-        pipe.advance("shift_words", window=pipe["significand"] << fine)
-        placed = pipe["window"]
-        if len(coarse):
-            placed <<= Cat(Const(0, FINE_SHIFT_BITS), pipe["shift"][FINE_SHIFT_BITS:])
-        # A negative operand is complemented here, and gets its one as the adder's carry.
-        pipe.advance("add_low", addend=(placed ^ fill(~SEEN(pipe["seen"]).positive, width))[:width])
+        """Rotate the significand within two words, and mark the two words of the sum that it may touch."""
+        word, shift = self._word_bits, pipe["shift"]
+        coarse = shift[exact_log2(word) :]
+        turned = pipe["significand"] << shift[: exact_log2(2 * word)]
+        pipe.advance(
+            "spread",
+            pair=turned[: 2 * word] | turned[2 * word :],
+            touched=(Const(0b11) << coarse)[: ceil_div(self.accumulator.width, word)],
+        )
+
+    def _addend(self, pipe: Pipeline, low: int, high: int) -> Any:
+        """These bits of the operand. If negative it is complemented, and the adder's carry adds its one."""
+        word, pair, touched = self._word_bits, pipe["pair"], pipe["touched"]
+        # Words above the highest shift hold only guard bits, and their slice of `touched` is empty.
+        words = (
+            Mux(touched[index : index + 1], pair.word_select(index % 2, word), 0)
+            for index in range(low // word, ceil_div(high, word))
+        )
+        return Cat(words)[: high - low] ^ fill(~SEEN(pipe["seen"]).positive, high - low)
 
     def _add(self, pipe: Pipeline) -> None:
         width = self.accumulator.width
-        stored, addend = self.accumulator.state(self.stored), pipe["addend"]
-        seen = pipe["seen"] | stored.seen.as_value()
         cut = width if width <= LONGEST_CARRY else width // 64 * 32
-        low = stored.total[:cut] + addend[:cut] + ~SEEN(pipe["seen"]).positive
+        pipe.advance("add_low", addend=self._addend(pipe, 0, cut))
+        assert pipe.cycle == STORED_CYCLE
+        stored = self.accumulator.state(self.stored)
+        seen = pipe["seen"] | stored.seen.as_value()
+        low = stored.total[:cut] + pipe["addend"] + ~SEEN(pipe["seen"]).positive
         if cut == width:
             pipe.advance("add_high", seen=seen, low=low[:cut])
             total = pipe["low"]
         else:
-            pipe.advance(
-                "add_high", seen=seen, low=low[: cut + 1], old=stored.total[cut:], addend=addend[cut:]
-            )
+            addend = self._addend(pipe, cut, width)
+            pipe.advance("add_high", seen=seen, low=low[: cut + 1], old=stored.total[cut:], addend=addend)
             total = Cat(pipe["low"][:cut], pipe["old"] + pipe["addend"] + pipe["low"][cut])[:width]
-        pipe.advance("write", reset=True, state=Cat(pipe["seen"], total))
+        pipe.advance("write", reset=self.cleared, state=Cat(pipe["seen"], total))

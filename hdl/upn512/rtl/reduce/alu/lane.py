@@ -119,7 +119,8 @@ class Lane(wiring.Component):
             offset = free if byte % 2 else spare
             selected = (command.op == Op.SUM) & is_one_of(command.dtype, served)
             low = 8 * (byte + 1) - accumulator.element_bits
-            seats.append(_Seat(f"sum{byte}", FloatSum(accumulator), low, offset, selected))
+            unit = FloatSum(accumulator, cleared=self.protected)
+            seats.append(_Seat(f"sum{byte}", unit, low, offset, selected))
             free = max(free, offset + accumulator.state.size)
             spare = offset + max((accumulator.state_bits(d) for d in served if d.itemsize == 1), default=0)
-        return [*seats, _Seat("fold", WordUnit(self.dtypes), 0, 0, ~summing)]
+        return [*seats, _Seat("fold", WordUnit(self.dtypes, cleared=self.protected), 0, 0, ~summing)]

@@ -28,10 +28,11 @@ class Unit(wiring.Component):
     `STORED_CYCLE`, as zeros for a first beat, and takes `updated` at `WRITE_CYCLE`. `result` is zero
     except at `RESULT_CYCLE` of a final beat.
 
-    `updated` is never unknown after reset, since even an idle unit's bits go under the RAM's check bits.
+    If `cleared`, `updated` is never unknown after reset: even an idle unit's bits go under check bits.
     """
 
-    def __init__(self, operand_bits: int, state_bits: int) -> None:
+    def __init__(self, operand_bits: int, state_bits: int, *, cleared: bool) -> None:
+        self.cleared = cleared
         super().__init__(
             {
                 "valid": In(1),

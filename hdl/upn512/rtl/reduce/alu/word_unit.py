@@ -18,9 +18,9 @@ _STATE = data.StructLayout({"word": LANE_BITS, "nans": LANE_BITS // 8})
 class WordUnit(Unit):
     """Works on all the elements of a lane at once."""
 
-    def __init__(self, dtypes: Iterable[DType]) -> None:
+    def __init__(self, dtypes: Iterable[DType], *, cleared: bool) -> None:
         self.dtypes = tuple(dtypes)
-        super().__init__(LANE_BITS, _STATE.size)
+        super().__init__(LANE_BITS, _STATE.size, cleared=cleared)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -28,7 +28,7 @@ class WordUnit(Unit):
             pipe.wait_until(STORED_CYCLE)
             self._compare(pipe)
             word = _replace_bytes(pipe["kept"], pipe["offered"], pipe["replace"])
-            pipe.advance("write", reset=True, state=Cat(word, pipe["nans"]))
+            pipe.advance("write", reset=self.cleared, state=Cat(word, pipe["nans"]))
             assert pipe.cycle == WRITE_CYCLE
             command, state = pipe["command"], _STATE(pipe["state"])
             m.d.comb += self.updated.eq(state)
