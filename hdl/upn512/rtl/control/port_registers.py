@@ -73,8 +73,11 @@ class PortRegisters(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config, bus = self.config, self.control
-        go = flop(m, bus.selected, "go")
-        page = RegisterPage(m, port_registers(config), bus.access, go, bus.read_data)
+        # The bus reaches every port, so it gets a cycle to itself before anything decodes it.
+        go, access = flop(m, bus.selected, "go"), Signal(AccessLayout)
+        with m.If(bus.selected):
+            m.d.sync += access.eq(bus.access)
+        page = RegisterPage(m, port_registers(config), access, go, bus.read_data)
         m.d.comb += [
             self.link_settings.eq(page.struct(SETTINGS_LAYOUT)),
             self.parser_settings.shim_ethertype.eq(bus.shared.shim_ethertype),
@@ -115,10 +118,10 @@ class PortRegisters(wiring.Component):
         # Counters.
         m.submodules.counters = counters = Counters(len(COUNTERS))
         events = flop(m, self.events.as_value(), "happened")
-        link_words, switch_words, word = LINK_COUNTERS // 4, SWITCH_COUNTERS // 4, bus.access.word
+        link_words, switch_words, word = LINK_COUNTERS // 4, SWITCH_COUNTERS // 4, access.word
         m.d.comb += counters.events.eq(events)
         with m.If(go):
-            m.d.sync += counters.read.eq(~bus.access.write & (word >= link_words))
+            m.d.sync += counters.read.eq(~access.write & (word >= link_words))
             m.d.sync += counters.index.eq(
                 word - Mux(word < switch_words, link_words, switch_words - len(LINK_EVENTS))
             )
@@ -130,6 +133,6 @@ class PortRegisters(wiring.Component):
         position = {name: index for index, name in enumerate(COUNTERS)}
         raised = Cat(Cat(events[position[name]] for name in IRQ_EVENTS[cause]).any() for cause in IRQ_CAUSES)
         cause = page["irq_cause"]
-        m.d.sync += cause.eq(cause & ~gate(page.written("irq_cause"), bus.access.data) | raised)
+        m.d.sync += cause.eq(cause & ~gate(page.written("irq_cause"), access.data) | raised)
         m.d.sync += bus.irq.eq((cause & page["irq_enable"]).any())
         return m
