@@ -13,6 +13,11 @@ from ..common.ram import Ram
 _VISIT_CYCLES = 3
 
 
+def low_bits(count: int) -> int:
+    """The bits that each of `count` counters keeps to itself: enough for the sweep's longest lap."""
+    return (2 * _VISIT_CYCLES * count).bit_length()  # reads take at most every second visit
+
+
 class Counters(wiring.Component):
     """32-bit wrapping counters, each of which may count in every cycle.
 
@@ -30,8 +35,7 @@ class Counters(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.submodules.totals = totals = Ram(32, self.count)
-        longest_lap = 2 * _VISIT_CYCLES * self.count  # reads take at most every second visit
-        recent = [Signal(range(longest_lap + 1), name=f"recent{index}") for index in range(self.count)]
+        recent = [Signal(low_bits(self.count), name=f"recent{index}") for index in range(self.count)]
         phase = Signal(_VISIT_CYCLES, init=1)
         fetching, taking, storing = phase
         m.d.sync += phase.eq(phase.rotate_left(1))

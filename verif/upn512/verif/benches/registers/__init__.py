@@ -17,6 +17,7 @@ from upn512.protocol.registers import (
     global_registers,
     port_registers,
 )
+from upn512.rtl.control.counters import low_bits
 
 from .environment import BENCH, STATUS_INPUTS, RegistersEnv
 
@@ -158,13 +159,13 @@ async def short_bursts(env: RegistersEnv) -> None:
 @BENCH.test()
 async def high_counts(env: RegistersEnv) -> None:
     """Counters hold all 32 bits, carry through each of them and wrap. Their high bits are preloaded."""
-    names, low_bits = list(COUNTERS), 9
+    names, low = list(COUNTERS), low_bits(len(COUNTERS))
     for stub in (env.stubs[0], env.stubs[-1]):
         totals = getattr(env.dut, f"port{stub.port}").counters.totals.words
         for name in names:
             await env.bus.check(name, stub.port)
         starts = [(2 << bit) - 1 if bit < 32 else env.random.getrandbits(32) for bit in range(len(names))]
-        starts = [start >> low_bits << low_bits for start in env.random.sample(starts, len(starts))]
+        starts = [start >> low << low for start in env.random.sample(starts, len(starts))]
         # For longer than a visit of the sweep, which would write back what it had read.
         for _ in range(4):
             for index, start in enumerate(starts):
@@ -174,7 +175,7 @@ async def high_counts(env: RegistersEnv) -> None:
             env.model.ports[stub.port].counters[name] = start
             await env.bus.check(name, stub.port)
         stub.busy_events = (1 << len(names)) - 1
-        await env.cycles((1 << low_bits) + env.random.randrange(1 << low_bits))
+        await env.cycles((1 << low) + env.random.randrange(1 << low))
         stub.busy_events = 0
         for name in names:
             await env.bus.check(name, stub.port)
