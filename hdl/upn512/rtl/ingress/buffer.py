@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal
+from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -72,13 +72,14 @@ class Buffer(wiring.Component):
         beats = Signal(range(config.max_frame_beats + 1), init=1)
         offset, cells = Signal(range(config.cell_beats)), Signal(range(config.max_frame_cells + 2), init=1)
         spilled, cutting, fits = Signal(), Signal(), Signal()
+        left = Signal(signed(len(pool.free) + 1), init=usable_cells(shape) - 1)  # pool.free - cells
         ends = beat.valid & beat.last
         wanted = route.forward if shape.forwarding else route.contribute
         multicast = route.multicast if casts else Const(0)
         no_entry = multicast & Array(cast.full for cast in casts)[beat.vc] if casts else Const(0)
         stored = wanted & fits & ~no_entry & ~cutting
         m.d.comb += [
-            fits.eq(~spilled & (cells <= pool.free)),
+            fits.eq(~spilled & ~left[-1]),
             self.kept.eq(stored | (ends & cutting)),
             self.cells.eq(cells),
             *words.write(Cat(offset, pool.cell), 0, beat.valid & fits),
@@ -91,6 +92,9 @@ class Buffer(wiring.Component):
             pool.drop.eq(ends & ~self.kept),
         ]
         m.d.sync += [self.overflow.eq(wanted & ~self.kept), self.in_use.eq(usable_cells(shape) - pool.free)]
+        next_cell = beat.valid & (offset.all() | beat.last)
+        change = gate(reader.released.valid, reader.released.count) - next_cell
+        m.d.sync += left.eq(Mux(pool.drop, pool.free, left) + change)
         with m.If(ends):
             m.d.sync += [beats.eq(1), offset.eq(0), cells.eq(1), spilled.eq(0)]
         with m.Elif(beat.valid):
