@@ -47,7 +47,7 @@ class HeaderReader:
         self._fields: dict[str, Any] = {}
         self.listed_ports = Signal(config.ports, reset_less=True)
         self.unknown_port = Signal(reset_less=True)
-        self._collect_list(config, previous)
+        self._collect_list(config, self._entries_in_use(config, beat, arriving), previous)
 
     def field(self, name: str) -> Any:
         """A field of `FIELDS`."""
@@ -56,13 +56,20 @@ class HeaderReader:
             self._m.d.comb += self._fields[name].eq(field_bits(self._header, FIELDS[name]))
         return self._fields[name]
 
-    def _collect_list(self, config: SwitchConfig, previous: Any) -> None:
-        size = config.beat_bytes
+    def _entries_in_use(self, config: SwitchConfig, beat: Any, arriving: list[Any]) -> dict[int, Any]:
+        """By byte lane: whether an entry of the list starts there in the previous beat."""
+        size, length = config.beat_bytes, FIELDS["listed"]
+        length_index = length.offset // size
+        in_this_beat = field_bits(Cat(Const(0, 8 * size * length_index), beat.data), length)
         in_use: dict[int, Any] = {}
         for entry in range(MAX_LISTED):
             index, lane = divmod(HEADER_BYTES + 2 * entry, size)
-            in_use[lane] = in_use.get(lane, 0) | (self.at[index] & (self.field("listed") > entry))
-        first = HEADER_BYTES // size
+            listed = in_this_beat if index == length_index else self.field("listed")
+            in_use[lane] = in_use.get(lane, 0) | (arriving[index] & (listed > entry))
+        return {lane: flop(self._m, used, f"entry_at{lane}") for lane, used in in_use.items()}
+
+    def _collect_list(self, config: SwitchConfig, in_use: dict[int, Any], previous: Any) -> None:
+        first = HEADER_BYTES // config.beat_bytes
         ports, unknown = gate(~self.at[first], self.listed_ports), ~self.at[first] & self.unknown_port
         for lane, used in in_use.items():
             port = field_bits(previous, Field(lane, 2, 0, 16, "An entry of the list"))
