@@ -72,7 +72,8 @@ class Buffer(wiring.Component):
         beats = Signal(range(config.max_frame_beats + 1), init=1)
         offset, cells = Signal(range(config.cell_beats)), Signal(range(config.max_frame_cells + 2), init=1)
         spilled, cutting, fits = Signal(), Signal(), Signal()
-        left = Signal(signed(len(pool.free) + 1), init=usable_cells(shape) - 1)  # pool.free - cells
+        # Always pool.free - cells. Its own register keeps a comparison out of the free list's RAM address.
+        left = Signal(signed(len(pool.free) + 1), init=usable_cells(shape) - 1)
         ends = beat.valid & beat.last
         wanted = route.forward if shape.forwarding else route.contribute
         multicast = route.multicast if casts else Const(0)
