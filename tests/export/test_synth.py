@@ -1,5 +1,6 @@
 """Synthesis of one small switch, and the reports."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -9,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 
 from upn512.export.blocks import convert_block
 from upn512.export.synth import Area, synthesise
+from upn512.export.synth.floorplan import fix_block_rams
 from upn512.export.synth.route import excess, route_options
 from upn512.export.verilog import convert
 from upn512.protocol import InputError
@@ -60,6 +62,24 @@ def test_a_small_switch_has_no_latch_and_keeps_its_rams(tiny):
     assert result.blocks["port*.engine"].ram_ffs == sets_of_ranks
     for block in ("link", "frames", "contributions", "engine"):
         assert result.blocks[f"port*.{block}"].block_rams > 0
+
+
+def test_the_floorplan_knows_the_names_of_a_real_switch(tiny):
+    design = convert_block("switch", tiny)
+    result = synthesise(design, "ecp5", route=False, flatten=False)
+    modules = json.loads((result.folder / "netlist.json").read_text())["modules"]
+    fix_block_rams(modules, design.top)
+    port = modules[modules[design.top]["cells"]["port0"]["type"]]
+    inner = {f"{name}.": modules.get(cell["type"], {}) for name, cell in port["cells"].items()}
+    sites = {
+        cell["attributes"]["BEL"]: prefix + name
+        for prefix, module in {"": port, **inner}.items()
+        for name, cell in module.get("cells", {}).items()
+        if cell["type"] == "DP16KD"
+    }
+    assert len(sites) * tiny.ports == result.area.block_rams
+    assert sites["X4/Y22/EBR0"].startswith("engine.alu.lane0.")
+    assert sites["X4/Y46/EBR0"].startswith("engine.alu.lane1.")
 
 
 def test_a_ram_turned_into_flip_flops_is_reported():
