@@ -5,8 +5,8 @@ import pytest
 from upn512.export.synth.floorplan import fix_block_rams, plan
 
 BLOCKS = {
-    "engine.alu.lane0.accumulators": 15,
-    "engine.alu.lane1.accumulators": 15,
+    "engine.alu.slice0.accumulators": 15,
+    "engine.alu.slice1.accumulators": 15,
     "engine.builder.results": 4,
     "frames.words_i": 4,
     "contributions.words_i": 4,
@@ -45,16 +45,16 @@ def test_four_ports_take_a_quarter_each():
 @pytest.mark.parametrize(
     ("port", "first", "last"), [(0, "X4/Y22/EBR0", "X35/Y22/EBR2"), (1, "X89/Y22/EBR1", "X120/Y22/EBR3")]
 )
-def test_a_lane_lies_at_the_edge_with_its_bits_rising_to_the_right(port, first, last):
+def test_an_alu_slice_lies_at_the_edge_with_its_bits_rising_to_the_right(port, first, last):
     sites = plan(rams(4))
-    lane = [sites[f"port{port}.engine.alu.lane0.accumulators.words.0.{index}"] for index in range(15)]
-    assert (lane[0], lane[-1]) == (first, last)
-    assert lane == sorted(lane, key=lambda site: int(site[1:].partition("/")[0]))
+    placed = [sites[f"port{port}.engine.alu.slice0.accumulators.words.0.{index}"] for index in range(15)]
+    assert (placed[0], placed[-1]) == (first, last)
+    assert placed == sorted(placed, key=lambda site: int(site[1:].partition("/")[0]))
 
 
 def test_what_does_not_fit_or_is_no_switch_is_left_to_the_placer():
     assert plan(rams(4, {"frames.words_i": 27})) == {}
-    assert plan(["alu.lane0.accumulators.words.0.0"]) == {}
+    assert plan(["alu.slice0.accumulators.words.0.0"]) == {}
 
 
 def test_instances_of_one_module_get_different_sites():

@@ -78,8 +78,8 @@ def test_the_floorplan_knows_the_names_of_a_real_switch(tiny):
         if cell["type"] == "DP16KD"
     }
     assert len(sites) * tiny.ports == result.area.block_rams
-    assert sites["X4/Y22/EBR0"].startswith("engine.alu.lane0.")
-    assert sites["X4/Y46/EBR0"].startswith("engine.alu.lane1.")
+    assert sites["X4/Y22/EBR0"].startswith("engine.alu.slice0.")
+    assert sites["X4/Y46/EBR0"].startswith("engine.alu.slice1.")
 
 
 def test_a_ram_turned_into_flip_flops_is_reported():

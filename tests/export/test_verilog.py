@@ -12,7 +12,7 @@ from amaranth.sim import Simulator
 from upn512.export.verilog import check_prefix, convert
 from upn512.protocol import InputError
 from upn512.rtl.common.ram import Ram
-from upn512.rtl.common.structure import Bits, Bus, Constant, Kind, Lookup, Structure, Table, flat_ports
+from upn512.rtl.common.structure import Bits, BlockType, Bus, Constant, Lookup, Structure, Table, flat_ports
 from upn512.tools import find_tool, run_tool, tool_env
 
 CYCLES = 40
@@ -212,7 +212,7 @@ class Delay(wiring.Component):
 class Fan(Structure):
     def __init__(self):
         super().__init__({"i": In(5), "pick": In(2), "o": Out(5), "some": Out(7)})
-        delays = self.add_each("delay", Kind("delay", Delay), 3)
+        delays = self.add_each("delay", BlockType("delay", Delay), 3)
         for delay, source in zip(delays, [self.input("i"), delays[0]["o"], Constant(9, 5)], strict=True):
             delay["i"] = source
         outputs = tuple(delay["o"] for delay in delays)
@@ -223,7 +223,7 @@ class Fan(Structure):
 class Fans(Structure):
     def __init__(self):
         super().__init__({"i": In(5), "pick": In(2), "o": Out(12)})
-        first, second = self.add_each("fan", Kind("fan", Fan), 2)
+        first, second = self.add_each("fan", BlockType("fan", Fan), 2)
         first["i"], second["i"] = self.input("i"), first["o"]
         first["pick"] = second["pick"] = self.input("pick")
         self.outputs["o"] = Bus("both", (second["o"], first["some"]))

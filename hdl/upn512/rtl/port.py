@@ -14,9 +14,9 @@ from .common.data_ram import EccSignature, join_ecc
 from .common.pipeline import flop
 from .control.port_registers import PortRegisters, control_signature
 from .crossbar import Geometry
-from .crossbar.interface import ENGINE_CAST
+from .crossbar.interface import REPLY_SOURCE
 from .egress import Egress
-from .ingress import Buffer, Parser, Refunds
+from .ingress import Buffer, CreditReturn, Parser
 from .ingress.parser import PARSER_LATENCY
 from .link import Link
 from .reduce import Engine
@@ -55,7 +55,7 @@ class Port(wiring.Component):
         m.submodules.parser = parser = Parser(config)
         m.submodules.frames = frames = Buffer(Geometry(config, forwarding=True))
         m.submodules.contributions = contributions = Buffer(Geometry(config, forwarding=False))
-        m.submodules.refunds = refunds = Refunds(config, sources=3)
+        m.submodules.credit_return = credit_return = CreditReturn(config, sources=3)
         m.submodules.engine = engine = Engine(config)
         m.submodules.egress = egress = Egress(config)
         m.submodules.registers = registers = PortRegisters(config)
@@ -69,31 +69,35 @@ class Port(wiring.Component):
             m.d.comb += [buffer.i.eq(parser.o), buffer.route.eq(parser.route), buffer.charged.eq(charged)]
             m.d.comb += [source.waiting.eq(buffer.waiting), buffer.turn.eq(source.turn)]
         m.d.comb += [
-            self.contribute_in.lane.eq(contributions.lane),
+            self.contribute_in.flit.eq(contributions.flit),
             self.contribute_in.done.eq(contributions.done),
         ]
         m.d.comb += [
-            getattr(self.forward_in, f"cast{vc}").eq(getattr(frames, f"cast{vc}")) for vc in range(VCS)
+            getattr(self.forward_in, f"multicast{vc}").eq(getattr(frames, f"multicast{vc}"))
+            for vc in range(VCS)
         ]
 
         # Credits go back when a frame has left a buffer, or when neither kept it.
-        m.d.comb += [refunds.refunds[0].eq(frames.refund), refunds.refunds[1].eq(contributions.refund)]
-        m.d.sync += refunds.refunds[2].cells.eq(
+        m.d.comb += [
+            credit_return.sources[0].eq(frames.credits),
+            credit_return.sources[1].eq(contributions.credits),
+        ]
+        m.d.sync += credit_return.sources[2].cells.eq(
             gate(charged & ~frames.kept & ~contributions.kept, frames.cells)
         )
-        m.d.sync += refunds.refunds[2].vc.eq(charged & parser.o.vc)
-        m.d.comb += [link.rx_free[vc].eq(refunds.freed[vc]) for vc in range(VCS)]
+        m.d.sync += credit_return.sources[2].vc.eq(charged & parser.o.vc)
+        m.d.comb += [link.rx_free[vc].eq(credit_return.freed[vc]) for vc in range(VCS)]
 
         # The engine never holds back contributions, and its replies share this port's crossbar input.
         m.d.comb += [
             self.contribute_out.room.vcs.eq(1),
             self.contribute_out.room.classes.eq(1),
-            engine.i.eq(self.contribute_out.lane.beat),
+            engine.i.eq(self.contribute_out.flit.beat),
             engine.origin.eq(self.contribute_out.origin),
-            engine.turn.eq(self.forward_in.turn),
-            getattr(self.forward_in, f"cast{ENGINE_CAST}").eq(engine.offer),
-            self.forward_in.lane.eq(Mux(engine.lane.beat.valid, engine.lane, frames.lane)),
-            self.forward_in.done.eq(engine.done | frames.done),
+            engine.replies.turn.eq(self.forward_in.turn),
+            getattr(self.forward_in, f"multicast{REPLY_SOURCE}").eq(engine.replies.offer),
+            self.forward_in.flit.eq(Mux(engine.replies.flit.beat.valid, engine.replies.flit, frames.flit)),
+            self.forward_in.done.eq(engine.replies.done | frames.done),
         ]
 
         # Crossbar output, egress, link, pins.

@@ -6,9 +6,10 @@ from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
 
-from .common.structure import Bits, Bus, Constant, Instance, Kind, Lookup, Structure, Table
+from .common.structure import Bits, BlockType, Bus, Constant, Instance, Lookup, Structure, Table
 from .control.manager_port import AxiLite, ManagerPort
 from .crossbar import Crossbar
+from .crossbar.pins import pin_name
 from .port import Port
 
 
@@ -29,35 +30,37 @@ class Switch(Structure):
         members = {f"p{port}_{name}": pin for port in range(config.ports) for name, pin in pins.items()}
         super().__init__({**members, "s_axil": Out(AxiLite), "irq": Out(1)})
 
-        port_kind = Kind("port", lambda: Port(config))
-        ports = self.add_each("port", port_kind, config.ports)
+        port_type = BlockType("port", lambda: Port(config))
+        ports = self.add_each("port", port_type, config.ports)
         cut_through_ports = Bus("cut_through_ports", tuple(port["takes_cut_through"] for port in ports))
         for number, port in enumerate(ports):
-            port["number"] = Constant(number, port_kind.inputs["number"])
+            port["number"] = Constant(number, port_type.inputs["number"])
             port["cut_through_ports"] = cut_through_ports
             port["rxd"], port["rxc"] = self.input(f"p{number}_rxd"), self.input(f"p{number}_rxc")
             self.outputs[f"p{number}_txd"], self.outputs[f"p{number}_txc"] = port["txd"], port["txc"]
 
-        self._add_crossbar(ports, "forward", Kind("crossbar", lambda: Crossbar(config)))
+        self._add_crossbar(ports, "forward", BlockType("crossbar", lambda: Crossbar(config)))
         self._add_crossbar(
-            ports, "contribute", Kind("contribution_crossbar", lambda: Crossbar(config, forwarding=False))
+            ports,
+            "contribute",
+            BlockType("contribution_crossbar", lambda: Crossbar(config, forwarding=False)),
         )
         self._add_manager_port(ports)
 
-    def _add_crossbar(self, ports: Sequence[Instance], role: str, kind: Kind) -> None:
+    def _add_crossbar(self, ports: Sequence[Instance], role: str, block_type: BlockType) -> None:
         """Join each port's `<role>_in_*` and `<role>_out_*` to the crossbar's `in<i>_*` and `out<i>_*`."""
-        crossbar = self.add(role, kind)
+        crossbar = self.add(role, block_type)
         for number, port in enumerate(ports):
-            for name in (*port.kind.inputs, *port.kind.outputs):
+            for name in (*port.block_type.inputs, *port.block_type.outputs):
                 if name.startswith(f"{role}_"):
                     _, side, signal = name.split("_", 2)
-                    if name in port.kind.inputs:
-                        port[name] = crossbar[f"{side}{number}_{signal}"]
+                    if name in port.block_type.inputs:
+                        port[name] = crossbar[f"{side}{number}_{pin_name(signal)}"]
                     else:
-                        crossbar[f"{side}{number}_{signal}"] = port[name]
+                        crossbar[f"{side}{number}_{pin_name(signal)}"] = port[name]
 
     def _add_manager_port(self, ports: Sequence[Instance]) -> None:
-        manager = self.add("manager", Kind("manager_port", lambda: ManagerPort(self.config)))
+        manager = self.add("manager", BlockType("manager_port", lambda: ManagerPort(self.config)))
         for name, member in AxiLite.members.items():
             if member.flow == In:
                 manager[f"s_axil_{name}"] = self.input(f"s_axil_{name}")

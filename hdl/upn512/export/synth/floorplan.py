@@ -32,7 +32,7 @@ def plan(rams: Iterable[str]) -> dict[str, str]:
     """
     ports: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for path in sorted(rams, key=_by_number):
-        if match := re.match(r"(port\d+)\.(engine\w*\.alu\.lane\d+|\w+)", path):
+        if match := re.match(r"(port\d+)\.(engine\w*\.alu\.slice\d+|\w+)", path):
             ports[match[1]][match[2]].append(path)
     per_band = ceil_div(len(ports), len(_BANDS))
     sites = {}
@@ -51,7 +51,7 @@ def plan(rams: Iterable[str]) -> dict[str, str]:
 
 
 def _two_rows(blocks: dict[str, list[str]], on_left: bool) -> list[list[str]]:
-    """From the edge inwards: ALU lanes, the rest of the engine, then the others, ending with the buffers.
+    """From the edge inwards: ALU slices, the rest of the engine, then the others, ending with the buffers.
 
     The RAMs of a block stay side by side, and their bits rise from left to right as carries do.
     """

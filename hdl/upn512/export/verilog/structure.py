@@ -7,9 +7,9 @@ from amaranth.lib import wiring
 
 from upn512.rtl.common.structure import (
     Bits,
+    BlockType,
     Bus,
     Constant,
-    Kind,
     Lookup,
     Net,
     Pin,
@@ -33,7 +33,7 @@ class StructureModule:
         self.names: dict[Pin | Bus | Table, str] = {}
         self.lines: list[str] = []
 
-    def definition(self, modules: Mapping[Kind, str]) -> Definition:
+    def definition(self, modules: Mapping[BlockType, str]) -> Definition:
         """The module, given the module name of each kind."""
         ports, assigns = [], []
         for wanted, flow, value in flat_ports(self.structure):
@@ -48,9 +48,9 @@ class StructureModule:
 
         blocks = {self.namespace.claim(block.name): block for block in self.structure.instances}
         for name, block in blocks.items():
-            if missing := block.kind.inputs.keys() - block.inputs.keys():
+            if missing := block.block_type.inputs.keys() - block.inputs.keys():
                 raise ValueError(f"{name} has unconnected inputs: {', '.join(sorted(missing))}")
-            for port, width in block.kind.outputs.items():
+            for port, width in block.block_type.outputs.items():
                 if width:
                     self.names[block[port]] = wire = self.namespace.claim(f"{name}_{port}")
                     self.lines.append(f"  wire {vector(width)}{wire};")
@@ -58,17 +58,17 @@ class StructureModule:
         body = [wrap(f"  assign {port.name} = {self._fit(net, port.width)};") for port, net in assigns]
         drivers: dict[tuple[str, str], set[str]] = defaultdict(set)
         for name, block in blocks.items():
-            nets = {port: block.inputs[port] for port in block.kind.inputs}
-            nets |= {port: block[port] for port in block.kind.outputs}
+            nets = {port: block.inputs[port] for port in block.block_type.inputs}
+            nets |= {port: block[port] for port in block.block_type.outputs}
             wired = [(identifier(port), self._text(net)) for port, net in nets.items() if net.width]
             for port, text in wired:
-                drivers[modules[block.kind], port].add(text)
-            body.append(instance(modules[block.kind], name, [("clk", "clk"), ("rst", "rst"), *wired]))
+                drivers[modules[block.block_type], port].add(text)
+            body.append(instance(modules[block.block_type], name, [("clk", "clk"), ("rst", "rst"), *wired]))
         head = port_list((("output wire" if p.output else "input  wire"), p.name, p.width) for p in ports)
         return Definition(
             text="\n".join([head, *self.lines, "", *body, "endmodule\n"]),
             ports=tuple(ports),
-            instances=tuple((name, modules[block.kind]) for name, block in blocks.items()),
+            instances=tuple((name, modules[block.block_type]) for name, block in blocks.items()),
             structural=True,
             broadcasts=frozenset(pin for pin, texts in drivers.items() if len(texts) == 1),
         )

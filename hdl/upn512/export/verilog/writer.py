@@ -11,7 +11,7 @@ from textwrap import indent, wrap
 from typing import Any
 
 from upn512.protocol import InputError, SwitchConfig
-from upn512.rtl.common.structure import Kind, Structure
+from upn512.rtl.common.structure import BlockType, Structure
 
 from .design import Definition, Design
 from .logic import LogicModule
@@ -77,16 +77,18 @@ class _Writer:
         self.modules: dict[str, Definition] = {}
         self._namespace = Namespace(self.top, self.ram)
         self._names: dict[tuple[str, str], str] = {}
-        self._kinds: dict[Kind, str] = {}
+        self._block_types: dict[BlockType, str] = {}
 
     def define(self, component: Any, name: str) -> Definition:
         if not isinstance(component, Structure):
             return self._logic(elaborate(component, name))[1]
         component._MustUse__silence = True  # printed, never elaborated
-        for kind in (block.kind for block in component.instances):
-            if kind not in self._kinds:
-                self._kinds[kind] = self._add(kind.name, self.define(kind.build(), kind.name))
-        return StructureModule(component).definition(self._kinds)
+        for block_type in (block.block_type for block in component.instances):
+            if block_type not in self._block_types:
+                self._block_types[block_type] = self._add(
+                    block_type.name, self.define(block_type.build(), block_type.name)
+                )
+        return StructureModule(component).definition(self._block_types)
 
     def _logic(self, scope: Scope) -> tuple[LogicModule, Definition]:
         children = [self._logic(child) for _, child in scope.children]

@@ -16,7 +16,7 @@ from upn512.export.verilog.scope import Scope, elaborate
 from upn512.export.verilog.statements import writes
 from upn512.export.verilog.writer import deep_recursion
 from upn512.protocol import DType, Op, link, shim
-from upn512.rtl.common.structure import Kind, Structure, flat_ports
+from upn512.rtl.common.structure import BlockType, Structure, flat_ports
 from upn512.rtl.reduce.layouts import Reply
 
 from .blocks import INPUT, INSIDE, OUTPUT, Block, Names, Trace
@@ -42,15 +42,17 @@ def outline(component: Any, top: str) -> Block:
         return _block(component, top, {}, with_inputs=True)._replace(title=top, scope=top)
 
 
-def _block(component: Any, name: str, kinds: dict[Kind, Block], *, with_inputs: bool = False) -> Block:
+def _block(component: Any, name: str, known: dict[BlockType, Block], *, with_inputs: bool = False) -> Block:
     if not isinstance(component, Structure):
         return _logic(elaborate(component, name), with_inputs)[1]
     component._MustUse__silence = True  # looked at, never elaborated
     children = []
     for instance in component.instances:
-        if instance.kind not in kinds:
-            kinds[instance.kind] = _block(instance.kind.build(), instance.kind.name, kinds)
-        children.append(kinds[instance.kind]._replace(title=instance.name, scope=identifier(instance.name)))
+        if instance.block_type not in known:
+            known[instance.block_type] = _block(instance.block_type.build(), instance.block_type.name, known)
+        children.append(
+            known[instance.block_type]._replace(title=instance.name, scope=identifier(instance.name))
+        )
     ports = flat_ports(component) if with_inputs else ()
     traces = (
         trace._replace(role=INPUT if flow == In else OUTPUT)

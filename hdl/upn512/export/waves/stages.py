@@ -14,7 +14,7 @@ _LINK_OUT = ("admission", "spender", "buffer", "sender", "scheduler", "encoder")
 _STAGES = {
     "link in": [f"port{{}}.link.{name}" for name in _LINK_IN],
     "parser": ["port{}.parser"],
-    "ingress buffers": ["port{}.frames", "port{}.contributions", "port{}.refunds"],
+    "ingress buffers": ["port{}.frames", "port{}.contributions", "port{}.credit_return"],
     "contribution crossbar": ["contribute.scheduler{}", "contribute.arbiter{}"],
     "reduction engine": ["port{}.engine"],
     "forwarding crossbar": ["forward.scheduler{}", "forward.arbiter{}"],

@@ -1,8 +1,8 @@
 """Blocks that hold nothing but instances and wires.
 
-A switch repeats a few blocks up to 1,024 times. A `Structure` names each kind of block once and
+A switch repeats a few blocks up to 1,024 times. A `Structure` names each type of block once and
 lists the connections, so it elaborates in Amaranth like any component, and the Verilog writer can
-also print it directly while converting each kind of block only once.
+also print it directly while converting each type of block only once.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -80,8 +80,8 @@ def flat_ports(component: Any) -> Iterator[tuple[str, Any, Any]]:
         yield "_".join(map(str, path)), member.flow, Value.cast(value)
 
 
-class Kind:
-    """A kind of block: `build` makes one, and every one that it makes is the same."""
+class BlockType:
+    """A type of block: `build` makes one, and every one that it makes is the same."""
 
     def __init__(self, name: str, build: Callable[[], Any]) -> None:
         self.name = name
@@ -96,17 +96,17 @@ class Kind:
 class Instance:
     """One block in a structure. `instance[name]` is an output; assign to `instance[name]` for an input."""
 
-    def __init__(self, name: str, kind: Kind) -> None:
+    def __init__(self, name: str, block_type: BlockType) -> None:
         self.name = name
-        self.kind = kind
+        self.block_type = block_type
         self.inputs: dict[str, Net] = {}
 
     def __getitem__(self, port: str) -> Pin:
-        return Pin(self.name, port, self.kind.outputs[port])
+        return Pin(self.name, port, self.block_type.outputs[port])
 
     def __setitem__(self, port: str, net: Net) -> None:
-        if net.width != self.kind.inputs[port]:
-            raise ValueError(f"{self.name}.{port} has {self.kind.inputs[port]} bits, not {net.width}")
+        if net.width != self.block_type.inputs[port]:
+            raise ValueError(f"{self.name}.{port} has {self.block_type.inputs[port]} bits, not {net.width}")
         self.inputs[port] = net
 
 
@@ -123,22 +123,22 @@ class Structure(wiring.Component):
         """One of the structure's own inputs."""
         return Pin(None, name, self._widths[name])
 
-    def add(self, name: str, kind: Kind) -> Instance:
+    def add(self, name: str, block_type: BlockType) -> Instance:
         """Add an instance."""
-        self.instances.append(Instance(name, kind))
+        self.instances.append(Instance(name, block_type))
         return self.instances[-1]
 
-    def add_each(self, name: str, kind: Kind, count: int) -> Sequence[Instance]:
+    def add_each(self, name: str, block_type: BlockType, count: int) -> Sequence[Instance]:
         """Add `count` instances, numbered from 0."""
-        return [self.add(f"{name}{index}", kind) for index in range(count)]
+        return [self.add(f"{name}{index}", block_type) for index in range(count)]
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         pins: dict[tuple[str | None, str], Any] = {(None, name): value for name, _, value in flat_ports(self)}
         for instance in self.instances:
-            if missing := instance.kind.inputs.keys() - instance.inputs.keys():
+            if missing := instance.block_type.inputs.keys() - instance.inputs.keys():
                 raise ValueError(f"{instance.name} has unconnected inputs: {', '.join(sorted(missing))}")
-            m.submodules[instance.name] = block = instance.kind.build()
+            m.submodules[instance.name] = block = instance.block_type.build()
             pins.update({(instance.name, name): value for name, _, value in flat_ports(block)})
         buses: dict[Bus, Any] = {}
 

@@ -20,7 +20,7 @@ from upn512.protocol.registers import (
 from ..common.bitsets import gate
 from ..common.events import events_layout
 from ..common.pipeline import flop
-from ..egress.shares import WEIGHT_BITS
+from ..egress.deficit_round_robin import WEIGHT_BITS
 from ..ingress.groups import GroupCommand
 from ..ingress.parser import ParserSettings
 from ..link import SETTINGS_LAYOUT, STATUS_LAYOUT

@@ -15,7 +15,7 @@ from .interface import GRANT_TO_DATA, Geometry
 class Arbiter(wiring.Component):
     """Grants one output to one input at a time, in turn and urgent requests first, and registers its beats.
 
-    `done` is that of input `winner`, and `offered` is the lane of input `select`.
+    `done` is that of input `winner`, and `offered` is the flit of input `select`.
     """
 
     def __init__(self, geometry: Geometry) -> None:
@@ -33,11 +33,11 @@ class Arbiter(wiring.Component):
             "winner": Out(range(ports)),
             "done": In(1),
             "select": Out(range(ports)),
-            "offered": In(geometry.lane),
-            "lane": Out(geometry.lane),
+            "offered": In(geometry.flit),
+            "flit": Out(geometry.flit),
             "origin": Out(range(ports)),
         }
-        if geometry.casts:
+        if geometry.multicast_sources:
             members |= {"bus_taken": In(1), "bus_owner": In(range(ports)), "bus_wants": In(1)}
         super().__init__(members)
 
@@ -49,7 +49,7 @@ class Arbiter(wiring.Component):
         named = Signal(ports)
         m.d.comb += named.eq(self.requesting & equal_to(self.outputs, self.number))
         everyone = named
-        if self.geometry.casts:
+        if self.geometry.multicast_sources:
             everyone = named | gate(self.bus_taken & self.bus_wants, one_hot(self.bus_owner, ports))
         pressing = named & self.urgent
         asking = flop(m, Mux(pressing.any(), pressing, everyone), "asking")
@@ -74,8 +74,8 @@ class Arbiter(wiring.Component):
         with m.Elif(listening & self.offered.beat.last):
             m.d.sync += listening.eq(0)
         m.d.comb += [
-            self.lane.eq(latch_on(m, listening, self.offered, "passing")),
-            self.lane.beat.valid.eq(flop(m, listening, "valid")),
+            self.flit.eq(latch_on(m, listening, self.offered, "passing")),
+            self.flit.beat.valid.eq(flop(m, listening, "valid")),
         ]
         m.d.sync += self.origin.eq(self.select)
         return m

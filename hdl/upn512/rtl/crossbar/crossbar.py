@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
-from amaranth.lib.wiring import In
+from amaranth.lib.wiring import In, Signature
 
 from upn512.protocol import SwitchConfig
 
-from ..common.structure import Bits, Bus, Constant, Instance, Kind, Lookup, Pin, Structure, Table
+from ..common.structure import Bits, BlockType, Bus, Constant, Instance, Lookup, Pin, Structure, Table
 from .arbiter import Arbiter, BusArbiter
 from .interface import Geometry
-from .patience import PATIENCE
+from .pins import pin_members, pin_name
 from .scheduler import Scheduler
+from .starvation_guard import STARVATION_LIMIT
 
 
 def _planes(name: str, pins: Sequence[Pin], low: int = 0, bits: int | None = None) -> Bus:
@@ -25,15 +26,19 @@ class Crossbar(Structure):
     The forwarding crossbar has VCs, traffic classes and multicast. The other carries contributions.
     """
 
-    def __init__(self, config: SwitchConfig, *, forwarding: bool = True, patience: int = PATIENCE) -> None:
+    def __init__(
+        self, config: SwitchConfig, *, forwarding: bool = True, starvation_limit: int = STARVATION_LIMIT
+    ) -> None:
         self.geometry = shape = Geometry(config, forwarding)
         ports = range(config.ports)
-        source, sink = In(shape.source), In(shape.sink)
+        source, sink = (In(Signature(pin_members(side))) for side in (shape.source, shape.sink))
         super().__init__({f"in{port}": source for port in ports} | {f"out{port}": sink for port in ports})
         role = "forward" if forwarding else "contribute"
-        scheduler_kind = Kind(f"{role}_scheduler", lambda: Scheduler(shape, patience))
-        schedulers = self.add_each("scheduler", scheduler_kind, config.ports)
-        arbiters = self.add_each("arbiter", Kind(f"{role}_arbiter", lambda: Arbiter(shape)), config.ports)
+        scheduler_type = BlockType(f"{role}_scheduler", lambda: Scheduler(shape, starvation_limit))
+        schedulers = self.add_each("scheduler", scheduler_type, config.ports)
+        arbiters = self.add_each(
+            "arbiter", BlockType(f"{role}_arbiter", lambda: Arbiter(shape)), config.ports
+        )
 
         rooms = [self.input(f"out{port}_room") for port in ports]
         room = shape.room
@@ -50,26 +55,32 @@ class Crossbar(Structure):
             "outputs": _planes("outputs", [scheduler["output"] for scheduler in schedulers]),
         }
         dones = Table("dones", tuple(self.input(f"in{port}_done") for port in ports))
-        lanes = Table("lanes", tuple(self.input(f"in{port}_lane") for port in ports))
+        flits = Table("flits", tuple(self.input(f"in{port}_{pin_name('flit')}") for port in ports))
 
         for port, scheduler, arbiter in zip(ports, schedulers, arbiters, strict=True):
-            scheduler["number"] = arbiter["number"] = Constant(port, scheduler_kind.inputs["number"])
-            for name in ("waiting", "done", *(f"cast{index}" for index in range(shape.casts))):
-                scheduler[name] = self.input(f"in{port}_{name}")
+            scheduler["number"] = arbiter["number"] = Constant(port, scheduler_type.inputs["number"])
+            for name in (
+                "waiting",
+                "done",
+                *(f"multicast{index}" for index in range(shape.multicast_sources)),
+            ):
+                scheduler[name] = self.input(f"in{port}_{pin_name(name)}")
             for name, bus in from_outputs.items():
                 scheduler[name] = bus
             for name, bus in from_inputs.items():
                 arbiter[name] = bus
             arbiter["room"] = Bits(rooms[port], room["vcs"].offset, shape.vcs)
             arbiter["done"] = Lookup(dones, arbiter["winner"])
-            arbiter["offered"] = Lookup(lanes, arbiter["select"])
+            arbiter["offered"] = Lookup(flits, arbiter["select"])
             self.outputs[f"in{port}_turn"] = scheduler["turn"]
-            self.outputs.update({f"out{port}_{name}": arbiter[name] for name in ("free", "lane", "origin")})
-        if shape.casts:
+            self.outputs.update(
+                {f"out{port}_{pin_name(name)}": arbiter[name] for name in ("free", "flit", "origin")}
+            )
+        if shape.multicast_sources:
             self._add_multicast_bus(schedulers, arbiters)
 
     def _add_multicast_bus(self, schedulers: Sequence[Instance], arbiters: Sequence[Instance]) -> None:
-        bus = self.add("bus", Kind("bus_arbiter", lambda: BusArbiter(len(schedulers))))
+        bus = self.add("bus", BlockType("bus_arbiter", lambda: BusArbiter(len(schedulers))))
         bus["wanting"] = _planes("wanting_bus", [scheduler["wants_bus"] for scheduler in schedulers])
         offers = Table("bus_offers", tuple(scheduler["bus_ports"] for scheduler in schedulers))
         wanted = Bus("bus_ports", (Lookup(offers, bus["owner"]),))

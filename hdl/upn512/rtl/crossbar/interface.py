@@ -33,7 +33,7 @@ START_CYCLE = 5
 GRANT_TO_DATA = 4
 """Cycles from an output's grant (cycle 4) to the first beat at the crossbar's input."""
 
-ENGINE_CAST = VCS
+REPLY_SOURCE = VCS
 """The multicast source after the ingress buffer's own, one for each VC."""
 
 
@@ -53,26 +53,26 @@ class Geometry:
         return self.config.traffic_classes if self.forwarding else 1
 
     @property
-    def kinds(self) -> int:
-        """Queues for each output. Kind k holds VC k % vcs and class k // vcs."""
+    def cos_count(self) -> int:
+        """Queues for each output. CoS k holds VC k % vcs and class k // vcs."""
         return self.vcs * self.classes
 
     @property
-    def casts(self) -> int:
+    def multicast_sources(self) -> int:
         """Sources that offer one frame to a set of outputs."""
         return VCS + 1 if self.forwarding else 0
 
     @property
     def queue(self) -> data.StructLayout:
-        return data.StructLayout({"port": range(self.config.ports), "kind": range(self.kinds)})
+        return data.StructLayout({"port": range(self.config.ports), "cos": range(self.cos_count)})
 
     @property
     def waiting(self) -> data.ArrayLayout:
-        """For each kind, the outputs whose queue holds a frame."""
-        return data.ArrayLayout(self.config.ports, self.kinds)
+        """For each cos, the outputs whose queue holds a frame."""
+        return data.ArrayLayout(self.config.ports, self.cos_count)
 
     @property
-    def cast(self) -> data.StructLayout:
+    def multicast(self) -> data.StructLayout:
         """A frame for a set of outputs. It may be started up to 6 cycles after it last showed."""
         return data.StructLayout({"ports": self.config.ports, "vc": 1, "tclass": range(self.classes)})
 
@@ -85,13 +85,13 @@ class Geometry:
                 "queue": self.queue,  # with `probe`
                 "probe": 1,
                 "start": 1,  # the head of the probed queue goes
-                "start_cast": self.casts,  # the frame of this multicast source goes
-                "resting": 1,  # the input is idle, and waits for nothing in particular
+                "start_multicast": self.multicast_sources,  # the frame of this multicast source goes
+                "idle": 1,  # the input is idle, and waits for nothing in particular
             }
         )
 
     @property
-    def lane(self) -> data.StructLayout:
+    def flit(self) -> data.StructLayout:
         """A beat on its way through."""
         return data.StructLayout({"beat": beat_layout(self.config), "tclass": range(self.classes)})
 
@@ -113,10 +113,17 @@ class Geometry:
             "waiting": Out(self.waiting),
             "turn": In(self.turn),
             "done": Out(1),
-            "lane": Out(self.lane),
+            "flit": Out(self.flit),
         }
-        members.update({f"cast{index}": Out(self.cast) for index in range(self.casts)})
+        members.update({f"multicast{index}": Out(self.multicast) for index in range(self.multicast_sources)})
         return wiring.Signature(members)
+
+    @property
+    def reply_source(self) -> wiring.Signature:
+        """The part of a crossbar input that a reduction engine uses, seen from the engine."""
+        return wiring.Signature(
+            {"offer": Out(self.multicast), "turn": In(self.turn), "done": Out(1), "flit": Out(self.flit)}
+        )
 
     @property
     def sink(self) -> wiring.Signature:
@@ -125,7 +132,7 @@ class Geometry:
             {
                 "room": Out(self.room),
                 "free": In(1),  # no input has the output
-                "lane": In(self.lane),
-                "origin": In(range(self.config.ports)),  # the input that `lane` comes from
+                "flit": In(self.flit),
+                "origin": In(range(self.config.ports)),  # the input that `flit` comes from
             }
         )

@@ -11,7 +11,7 @@ from upn512.protocol.config import VCS
 
 from ..common.beats import beat_layout
 from ..crossbar.interface import Geometry
-from .shares import WEIGHT_BITS, Shares
+from .deficit_round_robin import WEIGHT_BITS, DeficitRoundRobin
 
 
 class Egress(wiring.Component):
@@ -30,7 +30,7 @@ class Egress(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        beat, room = self.crossbar.lane.beat, self.crossbar.room
+        beat, room = self.crossbar.flit.beat, self.crossbar.room
         too_long = 2 * self.config.max_frame_beats
         blocked = Signal(VCS)
         for vc in range(VCS):
@@ -38,15 +38,15 @@ class Egress(wiring.Component):
             m.d.sync += waited.eq(Mux(self.link_room[vc], 0, waited + (waited != too_long)))
             m.d.sync += blocked[vc].eq(waited == too_long)
 
-        m.submodules.shares = shares = Shares(self.config)
+        m.submodules.drr = drr = DeficitRoundRobin(self.config)
         m.d.comb += [
-            shares.weights.eq(self.weights),
-            shares.valid.eq(beat.valid),
-            shares.first.eq(beat.first),
-            shares.tclass.eq(self.crossbar.lane.tclass),
-            shares.idle.eq(self.crossbar.free & self.link_room.any()),
+            drr.weights.eq(self.weights),
+            drr.valid.eq(beat.valid),
+            drr.first.eq(beat.first),
+            drr.tclass.eq(self.crossbar.flit.tclass),
+            drr.idle.eq(self.crossbar.free & self.link_room.any()),
             room.vcs.eq(self.link_room),
-            room.classes.eq(shares.eligible),
+            room.classes.eq(drr.eligible),
             room.blocked.eq(blocked),
             self.o.eq(beat),
         ]

@@ -1,7 +1,7 @@
 """The parser and the ingress buffers."""
 
 from .buffer import Buffer
-from .credits import Refunds
+from .credit_return import CreditReturn
 from .parser import Parser
 
-__all__ = ["Buffer", "Parser", "Refunds"]
+__all__ = ["Buffer", "CreditReturn", "Parser"]

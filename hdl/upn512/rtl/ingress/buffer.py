@@ -17,11 +17,11 @@ from ..crossbar.interface import Geometry
 from .cells import CellPool, cell_count, descriptor_layout, usable_cells
 from .multicast import MulticastQueue
 from .parser import route_layout
-from .queues import Queues
 from .reader import Reader, ending_layout, word_layout
+from .voq import VirtualOutputQueues
 
 
-def refund_layout(config: SwitchConfig) -> data.StructLayout:
+def credits_layout(config: SwitchConfig) -> data.StructLayout:
     """Credits that are free again."""
     return data.StructLayout({"cells": range(config.max_frame_cells + 1), "vc": 1})
 
@@ -48,13 +48,13 @@ class Buffer(wiring.Component):
             "waiting": Out(geometry.waiting),
             "turn": In(geometry.turn),
             "done": Out(1),
-            "lane": Out(geometry.lane),
-            "refund": Out(refund_layout(config)),
+            "flit": Out(geometry.flit),
+            "credits": Out(credits_layout(config)),
             "in_use": Out(range(cell_count(geometry))),
             "ecc": Out(EccSignature),
         }
         if geometry.forwarding:
-            members |= {f"cast{vc}": Out(geometry.cast) for vc in range(VCS)}
+            members |= {f"multicast{vc}": Out(geometry.multicast) for vc in range(VCS)}
         super().__init__(members)
 
     def elaborate(self, platform: Any) -> Module:
@@ -63,9 +63,9 @@ class Buffer(wiring.Component):
         depth = cell_count(shape) * config.cell_beats
         m.submodules.words = words = DataRam(word_layout(config), depth, ecc=config.ecc)
         m.submodules.pool = pool = CellPool(shape)
-        m.submodules.queues = queues = Queues(shape)
+        m.submodules.voq = voq = VirtualOutputQueues(shape)
         m.submodules.reader = reader = Reader(shape)
-        casts = [MulticastQueue(shape) for _ in range(VCS if shape.forwarding else 0)]
+        multicasts = [MulticastQueue(shape) for _ in range(VCS if shape.forwarding else 0)]
         join_ecc(m, self.ecc, words.ecc)
 
         # Write along the free list.
@@ -76,8 +76,8 @@ class Buffer(wiring.Component):
         left = Signal(signed(len(pool.free) + 1), init=usable_cells(shape) - 1)
         ends = beat.valid & beat.last
         wanted = route.forward if shape.forwarding else route.contribute
-        multicast = route.multicast if casts else Const(0)
-        no_entry = multicast & Array(cast.full for cast in casts)[beat.vc] if casts else Const(0)
+        multicast = route.multicast if multicasts else Const(0)
+        no_entry = multicast & Array(queue.full for queue in multicasts)[beat.vc] if multicasts else Const(0)
         stored = wanted & fits & ~no_entry & ~cutting
         m.d.comb += [
             fits.eq(~spilled & ~left[-1]),
@@ -106,25 +106,28 @@ class Buffer(wiring.Component):
         cut = self._cut_through(m, pool, reader, cutting, beats) if shape.forwarding else Const(0)
         frame = Signal(descriptor_layout(shape))
         m.d.comb += [frame.cell.eq(pool.front), frame.beats.eq(gate(~cut, beats)), frame.vc.eq(beat.vc)]
-        m.d.comb += [queues.push.eq(cut | (stored & ~multicast)), queues.queue.port.eq(route.port)]
-        m.d.comb += [queues.frame.eq(frame), queues.turn.eq(self.turn), self.waiting.eq(queues.waiting)]
+        m.d.comb += [voq.push.eq(cut | (stored & ~multicast)), voq.queue.port.eq(route.port)]
+        m.d.comb += [voq.frame.eq(frame), voq.turn.eq(self.turn), self.waiting.eq(voq.waiting)]
         if shape.forwarding:
-            m.d.comb += [frame.tclass.eq(route.tclass), queues.queue.kind.eq(Cat(beat.vc, route.tclass))]
+            m.d.comb += [frame.tclass.eq(route.tclass), voq.queue.cos.eq(Cat(beat.vc, route.tclass))]
 
         # Read what the scheduler starts.
-        start, head, final = self.turn.start, queues.head, Const(1)
-        for vc, cast in enumerate(casts):
-            m.submodules[f"multicast{vc}"] = cast
+        start, head, final = self.turn.start, voq.head, Const(1)
+        for vc, queue in enumerate(multicasts):
+            m.submodules[f"multicast{vc}"] = queue
             m.d.comb += [
-                cast.push.eq(stored & multicast & (beat.vc == vc)),
-                cast.ports.eq(route.ports),
-                cast.frame.eq(frame),
-                cast.start.eq(self.turn.start_cast[vc]),
-                cast.served.eq(self.turn.served),
-                getattr(self, f"cast{vc}").eq(cast.offer),
+                queue.push.eq(stored & multicast & (beat.vc == vc)),
+                queue.ports.eq(route.ports),
+                queue.frame.eq(frame),
+                queue.start.eq(self.turn.start_multicast[vc]),
+                queue.served.eq(self.turn.served),
+                getattr(self, f"multicast{vc}").eq(queue.offer),
             ]
-            start |= cast.start
-            head, final = Mux(cast.start, cast.head, head), Mux(cast.start, cast.final, final)
+            start |= queue.start
+            head, final = (
+                Mux(queue.start, queue.head, head),
+                Mux(queue.start, queue.final, final),
+            )
         m.d.comb += [
             reader.start.eq(start),
             reader.frame.eq(head),
@@ -136,11 +139,11 @@ class Buffer(wiring.Component):
             reader.successor.eq(pool.successor),
             pool.released.eq(reader.released),
             self.done.eq(reader.done),
-            self.lane.eq(reader.lane),
-            self.refund.cells.eq(
+            self.flit.eq(reader.flit),
+            self.credits.cells.eq(
                 gate(reader.released.valid & reader.released_charged, reader.released.count)
             ),
-            self.refund.vc.eq(reader.released_vc),
+            self.credits.vc.eq(reader.released_vc),
         ]
         return m
 

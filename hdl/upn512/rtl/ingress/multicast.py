@@ -26,7 +26,7 @@ class MulticastQueue(wiring.Component):
                 "ports": In(ports),
                 "frame": In(descriptor_layout(geometry)),
                 "full": Out(1),
-                "offer": Out(geometry.cast),
+                "offer": Out(geometry.multicast),
                 "head": Out(descriptor_layout(geometry)),
                 "start": In(1),
                 "served": In(ports),

@@ -24,7 +24,7 @@ def ending_layout(config: SwitchConfig) -> data.StructLayout:
 
 
 class Reader(wiring.Component):
-    """Follows a frame's cells at one beat a cycle. `lane` begins three cycles after `start`.
+    """Follows a frame's cells at one beat a cycle. `flit` begins three cycles after `start`.
 
     A frame that cuts through is read behind its writer, and takes its length from `ending`.
     """
@@ -46,7 +46,7 @@ class Reader(wiring.Component):
                 "word": In(word_layout(config)),
                 "word_failed": In(1),
                 "done": Out(1),
-                "lane": Out(geometry.lane),
+                "flit": Out(geometry.flit),
                 "released": Out(chain_layout(geometry)),
                 "released_vc": Out(1),
                 "released_charged": Out(1),
@@ -95,11 +95,11 @@ class Reader(wiring.Component):
             m.d.sync += [self.released.count.eq(cells), self.released_vc.eq(frame.vc)]
             m.d.sync += self.released_charged.eq(charged)
 
-        # The RAM's cycle, then the lane. Once a word is damaged, `bad` stays high to the frame's end.
+        # The RAM's cycle, then the flit. Once a word is damaged, `bad` stays high to the frame's end.
         fetched, fetched_last = flop(m, self.reading, "fetched"), flop(m, last, "fetched_last")
         fetched_first = flop(m, flop(m, self.start, "started"), "fetched_first")
         fetched_frame = latch_on(m, self.reading, frame, "fetched_frame")
-        out = Signal(self.geometry.lane, reset_less=True)
+        out = Signal(self.geometry.flit, reset_less=True)
         with m.If(fetched):
             m.d.sync += [
                 out.beat.data.eq(self.word.data),
@@ -111,5 +111,5 @@ class Reader(wiring.Component):
                 out.beat.valid.eq(1),
                 out.tclass.eq(fetched_frame.tclass),
             ]
-        m.d.comb += [self.lane.eq(out), self.lane.beat.valid.eq(flop(m, fetched, "valid"))]
+        m.d.comb += [self.flit.eq(out), self.flit.beat.valid.eq(flop(m, fetched, "valid"))]
         return m

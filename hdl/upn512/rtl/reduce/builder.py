@@ -54,7 +54,7 @@ class Builder(wiring.Component):
                 "reply": In(reply_layout(config)),
                 "claim": Out(claim_layout(config)),
                 "done": Out(1),
-                "lane": Out(Geometry(config, forwarding=True).lane),
+                "flit": Out(Geometry(config, forwarding=True).flit),
                 "ecc": Out(EccSignature),
             }
         )
@@ -109,7 +109,7 @@ class Builder(wiring.Component):
         template_bytes = flop(m, gate(from_template, after_header), "template_bytes")
         before_end = Mux(whole, (1 << size) - 1, ~(Const((1 << size) - 1, size) << reply.end[:shift])[:size])
         result_bytes = flop(m, gate(from_result, before_end), "result_bytes")
-        about = Signal(self.lane.shape(), reset_less=True)
+        about = Signal(self.flit.shape(), reset_less=True)
         with m.If(sending):
             m.d.sync += [about.beat.first.eq(index == 0), about.beat.last.eq(last)]
             m.d.sync += [about.beat.empty.eq(gate(last, empty)), about.beat.vc.eq(reply.kind != Kind.PULL)]
@@ -129,9 +129,9 @@ class Builder(wiring.Component):
             m.d.sync += bad.eq(
                 about.beat.bad | templates.ecc.failed | results.ecc.failed | (bad & ~about.beat.first)
             )
-        m.d.comb += self.lane.eq(latch_on(m, read, about, "about_beat"))
-        m.d.comb += [self.lane.beat.data.eq(beat), self.lane.beat.bad.eq(bad)]
-        m.d.comb += self.lane.beat.valid.eq(flop(m, read, "valid"))
+        m.d.comb += self.flit.eq(latch_on(m, read, about, "about_beat"))
+        m.d.comb += [self.flit.beat.data.eq(beat), self.flit.beat.bad.eq(bad)]
+        m.d.comb += self.flit.beat.valid.eq(flop(m, read, "valid"))
         return m
 
     def _fixed_beats(self, reply: Any) -> list[Any]:

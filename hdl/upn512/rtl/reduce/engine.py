@@ -18,7 +18,8 @@ from ..common.data_ram import EccSignature, join_ecc
 from ..common.events import events_layout
 from ..common.header import HeaderReader
 from ..common.pipeline import delay_beats, flop, latch_on
-from ..crossbar.interface import ENGINE_CAST, MATCH_CYCLES, Geometry
+from ..crossbar.interface import MATCH_CYCLES, REPLY_SOURCE, Geometry
+from ..crossbar.pins import behind_pins, pin_members
 from .alu import Alu
 from .builder import Builder
 from .layouts import slot_command_layout
@@ -40,7 +41,7 @@ class Engine(wiring.Component):
 
     Frames on `i` have passed the parser, start at least `MATCH_CYCLES` apart, and come from port
     `origin`. `bad` on any beat means that its data was damaged in a RAM. `offer`, `turn`, `done` and
-    `lane` have the timing of the crossbar's interface. A result can leave while its last contribution
+    `flit` have the timing of the crossbar's interface. A result can leave while its last contribution
     still arrives.
     """
 
@@ -56,10 +57,7 @@ class Engine(wiring.Component):
                 "binding": Out(1),
                 "i": In(beat_layout(config)),
                 "origin": In(range(config.ports)),
-                "offer": Out(shape.cast),
-                "turn": In(shape.turn),
-                "done": Out(1),
-                "lane": Out(shape.lane),
+                **pin_members(shape.reply_source),
                 "bound": Out(config.slots),
                 "busy": Out(config.slots),
                 "missing": Out(config.ports),
@@ -67,6 +65,7 @@ class Engine(wiring.Component):
                 "ecc": Out(EccSignature),
             }
         )
+        self.replies = behind_pins(shape.reply_source, self)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -96,7 +95,7 @@ class Engine(wiring.Component):
         self._feed(m, body, slots, alu, builder)
 
         # Results and other replies.
-        start = self.turn.start_cast[ENGINE_CAST]
+        start = self.replies.turn.start_multicast[REPLY_SOURCE]
         m.d.comb += [
             owed.update.eq(Mux(slots.owed.valid, slots.owed, replier.update)),
             replier.table_busy.eq(slots.owed.valid),
@@ -107,14 +106,14 @@ class Engine(wiring.Component):
             replier.frozen.eq(slots.frozen),
             replier.open_banks.eq(slots.open_banks),
             replier.settling.eq(self._settling(m, slots.verdict, alu.latency + _early_payloads_lag(size))),
-            replier.turn.eq(self.turn),
+            replier.turn.eq(self.replies.turn),
             builder.number.eq(self.number),
             builder.ethertype.eq(self.ethertype),
             builder.start.eq(start),
             builder.reply.eq(replier.reply),
-            self.offer.eq(replier.offer),
-            self.done.eq(builder.done),
-            self.lane.eq(builder.lane),
+            self.replies.offer.eq(replier.offer),
+            self.replies.done.eq(builder.done),
+            self.replies.flit.eq(builder.flit),
         ]
 
         m.d.comb += [self.binding.eq(slots.binding), self.bound.eq(slots.bound)]

@@ -15,13 +15,13 @@ from ..common.bitsets import RoundRobin, gate, one_hot
 from ..common.header import fields_layout
 from ..common.pipeline import flop
 from ..common.ram import Ram
-from ..crossbar.interface import ENGINE_CAST, MATCH_CYCLES, Geometry
+from ..crossbar.interface import MATCH_CYCLES, REPLY_SOURCE, Geometry
 from ..ingress.parser import traffic_class
 from .layouts import HEADING, TEMPLATE, Reply, claim_layout, owed_update_layout, record_layout, reply_layout
 
 LOAD_TO_FIRST_BEAT = 8
 """The fewest cycles from reading a slot's record to building the reply's first beat."""
-_RESTING_CYCLES = 32
+_IDLE_CYCLES = 32
 """How long an idle input offers one reply in vain before it tries another."""
 
 
@@ -47,7 +47,7 @@ class Replier(wiring.Component):
                 "sets": In(data.ArrayLayout(config.ports, len(Reply))),
                 "table_busy": In(1),
                 "update": Out(owed_update_layout(config)),
-                "offer": Out(shape.cast),
+                "offer": Out(shape.multicast),
                 "turn": In(shape.turn),
                 "reply": Out(reply_layout(config)),
                 "claim": Out(claim_layout(config)),
@@ -57,7 +57,7 @@ class Replier(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config, record, update, reply = self.config, self.record, self.update, self.reply
-        start = self.turn.start_cast[ENGINE_CAST]
+        start = self.turn.start_multicast[REPLY_SOURCE]
 
         # Records are written only while the owed table is busy, so no read meets a write.
         m.submodules.headings = headings = Ram(fields_layout(HEADING), 2 * config.slots)
@@ -81,8 +81,8 @@ class Replier(wiring.Component):
         lacking, served, loading = Signal(config.ports), Signal(config.ports), Signal()
         void, unreported = Signal(), Signal()
         prepared = Signal.like(reply.kind)
-        patience = 1 << (8 * config.max_frame_beats).bit_length()
-        waited, grace = Signal(range(2 * patience)), Signal(range(MATCH_CYCLES + 1))
+        timeout = 1 << (8 * config.max_frame_beats).bit_length()
+        waited, grace = Signal(range(2 * timeout)), Signal(range(MATCH_CYCLES + 1))
         m.d.comb += [
             *headings.read(place, loading),
             *templates.read(place, loading),
@@ -132,8 +132,8 @@ class Replier(wiring.Component):
                 m.d.sync += self.offer.tclass.eq(traffic_class(config, headings.read_data.priority))
                 m.next = "OFFER"
             with m.State("OFFER"):
-                # A busy input tries the next reply too, but only long after its scheduler would insist.
-                cost = Mux(self.turn.resting, patience // _RESTING_CYCLES, 1)
+                # A busy input tries the next reply too, but long after the starvation guard would act.
+                cost = Mux(self.turn.idle, timeout // _IDLE_CYCLES, 1)
                 m.d.sync += waited.eq(Mux(start | ~others_wait, 0, waited + cost))
                 with m.If(~lacking.any()):
                     m.d.sync += grace.eq(0)

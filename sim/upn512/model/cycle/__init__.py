@@ -5,14 +5,14 @@
 
 from .beats import Beat, split_beats
 from .crossbar import CrossbarModel, Delivery, Offer, Room, Turn
+from .fairness import Multicast
 from .parser import ParserInputs, ParserModel, Route
-from .turns import Cast
 
 __all__ = [
     "Beat",
-    "Cast",
     "CrossbarModel",
     "Delivery",
+    "Multicast",
     "Offer",
     "ParserInputs",
     "ParserModel",

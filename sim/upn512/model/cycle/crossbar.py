@@ -10,22 +10,22 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
 
 from ..portsets import ports_in, set_of
-from .turns import Cast, Rota, Watch
+from .fairness import Multicast, RoundRobin, StarvationGuard
 
-PATIENCE = 32
+STARVATION_LIMIT = 32
 _GRANT_TO_DATA = 4
 
-Lane = TypeVar("Lane")
+Flit = TypeVar("Flit")
 
 
-class Offer(NamedTuple, Generic[Lane]):
+class Offer(NamedTuple, Generic[Flit]):
     """What the sources of one input show."""
 
     waiting: Sequence[int]
-    """For each kind of queue (class x VCs + VC), the outputs with a frame."""
-    casts: Sequence[Cast]
+    """For each CoS (class x VCs + VC), the outputs with a frame."""
+    multicasts: Sequence[Multicast]
     done: bool
-    lane: Lane | None
+    flit: Flit | None
     last: bool
 
 
@@ -41,28 +41,28 @@ class Turn(NamedTuple):
     """What an input tells its sources."""
 
     probe: tuple[int, int] | None = None
-    """The output and kind of the queue that may start in the next cycle."""
+    """The output and CoS of the queue that may start in the next cycle."""
     start: bool = False
-    start_cast: int = 0
+    start_multicast: int = 0
     served: int = 0
-    resting: bool = False
+    idle: bool = False
 
 
-class Delivery(NamedTuple, Generic[Lane]):
+class Delivery(NamedTuple, Generic[Flit]):
     """What an output shows."""
 
     free: bool
     origin: int | None = None
-    lane: Lane | None = None
+    flit: Flit | None = None
 
 
 class _Note(NamedTuple):
     """Cycle 0: what could go."""
 
     outputs: int = 0
-    by_kind: Sequence[int] = ()
-    by_cast: Sequence[int] = ()
-    insisted: int | None = None
+    by_cos: Sequence[int] = ()
+    by_multicast: Sequence[int] = ()
+    urgent_source: int | None = None
 
 
 @dataclass
@@ -77,12 +77,12 @@ class _Attempt:
 
 
 class _Input:
-    def __init__(self, watch: Watch, vcs: int, kinds: int) -> None:
-        self.watch, self.vcs, self.kinds = watch, vcs, kinds
+    def __init__(self, guard: StarvationGuard, vcs: int, cos_count: int) -> None:
+        self.guard, self.vcs, self.cos_count = guard, vcs, cos_count
         self.turn = Turn()
         self.attempt: _Attempt | None = None
         self._note = _Note()
-        self._next_output, self._next_kind, self._next_cast = Rota(), Rota(), Rota()
+        self._next_output, self._next_cos, self._next_multicast = RoundRobin(), RoundRobin(), RoundRobin()
         self._bus_first = self._sending = self._finished = False
         self._started: tuple[int, int] | None = None
 
@@ -92,11 +92,11 @@ class _Input:
 
     @property
     def wants_bus(self) -> bool:
-        return self.idle and any(self._note.by_cast) and (self._bus_first or not self._note.outputs)
+        return self.idle and any(self._note.by_multicast) and (self._bus_first or not self._note.outputs)
 
     def step(
         self,
-        offer: Offer[Lane],
+        offer: Offer[Flit],
         opened: Sequence[int],
         eligible: Sequence[int],
         blocked: Sequence[int],
@@ -104,7 +104,7 @@ class _Input:
         won: int,
     ) -> None:
         attempt, started, probe = self.attempt, None, None
-        resting = self.idle and self._note.insisted is None
+        idle = self.idle and self._note.urgent_source is None
         if self.idle:
             self.attempt = self._launch()
         elif attempt is None:
@@ -117,65 +117,67 @@ class _Input:
         else:
             self._bus_first = not attempt.on_bus
             attempt.cycle += 1
-            if attempt.cycle == 4 and attempt.source < self.kinds:
+            if attempt.cycle == 4 and attempt.source < self.cos_count:
                 probe = attempt.outputs.bit_length() - 1, attempt.source
         self._finished = offer.done
         self._note = self._could_go(offer, opened, eligible)
-        self.watch.step(offer.waiting, offer.casts, eligible, blocked, self._started)
+        self.guard.step(offer.waiting, offer.multicasts, eligible, blocked, self._started)
         self._started = started
-        self.turn = self._start(*started) if started else Turn(probe, resting=resting)
+        self.turn = self._start(*started) if started else Turn(probe, idle=idle)
 
-    def _could_go(self, offer: Offer[Lane], opened: Sequence[int], eligible: Sequence[int]) -> _Note:
-        def takers(frame: Cast) -> int:
+    def _could_go(self, offer: Offer[Flit], opened: Sequence[int], eligible: Sequence[int]) -> _Note:
+        def takers(frame: Multicast) -> int:
             return frame.ports & opened[frame.vc] & eligible[frame.traffic_class]
 
-        if self.watch.insist:
-            return _Note(takers(self.watch.frame), insisted=self.watch.source)
-        by_kind = [
-            ports & opened[kind % self.vcs] & eligible[kind // self.vcs]
-            for kind, ports in enumerate(offer.waiting)
+        if self.guard.urgent:
+            return _Note(takers(self.guard.frame), urgent_source=self.guard.source)
+        by_cos = [
+            ports & opened[cos % self.vcs] & eligible[cos // self.vcs]
+            for cos, ports in enumerate(offer.waiting)
         ]
         outputs = 0
-        for ports in by_kind:
+        for ports in by_cos:
             outputs |= ports
-        return _Note(outputs, by_kind, [takers(cast) for cast in offer.casts])
+        return _Note(outputs, by_cos, [takers(multicast) for multicast in offer.multicasts])
 
     def _launch(self) -> _Attempt | None:
         """Cycle 1."""
         note = self._note
         if self.wants_bus:
-            cast = self._next_cast.choose(set_of(i for i, ports in enumerate(note.by_cast) if ports))
-            return _Attempt(self.kinds + cast, note.by_cast[cast], on_bus=True)
+            multicast = self._next_multicast.choose(
+                set_of(i for i, ports in enumerate(note.by_multicast) if ports)
+            )
+            return _Attempt(self.cos_count + multicast, note.by_multicast[multicast], on_bus=True)
         if not note.outputs:
             return None
         self._next_output.last = output = self._next_output.choose(note.outputs)
-        if note.insisted is not None:
-            return _Attempt(note.insisted, 1 << output, urgent=True)
-        kinds = set_of(kind for kind, ports in enumerate(note.by_kind) if ports >> output & 1)
-        return _Attempt(self._next_kind.choose(kinds), 1 << output)
+        if note.urgent_source is not None:
+            return _Attempt(note.urgent_source, 1 << output, urgent=True)
+        ready = set_of(cos for cos, ports in enumerate(note.by_cos) if ports >> output & 1)
+        return _Attempt(self._next_cos.choose(ready), 1 << output)
 
     def _start(self, source: int, won: int) -> Turn:
         """Cycle 5."""
-        if source < self.kinds:
-            self._next_kind.last = source
+        if source < self.cos_count:
+            self._next_cos.last = source
             return Turn(start=True, served=won)
-        self._next_cast.last = source - self.kinds
-        return Turn(start_cast=1 << source - self.kinds, served=won)
+        self._next_multicast.last = source - self.cos_count
+        return Turn(start_multicast=1 << source - self.cos_count, served=won)
 
 
-class _Output(Generic[Lane]):
+class _Output(Generic[Flit]):
     def __init__(self) -> None:
         self.open = 0
         self.holder: int | None = None
         self.granting = False
-        self.shown: Delivery[Lane] = Delivery(True)
+        self.shown: Delivery[Flit] = Delivery(True)
         self._asking = 0
-        self._next_input = Rota()
+        self._next_input = RoundRobin()
         self._streams: dict[int, int] = {}
         """The input whose first beat enters in each coming cycle."""
         self._source: int | None = None
 
-    def step(self, now: int, asking: int, room: int, offers: Sequence[Offer[Lane]]) -> None:
+    def step(self, now: int, asking: int, room: int, offers: Sequence[Offer[Flit]]) -> None:
         self.granting = self.holder is None and bool(self._asking)
         if self.granting:
             self._next_input.last = self.holder = self._next_input.choose(self._asking)
@@ -186,27 +188,34 @@ class _Output(Generic[Lane]):
         self.open = room if self.holder is None else 0
 
         source = self._streams.pop(now, self._source)
-        self.shown = Delivery(self.holder is None, source, None if source is None else offers[source].lane)
+        self.shown = Delivery(self.holder is None, source, None if source is None else offers[source].flit)
         self._source = None if source is None or offers[source].last else source
 
 
-class CrossbarModel(Generic[Lane]):
-    """Matches inputs to outputs, and passes each lane on untouched."""
+class CrossbarModel(Generic[Flit]):
+    """Matches inputs to outputs, and passes each flit on untouched."""
 
-    def __init__(self, config: SwitchConfig, *, forwarding: bool, patience: int = PATIENCE) -> None:
-        self.vcs, self.classes, casts = (VCS, config.traffic_classes, VCS + 1) if forwarding else (1, 1, 0)
-        kinds, ports = self.vcs * self.classes, config.ports
+    def __init__(
+        self, config: SwitchConfig, *, forwarding: bool, starvation_limit: int = STARVATION_LIMIT
+    ) -> None:
+        self.vcs, self.classes, multicasts = (
+            (VCS, config.traffic_classes, VCS + 1) if forwarding else (1, 1, 0)
+        )
+        cos_count, ports = self.vcs * self.classes, config.ports
         self.inputs = [
-            _Input(Watch(ports, self.vcs, kinds, casts, patience), self.vcs, kinds) for _ in range(ports)
+            _Input(
+                StarvationGuard(ports, self.vcs, cos_count, multicasts, starvation_limit), self.vcs, cos_count
+            )
+            for _ in range(ports)
         ]
-        self._outputs: list[_Output[Lane]] = [_Output() for _ in range(ports)]
-        self._next_on_bus = Rota()
+        self._outputs: list[_Output[Flit]] = [_Output() for _ in range(ports)]
+        self._next_on_bus = RoundRobin()
         self._bus_owner: int | None = None
         self._now = 0
 
     def step(
-        self, offers: Sequence[Offer[Lane]], rooms: Sequence[Room]
-    ) -> tuple[list[Turn], list[Delivery[Lane]]]:
+        self, offers: Sequence[Offer[Flit]], rooms: Sequence[Room]
+    ) -> tuple[list[Turn], list[Delivery[Flit]]]:
         shown = [one.turn for one in self.inputs], [output.shown for output in self._outputs]
         opened = _by_bit([output.open for output in self._outputs], self.vcs)
         eligible = _by_bit([room.classes for room in rooms], self.classes)

@@ -11,12 +11,12 @@ from upn512.protocol.config import VCS
 
 from . import latency
 from .clock import Clock, Timer
-from .queues import REPLIES, Input, Job, Request, T
-from .shares import IDLE_CYCLES, Shares
+from .deficit_round_robin import IDLE_CYCLES, DeficitRoundRobin
+from .voq import REPLIES, Input, Job, Request, T
 
 
 class Crossbar(Generic[T]):
-    """`move(input, job, outputs)` is called at each match. `quanta` is as for `Shares`."""
+    """`move(input, job, outputs)` is called at each match. `quanta` is as for `DeficitRoundRobin`."""
 
     def __init__(
         self,
@@ -29,7 +29,7 @@ class Crossbar(Generic[T]):
         self._clock, self._move = clock, move
         ports = range(config.ports)
         self._inputs = [Input[T](VCS * classes) for _ in ports]
-        self._shares = Shares(config.ports, classes, quanta)
+        self._drr = DeficitRoundRobin(config.ports, classes, quanta)
         self._idle_inputs = self._free_outputs = everyone = (1 << config.ports) - 1
         self._open, self._alive = [everyone] * VCS, [everyone] * VCS
         """For each VC, the outputs that have room, and those that have not been without it for long."""
@@ -49,14 +49,14 @@ class Crossbar(Generic[T]):
     def offer(self, source: int, job: Job[T], multicast: bool = False) -> None:
         """Queue a frame at an input."""
         if multicast:
-            self._inputs[source].casts[job.vc].append(job)
+            self._inputs[source].multicasts[job.vc].append(job)
         else:
             self._inputs[source].add(job)
         self._wake(1 << source)
 
     def offer_replies(self, source: int, jobs: Iterable[Job[T]]) -> None:
         """Replace the replies that an input's engine owes."""
-        replies = self._inputs[source].casts[REPLIES]
+        replies = self._inputs[source].multicasts[REPLIES]
         replies.clear()
         replies.extend(jobs)
         self._wake(1 << source)
@@ -75,12 +75,12 @@ class Crossbar(Generic[T]):
 
     def _idled(self, output: int) -> None:
         if self._free_outputs >> output & 1 and any(ports >> output & 1 for ports in self._open):
-            self._shares.idled(output)
+            self._drr.idled(output)
             self._wake(0, 1 << output)
 
     def _output_changed(self, outputs: int) -> None:
         for output in ports_in(outputs & self._free_outputs):
-            if self._shares.holds_back(output):
+            if self._drr.holds_back(output):
                 self._idle_timers[output].set(self._clock.now + IDLE_CYCLES)
         self._wake(0, outputs & self._free_outputs)
 
@@ -103,7 +103,7 @@ class Crossbar(Generic[T]):
         self._awake, self._changed, self._round_due = 0, 0, False
         if changed:
             awake |= sum(1 << source for source, wanted in self._sleepers.items() if wanted & changed)
-        eligible = self._shares.eligible
+        eligible = self._drr.eligible
         seem_free = self._free_outputs
         for cycle, outputs in self._recent_grants:
             seem_free |= outputs if self._clock.now < cycle + latency.GRANT else 0
@@ -130,7 +130,7 @@ class Crossbar(Generic[T]):
         """Only one input in a cycle can ask for a set of outputs."""
         rivals = 0
         for source, request in requests.items():
-            rivals |= (request.source >= self._inputs[source].lanes and not request.urgent) << source
+            rivals |= (request.source >= self._inputs[source].cos_count and not request.urgent) << source
         if rivals:
             self._last_on_bus = next_in_turn(rivals, self._last_on_bus)
             for source in ports_in(rivals & ~(1 << self._last_on_bus)):
@@ -158,7 +158,7 @@ class Crossbar(Generic[T]):
         self._free_outputs &= ~outputs
         for output in ports_in(outputs):
             self._idle_timers[output].deadline = None
-            self._shares.charge(output, job.traffic_class, job.cost)
+            self._drr.charge(output, job.traffic_class, job.cost)
         self._inputs[source].start(request, outputs, self._alive)
         self._clock.at(
             self._clock.now + max(job.beats, latency.SHORTEST_TRANSFER), self._release, source, outputs

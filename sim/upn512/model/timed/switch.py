@@ -17,7 +17,7 @@ from .channel import Channel, Flight, Packet
 from .clock import Clock
 from .crossbar import Crossbar
 from .link_end import LinkEnd
-from .queues import Job, T
+from .voq import Job, T
 
 _LINK_SETTINGS = frozenset(setting.name for setting in LINK_SETTINGS)
 

@@ -18,7 +18,7 @@ FP32_MAX = float(np.finfo(np.float32).max)
 
 
 def in_every_order(bench, dtype, op, values, saturate=False):
-    """The set of results over every order of the values, each order in every lane."""
+    """The set of results over every order of the values, each order in every position of a beat."""
     orders = convert(np.array(list(itertools.permutations(values))).T, dtype)
     return set(bits_of(bench.reduce(np.repeat(orders, 8, axis=1), op, saturate=saturate)).tolist())
 

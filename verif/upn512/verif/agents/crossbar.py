@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from random import Random
 from typing import Any, NamedTuple
 
-from upn512.model.cycle import Beat, Cast, Delivery, Offer, Room, Turn, split_beats
+from upn512.model.cycle import Beat, Delivery, Multicast, Offer, Room, Turn, split_beats
 from upn512.rtl.crossbar.interface import GRANT_TO_DATA, MATCH_CYCLES, Geometry
 from upn512.verif.kit.checks import Failure
 from upn512.verif.kit.pins import Pin, StructPin
@@ -13,27 +13,27 @@ from upn512.verif.kit.pins import Pin, StructPin
 from .agent import Agent
 from .beats import BeatCodec
 
-Lane = tuple[Beat, int]
+Flit = tuple[Beat, int]
 """A beat and its traffic class."""
 
 
 class Parcel(NamedTuple):
-    """A frame at input `source` for the set `outputs`: in a queue, or at the multicast source `cast`."""
+    """A frame at input `source` for the set `outputs`: in a queue, or at the multicast source `multicast`."""
 
     source: int
     outputs: int
     data: bytes
     vc: int = 0
     traffic_class: int = 0
-    cast: int | None = None
+    multicast: int | None = None
 
     @property
     def queue(self) -> str:
         """Frames of one queue to one output keep their order."""
         return (
             f"VC {self.vc} class {self.traffic_class}"
-            if self.cast is None
-            else f"multicast source {self.cast}"
+            if self.multicast is None
+            else f"multicast source {self.multicast}"
         )
 
 
@@ -44,46 +44,47 @@ class _Source:
         self.port, self.shape = port, shape
         self._waiting_pin, self._done_pin = Pin(dut, f"in{port}_waiting"), Pin(dut, f"in{port}_done")
         self._turn_pin = StructPin(dut, f"in{port}_turn", shape.turn)
-        self._lane_pin = StructPin(dut, f"in{port}_lane", shape.lane)
-        self._cast_pins = [
-            StructPin(dut, f"in{port}_cast{index}", shape.cast) for index in range(shape.casts)
+        self._flit_pin = StructPin(dut, f"in{port}_lane", shape.flit)
+        self._multicast_pins = [
+            StructPin(dut, f"in{port}_cast{index}", shape.multicast)
+            for index in range(shape.multicast_sources)
         ]
-        self._codec = BeatCodec(self._lane_pin, shape.config, random, "beat.")
+        self._codec = BeatCodec(self._flit_pin, shape.config, random, "beat.")
         self._queues: dict[tuple[int, int], deque[Parcel]] = {}
-        self._casts: list[deque[Parcel]] = [deque() for _ in range(shape.casts)]
-        self._waiting = [0] * shape.kinds
+        self._multicasts: list[deque[Parcel]] = [deque() for _ in range(shape.multicast_sources)]
+        self._waiting = [0] * shape.cos_count
         self._probed: tuple[int, int] | None = None
-        self._lanes: dict[int, Lane] = {}
+        self._flits: dict[int, Flit] = {}
         self._done_at = -1
 
     def enqueue(self, parcel: Parcel) -> None:
-        if parcel.cast is not None:
-            self._casts[parcel.cast].append(parcel)
+        if parcel.multicast is not None:
+            self._multicasts[parcel.multicast].append(parcel)
             return
-        kind = parcel.traffic_class * self.shape.vcs + parcel.vc
-        self._queues.setdefault((parcel.outputs.bit_length() - 1, kind), deque()).append(parcel)
-        self._waiting[kind] |= parcel.outputs
+        cos = parcel.traffic_class * self.shape.vcs + parcel.vc
+        self._queues.setdefault((parcel.outputs.bit_length() - 1, cos), deque()).append(parcel)
+        self._waiting[cos] |= parcel.outputs
 
     def read(self) -> Turn:
-        probe, start, cast, resting = self._turn_pin.fields(
-            "probe", "start", "start_cast", "resting"
+        probe, start, multicast, idle = self._turn_pin.fields(
+            "probe", "start", "start_multicast", "idle"
         ).values()
-        served = self._turn_pin.field("served") if start or cast else 0
-        queue = (self._turn_pin.field("queue.port"), self._turn_pin.field("queue.kind")) if probe else None
-        return Turn(queue, bool(start), cast, served, bool(resting))
+        served = self._turn_pin.field("served") if start or multicast else 0
+        queue = (self._turn_pin.field("queue.port"), self._turn_pin.field("queue.cos")) if probe else None
+        return Turn(queue, bool(start), multicast, served, bool(idle))
 
     def follow(self, turn: Turn, now: int) -> None:
         """Act on the turn of the cycle before `now`."""
-        if turn.start or turn.start_cast:
+        if turn.start or turn.start_multicast:
             parcel = self._take(turn)
             beats = split_beats(parcel.data, self.shape.config.beat_bytes, parcel.vc)
             first = now + GRANT_TO_DATA - 2
-            self._lanes |= {first + index: (beat, parcel.traffic_class) for index, beat in enumerate(beats)}
+            self._flits |= {first + index: (beat, parcel.traffic_class) for index, beat in enumerate(beats)}
             self._done_at = now + max(0, len(beats) - MATCH_CYCLES)
         self._probed = turn.probe
 
     def _take(self, turn: Turn) -> Parcel:
-        queue = self._casts[turn.start_cast.bit_length() - 1] if turn.start_cast else None
+        queue = self._multicasts[turn.start_multicast.bit_length() - 1] if turn.start_multicast else None
         if queue is None and self._probed:
             queue = self._queues.get(self._probed)
         if not queue or turn.served & ~queue[0].outputs:
@@ -91,20 +92,23 @@ class _Source:
         parcel = queue.popleft()
         if rest := parcel.outputs & ~turn.served:
             queue.appendleft(parcel._replace(outputs=rest))
-        elif not queue and parcel.cast is None and self._probed:
+        elif not queue and parcel.multicast is None and self._probed:
             self._waiting[self._probed[1]] &= ~parcel.outputs
         return parcel
 
-    def drive(self, now: int) -> Offer[Lane]:
-        ports, lane = self.shape.config.ports, self._lanes.pop(now, None)
-        casts = [Cast(q[0].outputs, q[0].vc, q[0].traffic_class) if q else Cast() for q in self._casts]
-        for pin, cast in zip(self._cast_pins, casts, strict=True):
-            pin.drive(pin.pack(ports=cast.ports, vc=cast.vc, tclass=cast.traffic_class))
-        self._waiting_pin.drive(sum(outputs << kind * ports for kind, outputs in enumerate(self._waiting)))
+    def drive(self, now: int) -> Offer[Flit]:
+        ports, flit = self.shape.config.ports, self._flits.pop(now, None)
+        multicasts = [
+            Multicast(q[0].outputs, q[0].vc, q[0].traffic_class) if q else Multicast()
+            for q in self._multicasts
+        ]
+        for pin, multicast in zip(self._multicast_pins, multicasts, strict=True):
+            pin.drive(pin.pack(ports=multicast.ports, vc=multicast.vc, tclass=multicast.traffic_class))
+        self._waiting_pin.drive(sum(outputs << cos * ports for cos, outputs in enumerate(self._waiting)))
         self._done_pin.drive(now == self._done_at)
-        beat, traffic_class = lane or (None, 0)
-        self._lane_pin.drive(self._codec.pack(beat) | self._lane_pin.pack(tclass=traffic_class))
-        return Offer(tuple(self._waiting), casts, now == self._done_at, lane, bool(beat and beat.last))
+        beat, traffic_class = flit or (None, 0)
+        self._flit_pin.drive(self._codec.pack(beat) | self._flit_pin.pack(tclass=traffic_class))
+        return Offer(tuple(self._waiting), multicasts, now == self._done_at, flit, bool(beat and beat.last))
 
 
 class _Sink:
@@ -112,17 +116,17 @@ class _Sink:
 
     def __init__(self, dut: Any, port: int, shape: Geometry, random: Random) -> None:
         self._room = StructPin(dut, f"out{port}_room", shape.room)
-        self._lane = StructPin(dut, f"out{port}_lane", shape.lane)
+        self._flit = StructPin(dut, f"out{port}_lane", shape.flit)
         self._free, self._origin = Pin(dut, f"out{port}_free"), Pin(dut, f"out{port}_origin")
-        self._codec = BeatCodec(self._lane, shape.config, random, "beat.")
+        self._codec = BeatCodec(self._flit, shape.config, random, "beat.")
 
     def drive(self, room: Room) -> None:
         self._room.drive(self._room.pack(**room._asdict()))
 
-    def read(self) -> Delivery[Lane]:
+    def read(self) -> Delivery[Flit]:
         free, beat = bool(self._free.read()), self._codec.read()
         return (
-            Delivery(free, self._origin.read(), (beat, self._lane.field("tclass")))
+            Delivery(free, self._origin.read(), (beat, self._flit.field("tclass")))
             if beat
             else Delivery(free)
         )
@@ -163,4 +167,4 @@ class CrossbarAgent(Agent[Parcel]):
             sink.drive(room)
 
     def waits(self) -> Iterable[str]:
-        return (f"input {port} is sending" for port, offer in enumerate(self.offers) if offer.lane)
+        return (f"input {port} is sending" for port, offer in enumerate(self.offers) if offer.flit)

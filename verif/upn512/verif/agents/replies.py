@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from pyuvm import uvm_analysis_port
 
-from upn512.model.cycle import Cast
-from upn512.rtl.crossbar.interface import ENGINE_CAST, GRANT_TO_DATA, MATCH_CYCLES, START_CYCLE, Geometry
+from upn512.model.cycle import Multicast
+from upn512.rtl.crossbar.interface import GRANT_TO_DATA, MATCH_CYCLES, REPLY_SOURCE, START_CYCLE, Geometry
 from upn512.verif.kit.environment import Part
 from upn512.verif.kit.pins import Pin, StructPin
 
@@ -20,7 +20,7 @@ class Sent(NamedTuple):
     """
 
     frame: StreamFrame
-    offer: Cast
+    offer: Multicast
     started: int
 
 
@@ -34,17 +34,17 @@ class ReplyTaker(Part):
         shape = Geometry(self.config, forwarding=True)
         self.sent = uvm_analysis_port("sent", self)
         self._offer, self._turn = (
-            StructPin(self.dut, "offer", shape.cast),
+            StructPin(self.dut, "offer", shape.multicast),
             StructPin(self.dut, "turn", shape.turn),
         )
-        self._lane, self._done = StructPin(self.dut, "lane", shape.lane), Pin(self.dut, "done")
-        self._codec = BeatCodec(self._lane, self.config, self.random, "beat.")
+        self._flit, self._done = StructPin(self.dut, "lane", shape.flit), Pin(self.dut, "done")
+        self._codec = BeatCodec(self._flit, self.config, self.random, "beat.")
 
     def restart(self) -> None:
         self.open = [-1, -1]
-        self.resting = True
+        self.idle = True
         """Whether the input shows that it has nothing else to do."""
-        self._taken: deque[tuple[int, Cast]] = deque()
+        self._taken: deque[tuple[int, Multicast]] = deque()
         self._dones: deque[int] = deque()
         self._assembler, self._sending = Assembler(), False
         self.drive()
@@ -57,15 +57,15 @@ class ReplyTaker(Part):
         if not self._sending and (ports := self._offer.field("ports")):
             vc, traffic_class = self._offer.fields("vc", "tclass").values()
             if ports := ports & self.open[vc]:
-                # A scheduler that insists sees an offer one cycle late.
+                # A scheduler with an urgent request sees an offer one cycle late.
                 start = self.cycle + START_CYCLE + (done or self.random.getrandbits(1))
-                self._taken.append((start, Cast(ports, vc, traffic_class)))
+                self._taken.append((start, Multicast(ports, vc, traffic_class)))
                 self._sending = True
         beat = self._codec.read()
         if beat and beat.first:
-            start, offer = self._taken[0] if self._taken else (-1, Cast())
+            start, offer = self._taken[0] if self._taken else (-1, Multicast())
             self.compare("cycle of the start behind a first beat", start, self.cycle + 1 - GRANT_TO_DATA)
-            self.compare("VC and class", offer[1:], (beat.vc, self._lane.field("tclass")))
+            self.compare("VC and class", offer[1:], (beat.vc, self._flit.field("tclass")))
         if frame := self._assembler.take(beat):
             start, offer = self._taken.popleft()
             beats = self.cycle + 2 - GRANT_TO_DATA - start
@@ -74,11 +74,11 @@ class ReplyTaker(Part):
             self.sent.write(Sent(frame, offer, start))
 
     def drive(self) -> None:
-        start, offer = self._taken[-1] if self._taken else (-1, Cast())
+        start, offer = self._taken[-1] if self._taken else (-1, Multicast())
         starting = start == self.cycle + 1
         served = offer.ports if starting else self.random.getrandbits(self.config.ports)
-        resting = self.resting and not self._sending
-        self._turn.drive(self._turn.pack(start_cast=starting << ENGINE_CAST, served=served, resting=resting))
+        idle = self.idle and not self._sending
+        self._turn.drive(self._turn.pack(start_multicast=starting << REPLY_SOURCE, served=served, idle=idle))
 
     def waits(self) -> Iterable[str]:
         return (f"the crossbar waits for the reply that started in cycle {start}" for start, _ in self._taken)

@@ -52,13 +52,13 @@ class AluBench:
     def reduce(self, operands: Array, op: Op, *, saturate: bool = False) -> Array:
         """What the RTL makes of `operands[ranks, elements]`, fed as densely as its spacing allows."""
         dtype, (ranks, elements) = dtype_of(operands.dtype), operands.shape
-        element, lanes, spacing = (
+        element, per_beat, spacing = (
             f"<u{dtype.itemsize}",
             self.config.beat_bytes // dtype.itemsize,
             self.alu.spacing,
         )
-        rounds = ceil_div(elements, lanes * spacing)
-        padded = np.zeros((ranks, rounds * spacing * lanes), element)
+        rounds = ceil_div(elements, per_beat * spacing)
+        padded = np.zeros((ranks, rounds * spacing * per_beat), element)
         padded[:, :elements] = bits_of(operands)
         rank, word = np.arange(ranks)[:, np.newaxis], np.arange(spacing)
         fields = {"valid": 1, "op": op, "dtype": dtype, "saturate": saturate, "address": word}

@@ -131,7 +131,7 @@ KINDS: tuple[Callable[[Generator, FloatFormat, Size], Array], ...] = (
 
 
 def aimed_operands(rng: Generator, dtype: DType, ranks: int, count: int) -> Array:
-    """`count` cases of `ranks` operands, with the kinds mixed so that neighbouring lanes differ."""
+    """`count` cases of `ranks` operands, with the families mixed so that neighbouring elements differ."""
     if dtype.format is None:
         centres = rng.choice([0, 1 << 31, 1 << 16], (ranks, count))
         offsets = rng.integers(-(1 << 31), 1 << 31, (ranks, count)) >> rng.integers(0, 32, count)

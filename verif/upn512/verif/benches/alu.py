@@ -176,7 +176,7 @@ async def reset_in_flight(env: AluEnv) -> None:
 
 @BENCH.test()
 async def many_sums(env: AluEnv) -> None:
-    """Hundreds of Sums of each type, aimed at the corners of rounding, are exact in every lane."""
+    """Hundreds of Sums of each type, aimed at the corners of rounding, are exact in every position."""
     modes = [(dtype, Op.SUM) for dtype in env.config.dtypes] * 400
     await env.agent.play(env.reductions(env.random.sample(modes, len(modes))))
     await env.drain(20_000)

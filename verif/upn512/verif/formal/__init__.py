@@ -34,7 +34,7 @@ PROOFS = {
     "crossbar-multicast": Proof(partial(CrossbarHarness, ports=2, forwarding=True)),
     "crossbar-turns": Proof(partial(ArbiterHarness, ports=5)),
     "crossbar-starvation": Proof(
-        partial(CrossbarHarness, ports=2, forwarding=False, most_passed=8, patience=1), depth=46
+        partial(CrossbarHarness, ports=2, forwarding=False, most_passed=8, starvation_limit=1), depth=46
     ),
 }
 

@@ -7,6 +7,7 @@ from amaranth.hdl import Array, Cat, Module, Mux, Signal
 from upn512.protocol import SwitchConfig
 from upn512.rtl.crossbar import Crossbar, Geometry
 from upn512.rtl.crossbar.arbiter import Arbiter
+from upn512.rtl.crossbar.pins import behind_pins
 
 from .harness import Harness, flag, later
 
@@ -24,13 +25,13 @@ class CrossbarHarness(Harness):
     """
 
     def __init__(
-        self, *, ports: int, forwarding: bool, most_passed: int | None = None, patience: int = 2
+        self, *, ports: int, forwarding: bool, most_passed: int | None = None, starvation_limit: int = 2
     ) -> None:
         config = SwitchConfig(ports=ports, traffic_classes=1)
-        self.crossbar = Crossbar(config, forwarding=forwarding, patience=patience)
+        self.crossbar = Crossbar(config, forwarding=forwarding, starvation_limit=starvation_limit)
         self.ports, self.most_passed = ports, most_passed
         shape = self.crossbar.geometry
-        choices = {"arrive": ports * ports * shape.kinds, "long": ports, "room": ports * shape.vcs}
+        choices = {"arrive": ports * ports * shape.cos_count, "long": ports, "room": ports * shape.vcs}
         choices |= {"offer": ports * ports} if forwarding else {}
         if most_passed is None:
             holds: tuple[str, ...] = ("one_input_at_a_time", "only_what_waits", "beats_arrive_whole")
@@ -43,14 +44,14 @@ class CrossbarHarness(Harness):
         m = Module()
         m.submodules.crossbar = crossbar = self.crossbar
         ports, shape = range(self.ports), crossbar.geometry
-        sources = [getattr(crossbar, f"in{port}") for port in ports]
-        sinks = [getattr(crossbar, f"out{port}") for port in ports]
+        sources = [behind_pins(shape.source, getattr(crossbar, f"in{port}")) for port in ports]
+        sinks = [behind_pins(shape.sink, getattr(crossbar, f"out{port}")) for port in ports]
         for port, sink in enumerate(sinks):
             room = self.room.word_select(port, shape.vcs) if self.most_passed is None else -1
             m.d.comb += [sink.room.vcs.eq(room), sink.room.classes.eq(-1)]
         granted, targets, legal = zip(*(self._source(m, port, sources[port]) for port in ports), strict=True)
         if self.most_passed is not None:
-            self._patience(m, sources[0], granted)
+            self._starvation(m, sources[0], granted)
             return m
 
         conflicts = [targets[one] & targets[other] for one in ports for other in ports if one < other]
@@ -58,8 +59,8 @@ class CrossbarHarness(Harness):
         for port, sink in enumerate(sinks):
             # A beat carries its source's number, and is due a cycle later at each output that was granted.
             due = [later(m, f"due{source}_{port}_", targets[source][port]) for source in ports]
-            right = Array(due)[sink.origin] & (sink.lane.beat.data[: len(sink.origin)] == sink.origin)
-            whole.append(Mux(sink.lane.beat.valid, right, ~Cat(due).any()))
+            right = Array(due)[sink.origin] & (sink.flit.beat.data[: len(sink.origin)] == sink.origin)
+            whole.append(Mux(sink.flit.beat.valid, right, ~Cat(due).any()))
         m.d.comb += [
             self.one_input_at_a_time.eq(~Cat(conflicts).any()),
             self.only_what_waits.eq(Cat(legal).all()),
@@ -78,15 +79,17 @@ class CrossbarHarness(Harness):
         waiting = source.waiting.as_value()
         probed = later(m, f"probed{port}_", turn.queue)
         popped = Signal.like(waiting, name=f"popped{port}")
-        m.d.comb += popped.eq(turn.start << (probed.kind * count + probed.port))
+        m.d.comb += popped.eq(turn.start << (probed.cos * count + probed.port))
         m.d.sync += waiting.eq(waiting & ~popped | self.arrive.word_select(port, len(waiting)))
-        starts = turn.start | turn.start_cast.any()
+        starts = turn.start | turn.start_multicast.any()
         legal = ~turn.start | ((waiting & popped).any() & (turn.served == 1 << probed.port))
         if shape.forwarding:
-            cast = source.cast0.ports
-            remaining = cast & ~Mux(turn.start_cast[0], turn.served, 0)
-            m.d.sync += cast.eq(Mux(cast.any(), remaining, self.offer.word_select(port, count)))
-            legal &= ~turn.start_cast[1:].any() & (~turn.start_cast[0] | ~(turn.served & ~cast).any())
+            multicast = source.multicast0.ports
+            remaining = multicast & ~Mux(turn.start_multicast[0], turn.served, 0)
+            m.d.sync += multicast.eq(Mux(multicast.any(), remaining, self.offer.word_select(port, count)))
+            legal &= ~turn.start_multicast[1:].any() & (
+                ~turn.start_multicast[0] | ~(turn.served & ~multicast).any()
+            )
 
         long = self.long[port]
         m.d.sync += source.done.eq((starts & ~long) | later(m, f"long{port}_", starts & long))
@@ -101,7 +104,7 @@ class CrossbarHarness(Harness):
             m.d.sync += target.eq(0)
         with m.Else():
             m.d.sync += left.eq(left - 1)
-        beat = source.lane.beat
+        beat = source.flit.beat
         m.d.comb += [
             beat.valid.eq(target.any()),
             beat.last.eq(target.any() & (left == 0)),
@@ -109,7 +112,7 @@ class CrossbarHarness(Harness):
         ]
         return granted, target, legal & ~(coming.any() & left.any())
 
-    def _patience(self, m: Module, source: Any, granted: tuple[Any, ...]) -> None:
+    def _starvation(self, m: Module, source: Any, granted: tuple[Any, ...]) -> None:
         """A waiting frame sees a bounded number of grants pass, and a bounded time between grants."""
         assert self.most_passed is not None
         waits, served = source.waiting[0][-1], granted[0][-1]

@@ -83,8 +83,10 @@ class Frames:
         """The fields on which the contributions to one generation agree, and a priority."""
         random = self.random
         dtype = DType(fixed.get("dtype", random.choice(self.config.dtypes)))
-        most, lanes = self.config.slot_bytes // dtype.itemsize, self.config.beat_bytes // dtype.itemsize
-        elements = random.choice([0, 1, lanes - 1, lanes + 1, most, most, *random.choices(range(most), k=3)])
+        most, per_beat = self.config.slot_bytes // dtype.itemsize, self.config.beat_bytes // dtype.itemsize
+        elements = random.choice(
+            [0, 1, per_beat - 1, per_beat + 1, most, most, *random.choices(range(most), k=3)]
+        )
         free = {
             name: random.getrandbits(FIELDS[name].bits)
             for name in ("total_length", "chunk", "collective", "tag")

@@ -1,4 +1,4 @@
-"""A row of lanes, and the address and tag that travel beside them."""
+"""A row of slices, and the address and tag that travel beside them."""
 
 from typing import Any
 
@@ -9,9 +9,9 @@ from amaranth.lib.wiring import In, Out
 from upn512.protocol import SwitchConfig
 from upn512.rtl.common.data_ram import EccSignature, join_ecc
 
-from .lane import LATENCY, Lane
+from .alu_slice import LATENCY, AluSlice
 from .pipeline import Pipeline
-from .unit import COMMAND, LANE_BITS, READ_CYCLE, STORED_CYCLE, WRITE_CYCLE
+from .unit import COMMAND, READ_CYCLE, SLICE_BITS, STORED_CYCLE, WRITE_CYCLE
 
 TAG_BITS = 8
 
@@ -49,18 +49,18 @@ class Alu(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config, beat = self.config, self.i
-        lanes = []
-        for index in range(config.width // LANE_BITS):
-            lane = Lane(config.dtypes, operands=self.operands, words=self.words, ecc=config.ecc)
-            m.submodules[f"lane{index}"] = lane
-            lanes.append(lane)
+        slices = []
+        for index in range(config.width // SLICE_BITS):
+            alu_slice = AluSlice(config.dtypes, operands=self.operands, words=self.words, ecc=config.ecc)
+            m.submodules[f"slice{index}"] = alu_slice
+            slices.append(alu_slice)
             m.d.comb += [
-                lane.valid.eq(beat.valid),
-                lane.command.eq(Cat(beat[name] for name in COMMAND.members)),
-                lane.address.eq(beat.address),
-                lane.operand.eq(beat.data.word_select(index, LANE_BITS)),
+                alu_slice.valid.eq(beat.valid),
+                alu_slice.command.eq(Cat(beat[name] for name in COMMAND.members)),
+                alu_slice.address.eq(beat.address),
+                alu_slice.operand.eq(beat.data.word_select(index, SLICE_BITS)),
             ]
-        join_ecc(m, self.ecc, *(lane.ecc for lane in lanes))
+        join_ecc(m, self.ecc, *(alu_slice.ecc for alu_slice in slices))
 
         entering = {"label": Cat(beat.address, beat.tag), "final": beat.final}
         with Pipeline(m, "beat", beat.valid, STORED_CYCLE, **entering) as every:
@@ -72,6 +72,6 @@ class Alu(wiring.Component):
                 m.d.comb += [
                     self.o.valid.eq(final.valid),
                     Cat(self.o.address, self.o.tag).eq(final["label"]),
-                    self.o.data.eq(Cat(lane.result for lane in lanes)),
+                    self.o.data.eq(Cat(alu_slice.result for alu_slice in slices)),
                 ]
         return m

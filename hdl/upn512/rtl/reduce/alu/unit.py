@@ -1,4 +1,4 @@
-"""What the arithmetic units of a lane have in common: their ports, their timing and a few expressions."""
+"""What the arithmetic units of a slice have in common: their ports, their timing and a few expressions."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 from upn512.protocol import DType
 from upn512.protocol.operands import FloatFormat
 
-LANE_BITS = 32
+SLICE_BITS = 32
 
 # Cycles after a beat enters.
 READ_CYCLE = 1
@@ -22,9 +22,9 @@ COMMAND = data.StructLayout({"op": 2, "dtype": 3, "saturate": 1, "first": 1, "fi
 
 
 class Unit(wiring.Component):
-    """Folds operands into a state that its lane keeps in RAM.
+    """Folds operands into a state that its slice keeps in RAM.
 
-    A beat is `valid`, `command` and `operand`. The lane shows the old state on `stored` at
+    A beat is `valid`, `command` and `operand`. The alu_slice shows the old state on `stored` at
     `STORED_CYCLE`, as zeros for a first beat, and takes `updated` at `WRITE_CYCLE`. `result` is zero
     except at `RESULT_CYCLE` of a final beat.
 

@@ -9,18 +9,18 @@ from amaranth.lib import data
 from upn512.protocol import DType, Op
 
 from .pipeline import Pipeline
-from .unit import LANE_BITS, RESULT_CYCLE, STORED_CYCLE, WRITE_CYCLE, Unit, by_type, fill, is_nan
+from .unit import RESULT_CYCLE, SLICE_BITS, STORED_CYCLE, WRITE_CYCLE, Unit, by_type, fill, is_nan
 
-_STATE = data.StructLayout({"word": LANE_BITS, "nans": LANE_BITS // 8})
+_STATE = data.StructLayout({"word": SLICE_BITS, "nans": SLICE_BITS // 8})
 """The elements so far, and for each byte whether its element has met a NaN."""
 
 
 class WordUnit(Unit):
-    """Works on all the elements of a lane at once."""
+    """Works on all the elements of a slice at once."""
 
     def __init__(self, dtypes: Iterable[DType], *, cleared: bool) -> None:
         self.dtypes = tuple(dtypes)
-        super().__init__(LANE_BITS, _STATE.size, cleared=cleared)
+        super().__init__(SLICE_BITS, _STATE.size, cleared=cleared)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -55,7 +55,7 @@ class WordUnit(Unit):
         adding = command.op == Op.SUM
         offered = operand
         if DType.INT32 in self.dtypes:
-            offered = Mux(adding, (stored.word + operand)[:LANE_BITS], operand)
+            offered = Mux(adding, (stored.word + operand)[:SLICE_BITS], operand)
         pipe.advance(
             "select",
             kept=stored.word,
@@ -83,7 +83,7 @@ def _replace_bytes(word: Any, other: Any, which: Any) -> Any:
 
 def _elements(word: Any, dtype: DType) -> list[Any]:
     bits = 8 * dtype.itemsize
-    return [word[low : low + bits] for low in range(0, LANE_BITS, bits)]
+    return [word[low : low + bits] for low in range(0, SLICE_BITS, bits)]
 
 
 def _is_below(new: Any, old: Any, dtype: DType) -> Any:

@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import pairwise
 
 from upn512.model.cycle import Room
-from upn512.model.cycle.crossbar import PATIENCE
+from upn512.model.cycle.crossbar import STARVATION_LIMIT
 from upn512.model.portsets import set_of
 from upn512.rtl.crossbar.interface import MATCH_CYCLES
 from upn512.verif.agents.crossbar import Parcel
@@ -17,11 +17,11 @@ __all__ = ["BENCH"]
 def _any_parcel(env: CrossbarEnv) -> Parcel:
     random, shape = env.random, env.shape
     source, beats = random.choice(env.ports), random.choice([1, 2, 6, 7, 8, 9, random.randint(1, 20)])
-    kind = {"vc": random.randrange(shape.vcs), "traffic_class": random.randrange(shape.classes)}
-    if shape.casts and random.random() < 0.25:
+    cos = {"vc": random.randrange(shape.vcs), "traffic_class": random.randrange(shape.classes)}
+    if shape.multicast_sources and random.random() < 0.25:
         outputs = random.randrange(1, 1 << len(env.ports))
-        return env.parcel(source, outputs, beats, cast=random.randrange(shape.casts), **kind)
-    return env.parcel(source, 1 << random.choice(env.ports), beats, **kind)
+        return env.parcel(source, outputs, beats, multicast=random.randrange(shape.multicast_sources), **cos)
+    return env.parcel(source, 1 << random.choice(env.ports), beats, **cos)
 
 
 @BENCH.test()
@@ -77,7 +77,7 @@ async def stalled_output(env: CrossbarEnv) -> None:
     agent.rooms[1] = Room(0b10, agent.open.classes, blocked=0b01)
     agent.rooms[2] = Room(agent.open.vcs, 1 << top)
     await env.cycles(2)
-    held = [env.parcel(0, 0b001, 8), env.parcel(0, 0b010, 8), env.parcel(0, 0b001, 8, cast=0)]
+    held = [env.parcel(0, 0b001, 8), env.parcel(0, 0b010, 8), env.parcel(0, 0b001, 8, multicast=0)]
     held += [env.parcel(0, 0b100, 8)] * bool(top)
     passing = [env.parcel(0, 0b010, 8, vc=1) for _ in range(10)]
     passing += [env.parcel(0, 0b100, 8, traffic_class=top) for _ in range(10)]
@@ -95,7 +95,9 @@ async def multicast_stalls(env: CrossbarEnv) -> None:
     once.
     """
     outputs, agent = (0, env.ports[-1]), env.agent
-    await env.send(env.parcel(source, set_of(outputs), 30, cast=0) for source in (0, 1) for _ in range(6))
+    await env.send(
+        env.parcel(source, set_of(outputs), 30, multicast=0) for source in (0, 1) for _ in range(6)
+    )
     for turn in range(12):
         agent.rooms[outputs[turn % 2]] = agent.open._replace(vcs=0)
         agent.rooms[outputs[1 - turn % 2]] = agent.open
@@ -111,8 +113,8 @@ async def multicast_stalls(env: CrossbarEnv) -> None:
 @BENCH.test(least_ports=3)
 async def nobody_starves(env: CrossbarEnv) -> None:
     """A frame whose output is taken whenever its input is free still leaves, long before the traffic ends."""
-    floods = 2 * PATIENCE + 16
-    victims: list[dict[str, int]] = [{}, {"vc": 1}, {"cast": 1}] if env.forwarding else [{}]
+    floods = 2 * STARVATION_LIMIT + 16
+    victims: list[dict[str, int]] = [{}, {"vc": 1}, {"multicast": 1}] if env.forwarding else [{}]
     for fields in victims:
         await env.reset()
         # Two streams of equal frames, half a frame apart, so that input 0 and output 2 are never free
@@ -126,5 +128,7 @@ async def nobody_starves(env: CrossbarEnv) -> None:
         await env.until(
             lambda: any(parcel.source == 0 for _, parcel in env.arrived[2]), "the passed-over frame"
         )
-        env.within("frames that passed it", 4, (8 if fields else PATIENCE) + 8, len(env.arrived[1]), 0)
+        env.within(
+            "frames that passed it", 4, (8 if fields else STARVATION_LIMIT) + 8, len(env.arrived[1]), 0
+        )
     await env.reset()

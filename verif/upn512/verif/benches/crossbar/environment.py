@@ -64,25 +64,23 @@ class CrossbarEnv(Environment):
 
     def _watch_input(self, port: int) -> None:
         turn, attempt = self.agent.turns[port], self.model.inputs[port].attempt
-        if turn.start_cast:
-            wanted = self.agent.offers[port].casts[turn.start_cast.bit_length() - 1].ports
+        if turn.start_multicast:
+            wanted = self.agent.offers[port].multicasts[turn.start_multicast.bit_length() - 1].ports
             self.cover("X3.all_at_once" if turn.served == wanted else "X3.some_now_rest_later")
         if attempt and attempt.urgent and attempt.cycle == 2:
-            self.cover(
-                "X4.insists_on_queue" if attempt.source < self.shape.kinds else "X4.insists_on_multicast"
-            )
+            self.cover("X4.urgent_queue" if attempt.source < self.shape.cos_count else "X4.urgent_multicast")
 
     def _watch_output(self, port: int) -> None:
-        _, origin, lane = self.agent.deliveries[port]
-        if lane and lane[0].first:
-            self.compare("room behind a frame", 1, self._rooms[0][port].vcs >> lane[0].vc & 1, port)
-        frame = self._assemblers[port].take(lane[0] if lane else None)
-        if frame is None or lane is None:
+        _, origin, flit = self.agent.deliveries[port]
+        if flit and flit[0].first:
+            self.compare("room behind a frame", 1, self._rooms[0][port].vcs >> flit[0].vc & 1, port)
+        frame = self._assemblers[port].take(flit[0] if flit else None)
+        if frame is None or flit is None:
             return
         for (output, source, _), due in self._due.items():
             if (output, source) == (port, origin) and due and due[0].data == frame.data:
                 parcel = due.popleft()
-                self.compare("VC and class", (parcel.vc, parcel.traffic_class), (frame.vc, lane[1]), port)
+                self.compare("VC and class", (parcel.vc, parcel.traffic_class), (frame.vc, flit[1]), port)
                 self.arrived[port].append((self.cycle, parcel))
                 self.cover(f"X1.{'forwarding' if self.forwarding else 'contribution'}")
                 return

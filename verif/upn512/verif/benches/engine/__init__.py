@@ -26,7 +26,7 @@ def _some_ports_shut(env: EngineEnv) -> None:
     env.taker.open = [
         env.random.choice([-1, -1, 0, env.random.getrandbits(env.config.ports)]) for _ in range(2)
     ]
-    env.taker.resting = env.random.random() < 0.7
+    env.taker.idle = env.random.random() < 0.7
 
 
 @BENCH.test()
@@ -185,7 +185,7 @@ async def stalled_port(env: EngineEnv) -> None:
         traffic = env.traffic(pull=True)
         await env.send([traffic.step(0, "advance", ports=(), whole_group=False)])
         await env.settle()
-        env.taker.open, env.taker.resting, before = [0, -1], resting, len(env.replies)
+        env.taker.open, env.taker.idle, before = [0, -1], resting, len(env.replies)
         await env.send([traffic.step(0, "advance", whole_group=True)])
         await env.cycles(20)
         await env.send([traffic.step(0, "repeat", whole_group=True)])

@@ -3,7 +3,7 @@
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
-from upn512.rtl.common.structure import Bits, Bus, Kind, Lookup, Structure, Table
+from upn512.rtl.common.structure import Bits, BlockType, Bus, Lookup, Structure, Table
 from upn512.rtl.control.manager_port import AxiLite, ManagerPort
 from upn512.rtl.control.port_registers import PortRegisters
 
@@ -12,7 +12,7 @@ class RegisterBlock(Structure):
     """`p<i>_<name>` is what port i's registers would exchange with the rest of that port."""
 
     def __init__(self, config: SwitchConfig) -> None:
-        page = Kind("port_registers", lambda: PortRegisters(config))
+        page = BlockType("port_registers", lambda: PortRegisters(config))
         inputs = {name: bits for name, bits in page.inputs.items() if not name.startswith("control_")}
         outputs = {name: bits for name, bits in page.outputs.items() if not name.startswith("control_")}
         pins = {name: In(bits) for name, bits in inputs.items()} | {
@@ -21,7 +21,7 @@ class RegisterBlock(Structure):
         members = {f"p{port}_{name}": pin for port in range(config.ports) for name, pin in pins.items()}
         super().__init__({**members, "s_axil": Out(AxiLite), "irq": Out(1)})
 
-        manager = self.add("manager", Kind("manager_port", lambda: ManagerPort(config)))
+        manager = self.add("manager", BlockType("manager_port", lambda: ManagerPort(config)))
         pages = self.add_each("port", page, config.ports)
         for name, member in AxiLite.members.items():
             if member.flow == In:

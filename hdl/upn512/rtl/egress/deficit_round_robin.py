@@ -20,7 +20,7 @@ _IDLE_CYCLES = 10
 """Longer than any input needs to ask for a free output."""
 
 
-class Shares(wiring.Component):
+class DeficitRoundRobin(wiring.Component):
     """Deficit round robin over queues that the output cannot see.
 
     A class is `eligible` while it has beats left in this round. The round ends when no active class

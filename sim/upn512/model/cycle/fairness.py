@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from ..portsets import next_in_turn
 
-OTHER_KIND_COST = 8
+OTHER_COS_COST = 8
 
 
-class Cast(NamedTuple):
+class Multicast(NamedTuple):
     """A frame for a set of outputs."""
 
     ports: int = 0
@@ -16,7 +16,7 @@ class Cast(NamedTuple):
     traffic_class: int = 0
 
 
-class Rota:
+class RoundRobin:
     """Chooses the first member after the one served last."""
 
     def __init__(self) -> None:
@@ -26,47 +26,58 @@ class Rota:
         return next_in_turn(members, self.last)
 
 
-class Watch:
+class StarvationGuard:
     """X4 at one input. It visits each queue, then each multicast source, and stays while that has a frame.
 
     It sees a source one cycle late, and judges it one cycle later still.
     """
 
-    def __init__(self, ports: int, vcs: int, kinds: int, casts: int, patience: int) -> None:
-        self._ports, self._vcs, self._kinds, self._casts, self._patience = ports, vcs, kinds, casts, patience
+    def __init__(self, ports: int, vcs: int, cos_count: int, multicasts: int, starvation_limit: int) -> None:
+        self._ports, self._vcs, self._cos_count, self._multicasts, self._starvation_limit = (
+            ports,
+            vcs,
+            cos_count,
+            multicasts,
+            starvation_limit,
+        )
         self.source = 0
-        self.frame = Cast()
-        self.insist = False
+        self.frame = Multicast()
+        self.urgent = False
         self._port = self._age = self._stayed = 0
-        self._kind_waits = self._alive = self._allowed = self._leaving = False
+        self._cos_waits = self._alive = self._allowed = self._leaving = False
 
     def step(
         self,
         waiting: Sequence[int],
-        casts: Sequence[Cast],
+        multicasts: Sequence[Multicast],
         eligible: Sequence[int],
         blocked: Sequence[int],
         started: tuple[int, int] | None,
     ) -> None:
         """`started` is the source and the outputs of a frame that starts in this cycle."""
-        source, watched, leaving, tired = self.source, self.frame, self._leaving, self._age >= self._patience
-        is_queue = source < self._kinds
+        source, watched, leaving, starved = (
+            self.source,
+            self.frame,
+            self._leaving,
+            self._age >= self._starvation_limit,
+        )
+        is_queue = source < self._cos_count
         served = started is not None and started[0] == source and bool(started[1] & watched.ports)
         self._leaving = not leaving and self._stayed >= 2 and (served or not self._alive)
-        self.insist = tired and self._allowed and not leaving
+        self.urgent = starved and self._allowed and not leaving
         reachable = watched.ports & ~blocked[watched.vc]
         self._alive, self._allowed = bool(reachable), bool(reachable & eligible[watched.traffic_class])
 
         if is_queue:
-            self.frame = Cast(waiting[source] & 1 << self._port, source % self._vcs, source // self._vcs)
+            self.frame = Multicast(waiting[source] & 1 << self._port, source % self._vcs, source // self._vcs)
         else:
-            self.frame = casts[source - self._kinds]
+            self.frame = multicasts[source - self._cos_count]
         self._stayed += 1
         if leaving:
             self._age = self._stayed = 0
             self._port += 1
-            if not self._kind_waits or self._port == self._ports:
-                self._port, self.source = 0, (source + 1) % (self._kinds + self._casts)
-        elif started and not tired:
-            self._age += 1 if is_queue and started[0] == source else OTHER_KIND_COST
-        self._kind_waits = is_queue and bool(waiting[source])
+            if not self._cos_waits or self._port == self._ports:
+                self._port, self.source = 0, (source + 1) % (self._cos_count + self._multicasts)
+        elif started and not starved:
+            self._age += 1 if is_queue and started[0] == source else OTHER_COS_COST
+        self._cos_waits = is_queue and bool(waiting[source])

@@ -6,7 +6,7 @@ IDLE_CYCLES = 10
 """A class that leaves its output idle for this long forfeits the rest of its round."""
 
 
-class Shares:
+class DeficitRoundRobin:
     """`quanta(output)` gives the bytes that each class may send in a round."""
 
     def __init__(self, ports: int, classes: int, quanta: Callable[[int], Sequence[int]]) -> None:

@@ -14,7 +14,7 @@ from ..crossbar.interface import Geometry
 from .cells import cell_count, descriptor_layout
 
 
-class Queues(wiring.Component):
+class VirtualOutputQueues(wiring.Component):
     """Linked lists of descriptors, with their heads and tails in RAM.
 
     Pushes come at least two cycles apart, and show in `waiting` two cycles later. `head` follows
@@ -38,19 +38,19 @@ class Queues(wiring.Component):
         m = Module()
         shape, turn = self.geometry, self.turn
         ports, cells, descriptor = shape.config.ports, cell_count(shape), descriptor_layout(shape)
-        queues = shape.kinds << ceil_log2(ports)
+        queues = shape.cos_count << ceil_log2(ports)
         m.submodules.heads = heads = Ram(descriptor, queues)
         m.submodules.push_tails = push_tails = Ram(range(cells), queues)
         m.submodules.pop_tails = pop_tails = Ram(range(cells), queues)
         m.submodules.links = links = Ram(descriptor, cells)
-        waiting = [Signal(ports, name=f"waiting{kind}") for kind in range(shape.kinds)]
-        m.d.comb += [self.waiting[kind].eq(outputs) for kind, outputs in enumerate(waiting)]
+        waiting = [Signal(ports, name=f"waiting{cos}") for cos in range(shape.cos_count)]
+        m.d.comb += [self.waiting[cos].eq(outputs) for cos, outputs in enumerate(waiting)]
 
         # Push, first cycle: find the tail. A queue that loses its last frame right now counts as empty.
         popped = latch_on(m, turn.probe, turn.queue, "popped")
         emptying = Signal()
         m.d.comb += push_tails.read(Value.cast(self.queue), self.push)
-        occupied = Array(waiting)[self.queue.kind].bit_select(self.queue.port, 1)
+        occupied = Array(waiting)[self.queue.cos].bit_select(self.queue.port, 1)
         behind = latch_on(m, self.push, occupied & ~(emptying & (popped == self.queue)), "behind")
         pushing = flop(m, self.push, "pushing")
         pushed, frame = (
@@ -80,8 +80,8 @@ class Queues(wiring.Component):
             Mux(founding, pushed, popped), Mux(founding, frame, links.read_data), founding | advancing
         )
 
-        for kind, outputs in enumerate(waiting):
-            fills, drains = pushing & (pushed.kind == kind), emptying & (popped.kind == kind)
+        for cos, outputs in enumerate(waiting):
+            fills, drains = pushing & (pushed.cos == cos), emptying & (popped.cos == cos)
             with m.If(fills | drains):
                 kept = outputs & ~gate(drains, one_hot(popped.port, ports))
                 m.d.sync += outputs.eq(kept | gate(fills, one_hot(pushed.port, ports)))

@@ -17,9 +17,9 @@ from .float_sum import FloatSum
 from .pipeline import Pipeline
 from .unit import (
     COMMAND,
-    LANE_BITS,
     READ_CYCLE,
     RESULT_CYCLE,
+    SLICE_BITS,
     STORED_CYCLE,
     WRITE_CYCLE,
     Unit,
@@ -31,8 +31,8 @@ from .word_unit import WordUnit
 LATENCY = RESULT_CYCLE + 1
 
 
-class _Seat(NamedTuple):
-    """A unit with its place in the lane's data and in the RAM word."""
+class _Placement(NamedTuple):
+    """A unit with its place in the slice's data and in the RAM word."""
 
     name: str
     unit: Unit
@@ -46,7 +46,7 @@ class _Seat(NamedTuple):
         return slice(self.state_offset, self.state_offset + len(self.unit.stored))
 
 
-class Lane(wiring.Component):
+class AluSlice(wiring.Component):
     """Takes a beat in any cycle; `result` is a final beat's after `LATENCY` cycles."""
 
     def __init__(self, dtypes: Iterable[DType], *, operands: int, words: int, ecc: bool) -> None:
@@ -59,49 +59,51 @@ class Lane(wiring.Component):
                 "valid": In(1),
                 "command": In(COMMAND),
                 "address": In(range(words)),
-                "operand": In(LANE_BITS),
-                "result": Out(LANE_BITS),
+                "operand": In(SLICE_BITS),
+                "result": Out(SLICE_BITS),
                 "ecc": Out(EccSignature),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        seats = self._seats()
-        width = max(seat.state.stop for seat in seats)
+        placements = self._placements()
+        width = max(placement.state.stop for placement in placements)
         m.submodules.accumulators = ram = DataRam(width, self.words, ecc=self.protected)
         wiring.connect(m, wiring.flipped(self.ecc), ram.ecc)
 
-        users = Cat(seat.selected for seat in seats)
+        users = Cat(placement.selected for placement in placements)
         entering = {"address": self.address, "first": self.command.first, "users": users}
         with Pipeline(m, "enter", self.valid, WRITE_CYCLE, **entering) as pipe:
             pipe.wait_until(READ_CYCLE)
             m.d.comb += ram.read(pipe["address"], pipe.valid & ~pipe["first"])
             pipe.advance("capture")
             # A register for each unit, though some share bits: slices of one would be copied every cycle.
-            pipe.advance("add", **{s.name: Mux(pipe["first"], 0, ram.read_data[s.state]) for s in seats})
+            pipe.advance("add", **{s.name: Mux(pipe["first"], 0, ram.read_data[s.state]) for s in placements})
             assert pipe.cycle == STORED_CYCLE
-            for seat in seats:
-                m.submodules[seat.name] = unit = seat.unit
+            for placement in placements:
+                m.submodules[placement.name] = unit = placement.unit
                 m.d.comb += [
-                    unit.valid.eq(self.valid & seat.selected),
+                    unit.valid.eq(self.valid & placement.selected),
                     unit.command.eq(self.command),
-                    unit.operand.eq(self.operand[seat.data_offset :]),
-                    unit.stored.eq(pipe[seat.name]),
+                    unit.operand.eq(self.operand[placement.data_offset :]),
+                    unit.stored.eq(pipe[placement.name]),
                 ]
 
             pipe.wait_until(WRITE_CYCLE)
             updated = Signal(width)
-            for index, seat in enumerate(seats):
-                # A later seat borrows bits of an earlier one, and only for its own beats.
-                borrows = any(other.state.stop > seat.state.start for other in seats[:index])
+            for index, placement in enumerate(placements):
+                # A later placement borrows bits of an earlier one, and only for its own beats.
+                borrows = any(other.state.stop > placement.state.start for other in placements[:index])
                 with m.If(pipe["users"][index] if borrows else 1):
-                    m.d.comb += updated[seat.state].eq(seat.unit.updated)
+                    m.d.comb += updated[placement.state].eq(placement.unit.updated)
             m.d.comb += ram.write(pipe["address"], updated, pipe.valid)
-        m.d.sync += self.result.eq(reduce(or_, (seat.unit.result << seat.data_offset for seat in seats)))
+        m.d.sync += self.result.eq(
+            reduce(or_, (placement.unit.result << placement.data_offset for placement in placements))
+        )
         return m
 
-    def _seats(self) -> list[_Seat]:
+    def _placements(self) -> list[_Placement]:
         """A Sum unit for each byte in which a float can end, and the unit for everything else.
 
         Only FP8 elements end in the even bytes. Their sums take RAM bits of the byte above, whose own
@@ -109,9 +111,9 @@ class Lane(wiring.Component):
         """
         command, floats = self.command, float_formats(self.dtypes)
         summing = (command.op == Op.SUM) & is_one_of(command.dtype, floats)
-        seats: list[_Seat] = []
+        placements: list[_Placement] = []
         free = spare = 0
-        for byte in reversed(range(LANE_BITS // 8)):
+        for byte in reversed(range(SLICE_BITS // 8)):
             served = [dtype for dtype in floats if (byte + 1) % dtype.itemsize == 0]
             if not served:
                 continue
@@ -120,7 +122,10 @@ class Lane(wiring.Component):
             selected = (command.op == Op.SUM) & is_one_of(command.dtype, served)
             low = 8 * (byte + 1) - accumulator.element_bits
             unit = FloatSum(accumulator, cleared=self.protected)
-            seats.append(_Seat(f"sum{byte}", unit, low, offset, selected))
+            placements.append(_Placement(f"sum{byte}", unit, low, offset, selected))
             free = max(free, offset + accumulator.state.size)
             spare = offset + max((accumulator.state_bits(d) for d in served if d.itemsize == 1), default=0)
-        return [*seats, _Seat("fold", WordUnit(self.dtypes, cleared=self.protected), 0, 0, ~summing)]
+        return [
+            *placements,
+            _Placement("fold", WordUnit(self.dtypes, cleared=self.protected), 0, 0, ~summing),
+        ]

@@ -10,26 +10,28 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
 
 from ..common.bitsets import gate
-from .buffer import refund_layout
+from .buffer import credits_layout
 
 
-class Refunds(wiring.Component):
-    """Merges refunds into one credit a cycle for each VC, twice the most that a link can use."""
+class CreditReturn(wiring.Component):
+    """Merges credit_return into one credit a cycle for each VC, twice the most that a link can use."""
 
     def __init__(self, config: SwitchConfig, sources: int) -> None:
         self.config = config
-        super().__init__({"refunds": In(data.ArrayLayout(refund_layout(config), sources)), "freed": Out(VCS)})
+        super().__init__(
+            {"sources": In(data.ArrayLayout(credits_layout(config), sources)), "freed": Out(VCS)}
+        )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        most = len(self.refunds) * self.config.max_frame_cells
+        most = len(self.sources) * self.config.max_frame_cells
         for vc in range(VCS):
             arriving, owed = (
                 Signal(range(most + 1), name=f"arriving{vc}"),
                 Signal(range(4 * most), name=f"owed{vc}"),
             )
             m.d.sync += [
-                arriving.eq(sum(gate(refund.vc == vc, refund.cells) for refund in self.refunds)),
+                arriving.eq(sum(gate(credits.vc == vc, credits.cells) for credits in self.sources)),
                 owed.eq(owed + arriving - owed.any()),
                 self.freed[vc].eq(owed.any()),
             ]

@@ -8,9 +8,9 @@ from typing import Generic, NamedTuple, TypeVar
 from upn512.model.portsets import next_in_turn
 from upn512.protocol.config import VCS
 
-PATIENCE = 32
-FOREIGN_COST = 8
-"""X4: a queue waits for at most `PATIENCE` frames; one of another VC or class counts this many times."""
+STARVATION_LIMIT = 32
+OTHER_COS_COST = 8
+"""X4: a frame of another VC or class counts this many times towards `STARVATION_LIMIT`."""
 REPLIES = VCS
 """The multicast source after those of the two VCs."""
 
@@ -30,12 +30,12 @@ class Job(Generic[T]):
     """Bytes charged to its class."""
 
     @property
-    def lane(self) -> int:
+    def cos(self) -> int:
         return self.traffic_class * VCS + self.vc
 
 
 class Request(NamedTuple, Generic[T]):
-    """One attempt. `source` is a lane, or after the lanes a multicast source."""
+    """One attempt. `source` is a cos, or after those a multicast source."""
 
     source: int
     job: Job[T]
@@ -44,56 +44,54 @@ class Request(NamedTuple, Generic[T]):
 
 
 class Input(Generic[T]):
-    """A queue for each output and lane (VC and class), and the multicast sources."""
+    """A queue for each output and cos (VC and class), and the multicast sources."""
 
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
-        self.casts: list[deque[Job[T]]] = [deque() for _ in range(REPLIES + 1)]
+    def __init__(self, cos_count: int) -> None:
+        self.cos_count = cos_count
+        self.multicasts: list[deque[Job[T]]] = [deque() for _ in range(REPLIES + 1)]
         self._queues: dict[tuple[int, int], deque[Job[T]]] = {}
         self._waiting: dict[int, int] = {}
-        """For each lane in use, the outputs that it has frames for."""
-        self._last_output = self._last_lane = self._last_cast = -1
+        """For each cos in use, the outputs that it has frames for."""
+        self._last_output = self._last_cos = self._last_multicast = -1
         self._multicast_first = False
         self._watched, self._age = (-1, 0), 0
 
     def add(self, job: Job[T]) -> None:
         """Queue a unicast frame."""
-        self._queues.setdefault((job.lane, job.outputs.bit_length() - 1), deque()).append(job)
-        self._waiting[job.lane] = self._waiting.get(job.lane, 0) | job.outputs
+        self._queues.setdefault((job.cos, job.outputs.bit_length() - 1), deque()).append(job)
+        self._waiting[job.cos] = self._waiting.get(job.cos, 0) | job.outputs
 
     def wanted(self) -> int:
         """The outputs that it could ask for."""
         outputs = 0
         for ports in self._waiting.values():
             outputs |= ports
-        for cast in range(len(self.casts)):
-            for job in self._offered(cast):
+        for multicast in range(len(self.multicasts)):
+            for job in self._offered(multicast):
                 outputs |= job.outputs
         return outputs
 
     def request(
         self, takers: Sequence[int], alive: Sequence[int], eligible: Sequence[int]
     ) -> Request[T] | None:
-        """What to ask for, given the outputs that can take each lane now, and each VC and class at all."""
-        job = self._watched_job() if self._age >= PATIENCE else None
+        """What to ask for, given the outputs that can take each cos now, and each VC and class at all."""
+        job = self._watched_job() if self._age >= STARVATION_LIMIT else None
         if job and job.outputs & alive[job.vc] & eligible[job.traffic_class]:
-            if outputs := job.outputs & takers[job.lane]:
+            if outputs := job.outputs & takers[job.cos]:
                 return Request(self._watched[0], job, 1 << self._next_output(outputs), urgent=True)
             return None
         outputs = 0
-        for lane, ports in self._waiting.items():
-            outputs |= ports & takers[lane]
+        for cos, ports in self._waiting.items():
+            outputs |= ports & takers[cos]
         if (self._multicast_first or not outputs) and (request := self._request_multicast(takers)):
             self._multicast_first = False
             return request
         if not outputs:
             return None
         self._multicast_first, output = True, self._next_output(outputs)
-        lanes = sum(
-            (ports & takers[lane]) >> output & 1 and 1 << lane for lane, ports in self._waiting.items()
-        )
-        lane = next_in_turn(lanes, self._last_lane)
-        return Request(lane, self._queues[lane, output][0], 1 << output)
+        ready = sum((ports & takers[cos]) >> output & 1 and 1 << cos for cos, ports in self._waiting.items())
+        cos = next_in_turn(ready, self._last_cos)
+        return Request(cos, self._queues[cos, output][0], 1 << output)
 
     def start(self, request: Request[T], won: int, alive: Sequence[int]) -> None:
         """The frame goes to the outputs `won`."""
@@ -102,8 +100,8 @@ class Input(Generic[T]):
         if watched is None or not watched.outputs & alive[watched.vc]:
             watched = self._watch_next(alive)
         job.outputs &= ~won
-        if source < self.lanes:
-            self._last_lane, key = source, (source, won.bit_length() - 1)
+        if source < self.cos_count:
+            self._last_cos, key = source, (source, won.bit_length() - 1)
             self._queues[key].popleft()
             if not self._queues[key]:
                 del self._queues[key]
@@ -111,43 +109,47 @@ class Input(Generic[T]):
                 if not self._waiting[source]:
                     del self._waiting[source]
         else:
-            self._last_cast = source - self.lanes
+            self._last_multicast = source - self.cos_count
             if not job.outputs:
-                self.casts[self._last_cast].remove(job)
-        if source == self._watched[0] and (watched is job or source >= self.lanes):
+                self.multicasts[self._last_multicast].remove(job)
+        if source == self._watched[0] and (watched is job or source >= self.cos_count):
             self._watch_next(alive)
         else:
-            self._age += 1 if source == self._watched[0] else FOREIGN_COST
+            self._age += 1 if source == self._watched[0] else OTHER_COS_COST
 
     def _next_output(self, outputs: int) -> int:
         self._last_output = next_in_turn(outputs, self._last_output)
         return self._last_output
 
-    def _offered(self, cast: int) -> Sequence[Job[T]]:
+    def _offered(self, multicast: int) -> Sequence[Job[T]]:
         """A multicast queue shows its head. An engine passes over a reply that nobody can take."""
-        jobs = self.casts[cast]
-        return jobs if cast == REPLIES or not jobs else (jobs[0],)
+        jobs = self.multicasts[multicast]
+        return jobs if multicast == REPLIES or not jobs else (jobs[0],)
 
     def _request_multicast(self, takers: Sequence[int]) -> Request[T] | None:
-        for step in range(1, len(self.casts) + 1):
-            cast = (self._last_cast + step) % len(self.casts)
-            for job in self._offered(cast):
-                if outputs := job.outputs & takers[job.lane]:
-                    return Request(self.lanes + cast, job, outputs)
+        for step in range(1, len(self.multicasts) + 1):
+            multicast = (self._last_multicast + step) % len(self.multicasts)
+            for job in self._offered(multicast):
+                if outputs := job.outputs & takers[job.cos]:
+                    return Request(self.cos_count + multicast, job, outputs)
         return None
 
     def _watched_job(self) -> Job[T] | None:
         source = self._watched[0]
-        jobs = self._queues.get(self._watched) if source < self.lanes else self.casts[source - self.lanes]
+        jobs = (
+            self._queues.get(self._watched)
+            if source < self.cos_count
+            else self.multicasts[source - self.cos_count]
+        )
         return jobs[0] if jobs else None
 
     def _watch_next(self, alive: Sequence[int]) -> Job[T] | None:
         """Move the watch on to the next queue that has a frame for a living output."""
         source, output = self._watched
-        places = [(self.lanes + cast, 0) for cast, jobs in enumerate(self.casts) if jobs]
-        for lane, ports in self._waiting.items():
-            if ports := ports & alive[lane % VCS]:
-                places += [(lane, next_in_turn(ports, -1)), (lane, next_in_turn(ports, output))]
+        places = [(self.cos_count + multicast, 0) for multicast, jobs in enumerate(self.multicasts) if jobs]
+        for cos, ports in self._waiting.items():
+            if ports := ports & alive[cos % VCS]:
+                places += [(cos, next_in_turn(ports, -1)), (cos, next_in_turn(ports, output))]
         later = [place for place in places if place > (source, output)]
         self._watched, self._age = min(later or places, default=self._watched), 0
         return self._watched_job()
