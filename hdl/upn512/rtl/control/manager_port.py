@@ -48,7 +48,30 @@ class ManagerPort(wiring.Component):
     """Serves one access at a time, reads and writes in turn.
 
     An address that is misaligned or has no register for the access, or a write with a strobe low,
-    gets SLVERR and changes nothing. `port_data` is the `read_data` of port `port`.
+    gets SLVERR and changes nothing.
+
+    Members
+    -------
+    s_axil
+        The AXI4-Lite slave.
+    irq
+        High while any port has an interrupt cause that is enabled.
+    selected
+        A pulse for each port that is to carry out `access`.
+    access
+        The word address, the direction and the data of the access in progress.
+    shared
+        The global settings that every port reads.
+    members
+        The set of ports in the `members` register, which commands copy.
+    busy
+        The ports that have not finished the access.
+    port
+        The port that the address names.
+    port_data
+        The `read_data` of port `port`.
+    port_irqs
+        Each port's interrupt.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
