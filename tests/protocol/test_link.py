@@ -8,8 +8,8 @@ from upn512.protocol import InputError, SwitchConfig
 from upn512.protocol.link import (
     LINK_EVENTS,
     MAX_LINK_DELAY,
-    Kind,
     Word,
+    WordType,
     fabric_settings,
     pack_settings,
     word_check,
@@ -17,16 +17,16 @@ from upn512.protocol.link import (
 
 
 def test_the_plain_preamble_is_ethernet_s():
-    assert Word(Kind.PLAIN).encode() == bytes.fromhex("fb555555555555d5")
+    assert Word(WordType.PLAIN).encode() == bytes.fromhex("fb555555555555d5")
 
 
 @pytest.mark.parametrize(
     "word",
     [
-        Word(Kind.PLAIN),
-        Word(Kind.FRAME, seq=0xFFFFF, vc=1, llr=1),
-        Word(Kind.NACK, seq=0x12345),
-        Word(Kind.CC_UPDATE, vc0=0x3FFF, vc1=1),
+        Word(WordType.PLAIN),
+        Word(WordType.FRAME, seq=0xFFFFF, vc=1, llr=1),
+        Word(WordType.NACK, seq=0x12345),
+        Word(WordType.CC_UPDATE, vc0=0x3FFF, vc1=1),
     ],
 )
 def test_words_decode_and_no_flipped_bit_does(word):

@@ -45,8 +45,8 @@ REMOTE_FAULT = bytes([Char.SEQUENCE, 0, 0, 2])
 """Ordered sets; only the first byte of each is a control character."""
 
 
-class Kind(IntEnum):
-    """What a word is. `PLAIN` and `FRAME` are preambles; kinds from `CREDIT` on concern credits."""
+class WordType(IntEnum):
+    """What a word is. `PLAIN` and `FRAME` are preambles; types from `CREDIT` on concern credits."""
 
     ACK = 1
     NACK = 2
@@ -59,6 +59,10 @@ class Kind(IntEnum):
     CREDIT_ECHO = 9
     CC_UPDATE = 10
     CC_INIT = 11
+
+
+Kind = WordType
+"""The name in release 0.1, for hooks written against it."""
 
 
 class TxState(IntEnum):
@@ -88,9 +92,9 @@ class FrameAction(IntEnum):
     BEST_EFFORT = 2
 
 
-SEQ_FIELDS = {"kind": 4, "seq": SEQ_BITS, "vc": 1, "llr": 1, "reserved": 6}
+SEQ_FIELDS = {"type": 4, "seq": SEQ_BITS, "vc": 1, "llr": 1, "reserved": 6}
 """The body of a preamble or an LLR word, from bit 0. Only preambles use `vc` and `llr`."""
-CREDIT_FIELDS = {"kind": 4, "vc0": CREDIT_BITS, "vc1": CREDIT_BITS}
+CREDIT_FIELDS = {"type": 4, "vc0": CREDIT_BITS, "vc1": CREDIT_BITS}
 """The body of a credit word, from bit 0."""
 
 BODY_BITS, CHECK_BITS = 32, 24
@@ -108,20 +112,25 @@ def word_check(body: int) -> int:
 
 @dataclass(frozen=True)
 class Word:
-    """A preamble or a control word. Fields that its kind does not carry are 0."""
+    """A preamble or a control word. Fields that its type does not carry are 0."""
 
-    kind: Kind
+    type: WordType
     seq: int = 0
     vc: int = 0
     llr: int = 0
     vc0: int = 0
     vc1: int = 0
 
+    @property
+    def kind(self) -> WordType:
+        """The name of `type` in release 0.1."""
+        return self.type
+
     def encode(self) -> bytes:
         """The eight bytes on the wire; only the first is a control character."""
-        values = {name: getattr(self, name, 0) for name in _fields(self.kind)}
-        body = PLAIN_BODY if self.kind is Kind.PLAIN else _pack(_fields(self.kind), values)
-        return (_lead(self.kind) | body << 8 | word_check(body) << 8 + BODY_BITS).to_bytes(
+        values = {name: getattr(self, name, 0) for name in _fields(self.type)}
+        body = PLAIN_BODY if self.type is WordType.PLAIN else _pack(_fields(self.type), values)
+        return (_lead(self.type) | body << 8 | word_check(body) << 8 + BODY_BITS).to_bytes(
             WORD_BYTES, "little"
         )
 
@@ -129,26 +138,30 @@ class Word:
     def decode(cls, raw: bytes) -> "Word | None":
         """The word in eight bytes, or None if they hold none."""
         check, body = divmod(int.from_bytes(raw[1:], "little"), 1 << BODY_BITS)
-        number = _unpack(SEQ_FIELDS, body)["kind"]
-        if len(raw) != WORD_BYTES or check != word_check(body) or not min(Kind) <= number <= max(Kind):
+        number = _unpack(SEQ_FIELDS, body)["type"]
+        if (
+            len(raw) != WORD_BYTES
+            or check != word_check(body)
+            or not min(WordType) <= number <= max(WordType)
+        ):
             return None
-        kind = Kind(number)
-        if raw[0] != _lead(kind):
+        word_type = WordType(number)
+        if raw[0] != _lead(word_type):
             return None
-        if kind is Kind.PLAIN:
-            return cls(kind) if body == PLAIN_BODY else None
-        values = _unpack(_fields(kind), body)
+        if word_type is WordType.PLAIN:
+            return cls(word_type) if body == PLAIN_BODY else None
+        values = _unpack(_fields(word_type), body)
         return cls(
-            kind, **{name: value for name, value in values.items() if name not in ("kind", "reserved")}
+            word_type, **{name: value for name, value in values.items() if name not in ("type", "reserved")}
         )
 
 
-def _fields(kind: Kind) -> dict[str, int]:
-    return CREDIT_FIELDS if kind >= Kind.CREDIT else SEQ_FIELDS
+def _fields(word_type: WordType) -> dict[str, int]:
+    return CREDIT_FIELDS if word_type >= WordType.CREDIT else SEQ_FIELDS
 
 
-def _lead(kind: Kind) -> int:
-    return Char.START if kind in (Kind.PLAIN, Kind.FRAME) else Char.WORD
+def _lead(word_type: WordType) -> int:
+    return Char.START if word_type in (WordType.PLAIN, WordType.FRAME) else Char.WORD
 
 
 def _pack(fields: Mapping[str, int], values: Mapping[str, int]) -> int:

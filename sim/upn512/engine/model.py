@@ -238,7 +238,7 @@ class ModelEngine(Engine):
             counts = sum(
                 count % (1 << CREDIT_BITS) << vc * CREDIT_BITS for vc, count in enumerate(item.credits)
             )
-            self._report(ControlSeen(cycle, *key, item.kind.name, counts or item.sequence % (1 << SEQ_BITS)))
+            self._report(ControlSeen(cycle, *key, item.type.name, counts or item.sequence % (1 << SEQ_BITS)))
             return
         packet, end = item.packet, cycle + item.beats + 1
         sequence = None if item.sequence is None else item.sequence % (1 << SEQ_BITS)

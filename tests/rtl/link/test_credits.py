@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from upn512.model.link import Fate, LinkPartner
-from upn512.protocol.link import Kind
+from upn512.protocol.link import WordType
 from upn512.verif.link.ends import PushEnd
 from upn512.verif.link.soak import soak
 
@@ -43,7 +43,7 @@ def test_held_credits_survive_the_other_end_s_reset(fabric, config, victim):
     reset.reset()
     rig.run(100)
     rig.bring_up()
-    available = rig.a.status["tx_credits_vc1"] if victim == "a" else rig.b.spender.available(1)
+    available = rig.a.status["tx_credits_vc1"] if victim == "a" else rig.b.credit_sender.available(1)
     assert available == config.credits - 3
 
 
@@ -54,9 +54,9 @@ def test_the_consumed_count_never_overtakes_a_frame_that_awaits_replay(fabric):
     rig.until(lambda: rig.ab.frames)
     rig.ab.words.clear()
     rig.until(lambda: rig.b.received)
-    assert Kind.CC_UPDATE not in {word.kind for word in rig.ab.words}
+    assert WordType.CC_UPDATE not in {word.type for word in rig.ab.words}
     rig.drain()
-    assert [word.vc0 for word in rig.ab.words if word.kind is Kind.CC_UPDATE][-1] == 1
+    assert [word.vc0 for word in rig.ab.words if word.type is WordType.CC_UPDATE][-1] == 1
 
 
 def test_credits_of_frames_lost_without_llr_come_back(fabric, config):
@@ -66,7 +66,7 @@ def test_credits_of_frames_lost_without_llr_come_back(fabric, config):
         for _ in range(3 * config.credits):
             end.send(bytes(60), 1)
     rig.drain()
-    assert rig.a.status["tx_credits_vc1"] == rig.b.spender.available(1) == config.credits
+    assert rig.a.status["tx_credits_vc1"] == rig.b.credit_sender.available(1) == config.credits
 
 
 def test_a_stalled_vc_is_discarded_after_its_timeout_and_then_works_again(fabric, frames):
@@ -94,7 +94,7 @@ def test_an_idle_link_acknowledges_and_returns_credit_within_a_round_trip(fabric
     rig.until(lambda: rig.a.idle and rig.a.status["tx_credits_vc0"] == config.credits, 16 + 12)
     rig.b.send(bytes(60))
     rig.until(lambda: rig.a.received)
-    rig.until(lambda: rig.b.idle and rig.b.spender.available(0) == config.credits, 16 + 12)
+    rig.until(lambda: rig.b.idle and rig.b.credit_sender.available(0) == config.credits, 16 + 12)
     assert rig.a.counters["llr_tx_replay"] == rig.b.counters["llr_tx_replay"] == 0
 
 

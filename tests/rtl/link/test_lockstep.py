@@ -22,5 +22,5 @@ def test_blocks_match_their_models_and_meet_every_llr_event_and_state():
 def test_a_difference_is_reported():
     lockstep = LOCKSTEPS["credit-receiver"](1)
     lockstep.model.credits += 1
-    with pytest.raises(RunError, match=r"cycle \d+, say_body: expected"):
+    with pytest.raises(RunError, match=r"cycle \d+, word_tx_body: expected"):
         lockstep.compare(Verilated(Build(lockstep.block())), 1000)

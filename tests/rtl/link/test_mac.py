@@ -6,10 +6,10 @@ from itertools import pairwise
 import pytest
 
 from upn512.model.link import Encoder, Verdict, with_fcs
-from upn512.protocol.link import Char, Kind, Word, wire_cycles
+from upn512.protocol.link import Char, Word, WordType, wire_cycles
 from upn512.verif.link.ends import PushEnd
 
-PREAMBLE = Word(Kind.PLAIN).encode()
+PREAMBLE = Word(WordType.PLAIN).encode()
 
 
 def data_of(deliveries):
@@ -36,7 +36,7 @@ def test_every_length_passes_both_ways_back_to_back_at_line_rate(plain, config, 
     assert data_of(plain.a.received) == data_of(plain.b.received) == sent
     assert plain.a.violations == plain.b.violations == []
     assert plain.ab.words == []
-    assert {frame.preamble.kind for frame in plain.ab.frames} == {Kind.PLAIN}
+    assert {frame.preamble.type for frame in plain.ab.frames} == {WordType.PLAIN}
     assert plain.a.counters == {"rx_frames": len(sent), "tx_frames": len(sent)}
     # The deficit never exceeds three bytes, so each frame starts where a mean gap of 12 puts it.
     due = plain.ab.frames[0].start

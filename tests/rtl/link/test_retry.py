@@ -3,7 +3,7 @@
 import pytest
 
 from upn512.model.link import Fate, with_fcs
-from upn512.protocol.link import FrameAction, Kind, RxState, TxState, Word, fabric_settings
+from upn512.protocol.link import FrameAction, RxState, TxState, Word, WordType, fabric_settings
 
 SEQS = 1 << 20
 
@@ -77,7 +77,7 @@ def test_the_timer_repairs_a_silent_loss(fabric, frames, lost):
         rig.b.tamper_tx = lambda word, data: None if rig.a.counters["llr_tx_replay"] else Fate.LOSE
     else:
         rig.b.tamper_rx = once(Fate.LOSE, frame_number(5 if lost == "last frame" else 2))
-        rig.b.tamper_tx = once(Fate.CORRUPT, lambda word, data: word.kind is Kind.NACK)
+        rig.b.tamper_tx = once(Fate.CORRUPT, lambda word, data: word.type is WordType.NACK)
     send(rig.a, sent)
     rig.drain()
     assert data_of(rig.b.received) == sent
@@ -88,7 +88,7 @@ def test_the_timer_repairs_a_silent_loss(fabric, frames, lost):
 def test_a_nack_for_the_frame_on_the_wire_starts_a_replay(fabric, config, frames):
     rig, sent = fabric(), frames([519])
     rig.b.tamper_rx = once(Fate.LOSE, frame_number(0))
-    rig.b.send_word(Word(Kind.NACK, seq=SEQS - 1))
+    rig.b.send_word(Word(WordType.NACK, seq=SEQS - 1))
     rig.run(12)
     send(rig.a, sent)
     rig.drain()
@@ -108,7 +108,7 @@ def test_duplicates_are_dropped_silently(fabric, frames):
 def test_a_flipped_bit_cannot_renumber_a_frame(fabric, frames):
     rig, sent = fabric(), frames([60, 60])
     rig.b.tamper_tx = once(Fate.LOSE, frame_number(0))
-    preamble, put = int.from_bytes(Word(Kind.FRAME, seq=1, llr=1).encode(), "little"), rig.ba.put
+    preamble, put = int.from_bytes(Word(WordType.FRAME, seq=1, llr=1).encode(), "little"), rig.ba.put
 
     def renumber(data, control):
         hit = data & (1 << 64) - 1 == preamble and not rig.a.counters["rx_bad_preamble"]
@@ -127,8 +127,8 @@ def test_numbers_and_credits_wrap_with_a_loss_and_a_stale_ack(fabric, config, fr
     send(rig.a, sent)
     send(rig.b, sent)
     rig.until(lambda: rig.a.counters["llr_tx_replay"])
-    rig.b.send_word(Word(Kind.ACK, seq=SEQS - 2))
-    rig.b.send_word(Word(Kind.NACK, seq=40))
+    rig.b.send_word(Word(WordType.ACK, seq=SEQS - 2))
+    rig.b.send_word(Word(WordType.NACK, seq=40))
     rig.drain()
     assert data_of(rig.a.received) == data_of(rig.b.received) == sent
     assert [frame.preamble.seq for frame in rig.ab.frames[:3]] == [SEQS - 2, SEQS - 1, 0]
@@ -168,7 +168,7 @@ def test_frame_actions(fabric, frames, state, action):
     actions = {f"{state.name.lower()}_llr_frame_action": action}
     rig = fabric(re_init_on_flush=state is TxState.INIT, credit_enable=0, **actions)
     rig.b.settings["mode_local"] = 0
-    rig.b.send_word(Word(Kind.RESTART))
+    rig.b.send_word(Word(WordType.RESTART))
     rig.run(60)
     assert (rig.a.status["llr_tx_state"], rig.a.pins["tx_llr"]) == (state, 0)
     sent = frames([64] * 3)
@@ -209,7 +209,7 @@ def test_a_plain_frame_passes_an_llr_receiver(fabric, frames):
     rig.b.settings |= {"mode_remote": 0, "credit_enable": 0}
     rig.b.send_raw(with_fcs(sent[0]))
     rig.drain()
-    assert rig.ba.frames[0].preamble.kind is Kind.PLAIN
+    assert rig.ba.frames[0].preamble.type is WordType.PLAIN
     assert data_of(rig.a.received) == sent
     assert rig.a.status["llr_rx_state"] == RxState.SEND_ACKS
 

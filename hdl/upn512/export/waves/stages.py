@@ -9,8 +9,8 @@ PORTS_SHOWN = 8
 """GTKWave loads every trace of a view, also those in closed groups, so a view has to be small."""
 _LEVELS_SHOWN = 2
 
-_LINK_IN = ("monitor", "decoder", "framer", "receiver", "lender")
-_LINK_OUT = ("admission", "spender", "buffer", "sender", "scheduler", "encoder")
+_LINK_IN = ("monitor", "decoder", "framer", "llr_receiver", "credit_receiver")
+_LINK_OUT = ("admission", "credit_sender", "buffer", "llr_sender", "scheduler", "encoder")
 _STAGES = {
     "link in": [f"port{{}}.link.{name}" for name in _LINK_IN],
     "parser": ["port{}.parser"],

@@ -21,10 +21,10 @@ EVENTS_LAYOUT = data.StructLayout({event.name: 1 for event in LINK_EVENTS})
 SEQ_BODY = data.StructLayout(SEQ_FIELDS)
 CREDIT_BODY = data.StructLayout(CREDIT_FIELDS)
 
-Heard = wiring.Signature({"valid": Out(1), "body": Out(BODY_BITS)})
+ReceivedWord = wiring.Signature({"valid": Out(1), "body": Out(BODY_BITS)})
 """A control word that arrived intact."""
 
-Say = wiring.Signature({"valid": Out(1), "urgent": Out(1), "body": Out(BODY_BITS), "taken": In(1)})
+OfferedWord = wiring.Signature({"valid": Out(1), "urgent": Out(1), "body": Out(BODY_BITS), "taken": In(1)})
 """An offer of a control word, which may change or be withdrawn in any cycle.
 
 A `valid` word takes a place that no frame wants; an `urgent` one, always also valid, goes ahead of

@@ -83,14 +83,14 @@ class Link(wiring.Component):
         m.submodules.monitor = monitor = LineMonitor(config)
         m.submodules.decoder = decoder = RxDecoder(config)
         m.submodules.framer = framer = RxFramer(config)
-        m.submodules.receiver = receiver = LlrReceiver()
-        m.submodules.lender = lender = CreditReceiver(
+        m.submodules.llr_receiver = receiver = LlrReceiver()
+        m.submodules.credit_receiver = credit_receiver = CreditReceiver(
             credits=config.credits, amount=free_layout(config).elem_shape
         )
         m.submodules.admission = admission = Admission(config, paced=self.paced)
         m.submodules.buffer = buffer = ReplayBuffer(config, contiguous=self.contiguous)
-        m.submodules.sender = sender = LlrSender(depth_bits=depth_bits(config))
-        m.submodules.spender = spender = CreditSender()
+        m.submodules.llr_sender = sender = LlrSender(depth_bits=depth_bits(config))
+        m.submodules.credit_sender = credit_sender = CreditSender()
         m.submodules.scheduler = scheduler = TxScheduler(config)
         m.submodules.encoder = encoder = TxEncoder(config)
 
@@ -100,8 +100,8 @@ class Link(wiring.Component):
         # Receive.
         wiring.connect(m, decoder.aligned, framer.aligned)
         wiring.connect(m, framer.arrival, receiver.arrival)
-        wiring.connect(m, decoder.llr, receiver.heard, sender.heard)
-        wiring.connect(m, decoder.credit, lender.heard, spender.heard)
+        wiring.connect(m, decoder.llr, receiver.word_rx, sender.word_rx)
+        wiring.connect(m, decoder.credit, credit_receiver.word_rx, credit_sender.word_rx)
         m.d.comb += [
             decoder.enable.eq(settings.port_enable),
             decoder.rxd.eq(self.rxd),
@@ -109,29 +109,29 @@ class Link(wiring.Component):
             monitor.char.eq(decoder.char),
             monitor.control.eq(decoder.control),
             receiver.enable.eq(settings.mode_local & settings.port_enable),
-            receiver.spacing.eq(monitor.spacing),
-            receiver.reminder.eq(monitor.reminder),
-            lender.enable.eq(credits_on),
-            lender.spacing.eq(monitor.spacing),
+            receiver.spacing_tick.eq(monitor.spacing_tick),
+            receiver.repeat_tick.eq(monitor.repeat_tick),
+            credit_receiver.enable.eq(credits_on),
+            credit_receiver.spacing_tick.eq(monitor.spacing_tick),
             self.rx.eq(framer.rx),
             self.rx_charged.eq(framer.charged),
         ]
-        self._count_cells(m, lender)
+        self._count_cells(m, credit_receiver)
 
         # Admit.
         m.d.comb += [
             buffer.tx.eq(self.tx),
             buffer.refuse.eq(admission.refuse),
-            spender.enable.eq(credits_on),
-            spender.first_count.eq(settings.init_credit),
-            spender.charge.eq(buffer.charge),
-            spender.empty.eq(sender.empty),
-            spender.lost.eq(sender.window.purging),
+            credit_sender.enable.eq(credits_on),
+            credit_sender.first_count.eq(settings.init_credit),
+            credit_sender.charge.eq(buffer.charge),
+            credit_sender.empty.eq(sender.empty),
+            credit_sender.lost.eq(sender.window.purging),
             admission.pushed.eq(self.tx.valid),
             admission.open.eq(sender.open),
             admission.discarding.eq(sender.discarding),
-            admission.available.eq(spender.available),
-            admission.synced.eq(spender.synced),
+            admission.available.eq(credit_sender.available),
+            admission.synced.eq(credit_sender.synced),
             admission.used_beats.eq(buffer.used_beats),
             admission.used_frames.eq(buffer.used_frames),
             admission.queue_ok.eq(buffer.queue_ok),
@@ -146,11 +146,11 @@ class Link(wiring.Component):
         wiring.connect(m, sender.window, buffer.window)
         wiring.connect(m, sender.departure, scheduler.departure)
         wiring.connect(m, scheduler.plan, encoder.plan)
-        _share(m, scheduler.llr, sender.say, receiver.say)
-        _share(m, scheduler.credit, spender.say, lender.say)
+        _share(m, scheduler.llr, sender.word_tx, receiver.word_tx)
+        _share(m, scheduler.credit, credit_sender.word_tx, credit_receiver.word_tx)
         m.d.comb += [
             sender.signal_lost.eq(monitor.signal_lost),
-            sender.reminder.eq(monitor.reminder),
+            sender.repeat_tick.eq(monitor.repeat_tick),
             scheduler.enable.eq(settings.port_enable),
             scheduler.tagged.eq(settings.mode_remote | settings.credit_enable),
             scheduler.head.eq(buffer.head),
@@ -161,14 +161,14 @@ class Link(wiring.Component):
 
         # Report.
         events = 0
-        for block in (monitor, decoder, framer, receiver, admission, sender, spender, scheduler):
+        for block in (monitor, decoder, framer, receiver, admission, sender, credit_sender, scheduler):
             events |= block.events.as_value()
         m.d.sync += self.events.eq(events)
         m.d.sync += self.events.llr_tx_discard.eq(sender.events.llr_tx_discard | buffer.window.refused)
-        self._report(m, monitor, sender, receiver, spender, lender)
+        self._report(m, monitor, sender, receiver, credit_sender, credit_receiver)
         return m
 
-    def _count_cells(self, m: Module, lender: CreditReceiver) -> None:
+    def _count_cells(self, m: Module, credit_receiver: CreditReceiver) -> None:
         """Book the cells of each charged frame, and the credits given back."""
         rx = self.rx
         # Starts at a whole cell, so that the upper bits are the cells begun.
@@ -178,9 +178,10 @@ class Link(wiring.Component):
         with m.If(rx.valid):
             m.d.sync += beats.eq(Mux(rx.last, beats.init, beats + 1))
         cells = beats[self.config.cell_beats.bit_length() - 1 :]
-        m.d.sync += lender.freed.eq(self.rx_free)
+        m.d.sync += credit_receiver.freed.eq(self.rx_free)
         m.d.sync += [
-            lender.charged[vc].eq(Mux(self.rx_charged & (rx.vc == vc), cells, 0)) for vc in range(VCS)
+            credit_receiver.charged[vc].eq(Mux(self.rx_charged & (rx.vc == vc), cells, 0))
+            for vc in range(VCS)
         ]
 
     def _report(
@@ -189,8 +190,8 @@ class Link(wiring.Component):
         monitor: LineMonitor,
         sender: LlrSender,
         receiver: LlrReceiver,
-        spender: CreditSender,
-        lender: CreditReceiver,
+        credit_sender: CreditSender,
+        credit_receiver: CreditReceiver,
     ) -> None:
         settings, status = self.settings, self.status
         ready = Signal()
@@ -199,16 +200,16 @@ class Link(wiring.Component):
             & ~monitor.signal_lost
             & (~settings.mode_remote | self.tx_llr)
             & (~settings.mode_local | (receiver.state != RxState.OFF))
-            & (~settings.credit_enable | spender.synced)
+            & (~settings.credit_enable | credit_sender.synced)
         )
         m.d.comb += [
             status.ready.eq(ready),
             status.llr_tx_state.eq(sender.state),
             status.llr_rx_state.eq(receiver.state),
             status.signal_lost.eq(monitor.signal_lost),
-            status.credits_synced.eq(spender.synced),
+            status.credits_synced.eq(credit_sender.synced),
             status.tx_empty.eq(sender.empty),
         ]
         for vc in range(VCS):
-            m.d.comb += status[f"tx_credits_vc{vc}"].eq(spender.available[vc])
-            m.d.comb += status[f"rx_held_vc{vc}"].eq(lender.held[vc])
+            m.d.comb += status[f"tx_credits_vc{vc}"].eq(credit_sender.available[vc])
+            m.d.comb += status[f"rx_held_vc{vc}"].eq(credit_receiver.held[vc])

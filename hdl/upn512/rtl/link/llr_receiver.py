@@ -6,9 +6,9 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from upn512.protocol.link import SEQ_BITS, Kind, RxState
+from upn512.protocol.link import SEQ_BITS, RxState, WordType
 
-from .layouts import EVENTS_LAYOUT, SEQ_BODY, Arrival, Heard, Say
+from .layouts import EVENTS_LAYOUT, SEQ_BODY, Arrival, OfferedWord, ReceivedWord
 
 
 class LlrReceiver(wiring.Component):
@@ -24,10 +24,10 @@ class LlrReceiver(wiring.Component):
         super().__init__(
             {
                 "enable": In(1),
-                "spacing": In(1),
-                "reminder": In(1),
-                "heard": In(Heard),
-                "say": Out(Say),
+                "spacing_tick": In(1),
+                "repeat_tick": In(1),
+                "word_rx": In(ReceivedWord),
+                "word_tx": Out(OfferedWord),
                 "arrival": In(Arrival),
                 "state": Out(RxState),
                 "events": Out(EVENTS_LAYOUT),
@@ -38,13 +38,13 @@ class LlrReceiver(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         arrival, events, state = self.arrival, self.events, self.state
-        word = SEQ_BODY(self.heard.body)
+        word = SEQ_BODY(self.word_rx.body)
         init = Signal()
         accepted = Signal()
         active = state != RxState.OFF
         intact = arrival.good | arrival.poisoned
         m.d.comb += [
-            init.eq(self.heard.valid & (word.kind == Kind.INIT)),
+            init.eq(self.word_rx.valid & (word.type == WordType.INIT)),
             accepted.eq(arrival.end & arrival.expected & intact),
             events.llr_rx_init_ctl_os.eq(init),
             events.llr_rx_ok.eq(arrival.end & arrival.good),
@@ -101,32 +101,40 @@ class LlrReceiver(wiring.Component):
 
     def _answer(self, m: Module, accepted: Any) -> Any:
         """Offer the word that the state calls for. Return the flag that asks for an echo."""
-        say, state, events = self.say, self.state, self.events
-        word = SEQ_BODY(say.body)
+        word_tx, state, events = self.word_tx, self.state, self.events
+        word = SEQ_BODY(word_tx.body)
         echo_owed = Signal()
-        news = Signal()
+        changed = Signal()
         due = Signal()
         m.d.comb += word.seq.eq((self.next_seq - ~echo_owed)[: self.seq_bits])
         with m.If(echo_owed):
             m.d.comb += [
-                word.kind.eq(Kind.INIT_ECHO),
-                say.urgent.eq(1),
-                events.llr_tx_init_echo_ctl_os.eq(say.taken),
+                word.type.eq(WordType.INIT_ECHO),
+                word_tx.urgent.eq(1),
+                events.llr_tx_init_echo_ctl_os.eq(word_tx.taken),
             ]
         with m.Elif(state == RxState.SEND_NACK):
-            m.d.comb += [word.kind.eq(Kind.NACK), say.urgent.eq(1), events.llr_tx_nack_ctl_os.eq(say.taken)]
-            with m.If(say.taken):
+            m.d.comb += [
+                word.type.eq(WordType.NACK),
+                word_tx.urgent.eq(1),
+                events.llr_tx_nack_ctl_os.eq(word_tx.taken),
+            ]
+            with m.If(word_tx.taken):
                 m.d.sync += state.eq(RxState.NACK_SENT)
         with m.Elif(state == RxState.SEND_ACKS):
-            m.d.comb += [word.kind.eq(Kind.ACK), say.urgent.eq(due), events.llr_tx_ack_ctl_os.eq(say.taken)]
+            m.d.comb += [
+                word.type.eq(WordType.ACK),
+                word_tx.urgent.eq(due),
+                events.llr_tx_ack_ctl_os.eq(word_tx.taken),
+            ]
         with m.Elif(state == RxState.OFF):
-            m.d.comb += [word.kind.eq(Kind.RESTART), word.seq.eq(0), say.urgent.eq(due)]
-        m.d.comb += say.valid.eq(say.urgent | (news & (state == RxState.SEND_ACKS)))
+            m.d.comb += [word.type.eq(WordType.RESTART), word.seq.eq(0), word_tx.urgent.eq(due)]
+        m.d.comb += word_tx.valid.eq(word_tx.urgent | (changed & (state == RxState.SEND_ACKS)))
 
-        tick = Mux(state == RxState.OFF, self.reminder, self.spacing)
+        tick = Mux(state == RxState.OFF, self.repeat_tick, self.spacing_tick)
         m.d.sync += [
-            echo_owed.eq(echo_owed & ~say.taken),
-            news.eq(accepted | (news & ~events.llr_tx_ack_ctl_os)),
-            due.eq(self.enable & (tick | (due & ~say.taken))),
+            echo_owed.eq(echo_owed & ~word_tx.taken),
+            changed.eq(accepted | (changed & ~events.llr_tx_ack_ctl_os)),
+            due.eq(self.enable & (tick | (due & ~word_tx.taken))),
         ]
         return echo_owed

@@ -6,9 +6,9 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from upn512.protocol.link import NO_REPLAY_LIMIT, SEQ_BITS, FrameAction, Kind, TxState
+from upn512.protocol.link import NO_REPLAY_LIMIT, SEQ_BITS, FrameAction, TxState, WordType
 
-from .layouts import EVENTS_LAYOUT, SEQ_BODY, SETTINGS_LAYOUT, Departure, Heard, Say
+from .layouts import EVENTS_LAYOUT, SEQ_BODY, SETTINGS_LAYOUT, Departure, OfferedWord, ReceivedWord
 from .timers import timeout
 
 
@@ -34,7 +34,7 @@ def window_signature(depth_bits: int) -> wiring.Signature:
 class LlrSender(wiring.Component):
     """Numbers frames, frees them on ACKs, and replays or flushes them. It never sees their data.
 
-    An ACK or NACK takes effect two cycles after it is heard.
+    An ACK or NACK takes effect two cycles after it is received.
     """
 
     def __init__(self, *, depth_bits: int, seq_bits: int = SEQ_BITS) -> None:
@@ -48,9 +48,9 @@ class LlrSender(wiring.Component):
             {
                 "settings": In(SETTINGS_LAYOUT),
                 "signal_lost": In(1),
-                "reminder": In(1),
-                "heard": In(Heard),
-                "say": Out(Say),
+                "repeat_tick": In(1),
+                "word_rx": In(ReceivedWord),
+                "word_tx": Out(OfferedWord),
                 "departure": Out(Departure),
                 "window": Out(window_signature(depth_bits)),
                 "state": Out(TxState),
@@ -145,10 +145,10 @@ class LlrSender(wiring.Component):
 
     def _listen(self, m: Module) -> tuple[Any, Any, Any, Any]:
         """Apply ACKs and NACKs. Return the pulses progress, nacked, echoed and restart."""
-        word = SEQ_BODY(self.heard.body)
+        word = SEQ_BODY(self.word_rx.body)
 
-        def heard(kind: Kind) -> Any:
-            return self.heard.valid & (word.kind == kind)
+        def word_rx(word_type: WordType) -> Any:
+            return self.word_rx.valid & (word.type == word_type)
 
         number = Signal(self.seq_bits)
         offset = Signal(self.seq_bits)  # from the oldest unacknowledged frame; all ones repeats an ACK
@@ -162,15 +162,15 @@ class LlrSender(wiring.Component):
             offset.eq(word.seq - self.acked_seq),
             outstanding.eq(self.finished - self.acked),
             # Straight after another, `offset` would be measured from a stale number.
-            answer.eq((heard(Kind.ACK) | heard(Kind.NACK)) & self.retrying & ~answer),
-            negative.eq(heard(Kind.NACK)),
-            echo.eq(heard(Kind.INIT_ECHO) & (self.state == TxState.INIT)),
-            restart.eq(heard(Kind.RESTART) & self.retrying),
+            answer.eq((word_rx(WordType.ACK) | word_rx(WordType.NACK)) & self.retrying & ~answer),
+            negative.eq(word_rx(WordType.NACK)),
+            echo.eq(word_rx(WordType.INIT_ECHO) & (self.state == TxState.INIT)),
+            restart.eq(word_rx(WordType.RESTART) & self.retrying),
         ]
         m.d.comb += [
-            self.events.llr_rx_ack_ctl_os.eq(heard(Kind.ACK)),
-            self.events.llr_rx_nack_ctl_os.eq(heard(Kind.NACK)),
-            self.events.llr_rx_init_echo_ctl_os.eq(heard(Kind.INIT_ECHO)),
+            self.events.llr_rx_ack_ctl_os.eq(word_rx(WordType.ACK)),
+            self.events.llr_rx_nack_ctl_os.eq(word_rx(WordType.NACK)),
+            self.events.llr_rx_init_echo_ctl_os.eq(word_rx(WordType.INIT_ECHO)),
         ]
 
         progress = Signal()
@@ -277,15 +277,15 @@ class LlrSender(wiring.Component):
             m.d.sync += state.eq(TxState.ADVANCE)
 
     def _announce(self, m: Module) -> None:
-        """Offer INIT at once in state INIT, and again at every `reminder`."""
-        word = SEQ_BODY(self.say.body)
-        said = Signal()
+        """Offer INIT at once in state INIT, and again at every `repeat_tick`."""
+        word = SEQ_BODY(self.word_tx.body)
+        init_sent = Signal()
         asking = self.state == TxState.INIT
-        m.d.sync += said.eq(asking & ~self.reminder & (said | self.say.taken))
+        m.d.sync += init_sent.eq(asking & ~self.repeat_tick & (init_sent | self.word_tx.taken))
         m.d.comb += [
-            self.say.valid.eq(asking & ~said),
-            self.say.urgent.eq(self.say.valid),
-            word.kind.eq(Kind.INIT),
+            self.word_tx.valid.eq(asking & ~init_sent),
+            self.word_tx.urgent.eq(self.word_tx.valid),
+            word.type.eq(WordType.INIT),
             word.seq.eq(self.cursor_seq),
-            self.events.llr_tx_init_ctl_os.eq(self.say.taken),
+            self.events.llr_tx_init_ctl_os.eq(self.word_tx.taken),
         ]

@@ -7,10 +7,10 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
-from upn512.protocol.link import BODY_BITS, CHECK_BITS, PLAIN_BODY, WORD_BYTES, Char, Kind
+from upn512.protocol.link import BODY_BITS, CHECK_BITS, PLAIN_BODY, WORD_BYTES, Char, WordType
 
 from .checks import check_of
-from .layouts import EVENTS_LAYOUT, SEQ_BODY, Heard
+from .layouts import EVENTS_LAYOUT, SEQ_BODY, ReceivedWord
 
 WORD_BITS = 8 * WORD_BYTES
 _CHECKED = data.StructLayout({"body": BODY_BITS, "preamble": 1, "word": 1, "intact": 1})
@@ -33,7 +33,7 @@ def aligned_signature(config: SwitchConfig) -> wiring.Signature:
 class RxDecoder(wiring.Component):
     """Registers the pins, aligns frames and checks words.
 
-    A beat is aligned two cycles after it is on the pins, and a word is heard after four.
+    A beat is aligned two cycles after it is on the pins, and a word is received after four.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -46,8 +46,8 @@ class RxDecoder(wiring.Component):
                 "char": Out(8),  # lane 0, registered
                 "control": Out(1),
                 "aligned": Out(aligned_signature(config)),
-                "llr": Out(Heard),
-                "credit": Out(Heard),
+                "llr": Out(ReceivedWord),
+                "credit": Out(ReceivedWord),
                 "events": Out(EVENTS_LAYOUT),
             }
         )
@@ -82,15 +82,15 @@ class RxDecoder(wiring.Component):
 
         m.d.comb += aligned.start.eq(self._leads(-1, Char.START))
         tag = SEQ_BODY(first.body)
-        tagged = tag.kind == Kind.FRAME
+        tagged = tag.type == WordType.FRAME
         sound = first.intact & (tagged | (first.body == PLAIN_BODY))
         m.d.sync += [aligned.sound.eq(first.preamble & sound), aligned.tag.eq(Mux(tagged, first.body, 0))]
         m.d.comb += [
             self.events.rx_bad_preamble.eq(first.preamble & ~sound),
             self.events.rx_bad_control_word.eq((llr.word & ~llr.intact) | (credit.word & ~credit.intact)),
         ]
-        for heard, checked in ((self.llr, llr), (self.credit, credit)):
-            m.d.comb += [heard.valid.eq(checked.word & checked.intact), heard.body.eq(checked.body)]
+        for word_rx, checked in ((self.llr, llr), (self.credit, credit)):
+            m.d.comb += [word_rx.valid.eq(checked.word & checked.intact), word_rx.body.eq(checked.body)]
         return m
 
     def _leads(self, slot: int, char: Char) -> Any:

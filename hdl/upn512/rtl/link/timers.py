@@ -27,7 +27,7 @@ def timeout(m: Module, name: str, running: Any, limit: Any) -> Any:
 class LineMonitor(wiring.Component):
     """Keeps the link's time and watches its signal.
 
-    `spacing` pulses once in `ctlos_target_spacing` bytes of line time, and `reminder` once in
+    `spacing_tick` pulses once in `ctlos_target_spacing` bytes of line time, and `repeat_tick` once in
     `REPEAT_CYCLES`. `char` and `control` are lane 0 of the received beat.
     """
 
@@ -38,8 +38,8 @@ class LineMonitor(wiring.Component):
                 "settings": In(SETTINGS_LAYOUT),
                 "char": In(8),
                 "control": In(1),
-                "spacing": Out(1),
-                "reminder": Out(1),
+                "spacing_tick": Out(1),
+                "repeat_tick": Out(1),
                 "signal_lost": Out(1),
                 "events": Out(EVENTS_LAYOUT),
             }
@@ -51,12 +51,12 @@ class LineMonitor(wiring.Component):
         elapsed = Signal(len(beats), init=1)
         # At least 16 cycles apart, or due words alone could fill the line.
         due = (elapsed >= beats) & elapsed[4:].any()
-        m.d.sync += [self.spacing.eq(due), elapsed.eq(elapsed + 1)]
+        m.d.sync += [self.spacing_tick.eq(due), elapsed.eq(elapsed + 1)]
         with m.If(due):
             m.d.sync += elapsed.eq(1)
 
         phase = Signal(range(REPEAT_CYCLES))
-        m.d.sync += [phase.eq(phase + 1), self.reminder.eq(phase == 0)]
+        m.d.sync += [phase.eq(phase + 1), self.repeat_tick.eq(phase == 0)]
 
         faulty = Signal()
         streak = Signal(range(SIGNAL_CYCLES))

@@ -8,11 +8,11 @@ from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES, ceil_div
-from upn512.protocol.link import BODY_BITS, GAP_BYTES, PLAIN_BODY, WORD_BYTES, Kind
+from upn512.protocol.link import BODY_BITS, GAP_BYTES, PLAIN_BODY, WORD_BYTES, WordType
 
 from ..common.beats import beat_layout
 from .checks import table
-from .layouts import EVENTS_LAYOUT, SEQ_BODY, Departure, Say
+from .layouts import EVENTS_LAYOUT, SEQ_BODY, Departure, OfferedWord
 
 SLOT_LAYOUT = data.StructLayout({"body": BODY_BITS, "valid": 1})
 
@@ -55,8 +55,8 @@ class TxScheduler(wiring.Component):
                 "head": In(beat_layout(config)),
                 "take": Out(1),
                 "departure": In(Departure),
-                "llr": In(Say),
-                "credit": In(Say),
+                "llr": In(OfferedWord),
+                "credit": In(OfferedWord),
                 "plan": Out(plan_signature(config)),
                 "events": Out(EVENTS_LAYOUT),
             }
@@ -94,7 +94,7 @@ class TxScheduler(wiring.Component):
 
         tag = Signal(SEQ_BODY)
         m.d.comb += [
-            tag.kind.eq(Kind.FRAME),
+            tag.type.eq(WordType.FRAME),
             tag.seq.eq(Mux(departure.retained, departure.seq, 0)),
             tag.vc.eq(head.vc),
             tag.llr.eq(departure.retained),

@@ -7,12 +7,14 @@ from typing import BinaryIO, NamedTuple
 
 from upn512.engine.faults import Direction
 from upn512.engine.tap import ControlSeen, FaultSeen, FrameSeen, TapEvent
-from upn512.protocol.link import Kind as Word
+from upn512.protocol.link import WordType
 
 from .facts import LINK_MARKS, link_facts, segment_of, shim_of, value_name
 from .slots import Generation, SlotWatcher
 
-_WORDS_SHOWN = frozenset(word.name for word in (Word.NACK, Word.INIT, Word.RESTART, Word.CC_INIT))
+_WORDS_SHOWN = frozenset(
+    word.name for word in (WordType.NACK, WordType.INIT, WordType.RESTART, WordType.CC_INIT)
+)
 """The others flow on a healthy link too, and would bury these."""
 _SHIM_SHOWN = ("group", "slot", "epoch", "generation", "collective", "chunk", "length")
 _WAYS = {Direction.UP: "to the switch", Direction.DOWN: "from the switch"}

@@ -5,7 +5,7 @@ import zlib
 from upn512.engine.faults import Direction
 from upn512.engine.tap import ControlSeen, FrameSeen
 from upn512.protocol.config import FCS_BYTES
-from upn512.protocol.link import CREDIT_BITS, SEQ_BITS, WORD_BYTES, Kind, Word
+from upn512.protocol.link import CREDIT_BITS, SEQ_BITS, WORD_BYTES, Word, WordType
 
 _SEQUENCES = 1 << SEQ_BITS
 
@@ -22,11 +22,11 @@ class TapDecoder:
         word = Word.decode(raw[:WORD_BYTES])
         if word is None:
             return None
-        if word.kind not in (Kind.PLAIN, Kind.FRAME):
-            if word.kind is Kind.INIT:
+        if word.type not in (WordType.PLAIN, WordType.FRAME):
+            if word.type is WordType.INIT:
                 self._newest = None
             return ControlSeen(
-                start, *self._place, word.kind.name, word.seq | word.vc0 | word.vc1 << CREDIT_BITS
+                start, *self._place, word.type.name, word.seq | word.vc0 | word.vc1 << CREDIT_BITS
             )
         frame, fcs = raw[WORD_BYTES:-FCS_BYTES], int.from_bytes(raw[-FCS_BYTES:], "little")
         sequence, replay = None, False

@@ -1,7 +1,7 @@
 """Cycle-exact models of the LLR and credit blocks.
 
 `step` takes one cycle's inputs and returns that cycle's outputs. Both are keyed by the block's
-flattened port names; `settings` is a mapping, `events` a set of names, `heard` and `say` are a
+flattened port names; `settings` is a mapping, `events` a set of names, `word_rx` and `word_tx` are a
 `Word` or None, and arrays by VC are lists.
 """
 
@@ -17,10 +17,10 @@ from upn512.protocol.link import (
     REPEAT_CYCLES,
     SEQ_BITS,
     FrameAction,
-    Kind,
     RxState,
     TxState,
     Word,
+    WordType,
 )
 
 Ports = Mapping[str, Any]
@@ -30,8 +30,8 @@ def _raised(**events: object) -> set[str]:
     return {name for name, pulse in events.items() if pulse}
 
 
-def _kind(inputs: Ports) -> Kind | None:
-    return inputs["heard"].kind if inputs["heard"] else None
+def _word_type(inputs: Ports) -> WordType | None:
+    return inputs["word_rx"].type if inputs["word_rx"] else None
 
 
 class _Timeout:
@@ -58,7 +58,7 @@ class LlrSenderModel:
         self.retained = self.fresh = self.done = self.poisoned = False
         self.answer: tuple[Word, int] | None = None
         self.echoed = self.restart = self.progress = self.nacked = False
-        self.stuck = self.at_limit = self.said = False
+        self.stuck = self.at_limit = self.init_sent = False
         self.was_enabled = True
         self.timers = _Timeout(), _Timeout(), _Timeout()
 
@@ -72,17 +72,25 @@ class LlrSenderModel:
         return self.open and self.within_limits and not self.halted and not self.rewind
 
     @property
-    def say(self) -> Word | None:
-        return Word(Kind.INIT, seq=self.cursor_seq) if self.state is TxState.INIT and not self.said else None
+    def word_tx(self) -> Word | None:
+        return (
+            Word(WordType.INIT, seq=self.cursor_seq)
+            if self.state is TxState.INIT and not self.init_sent
+            else None
+        )
 
     def step(self, inputs: Ports) -> dict[str, Any]:
         now = copy(self)
         events = self._send(now, inputs) | self._listen(now, inputs) | self._rewind(now, inputs)
-        events |= self._decide(now, inputs) | _raised(llr_tx_init_ctl_os=inputs["say_taken"])
-        self.said = now.state is TxState.INIT and not inputs["reminder"] and (now.said or inputs["say_taken"])
+        events |= self._decide(now, inputs) | _raised(llr_tx_init_ctl_os=inputs["word_tx_taken"])
+        self.init_sent = (
+            now.state is TxState.INIT
+            and not inputs["repeat_tick"]
+            and (now.init_sent or inputs["word_tx_taken"])
+        )
         return {
-            "say": now.say,
-            "say_urgent": now.say is not None,
+            "word_tx": now.word_tx,
+            "word_tx_urgent": now.word_tx is not None,
             "departure_allowed": now.allowed,
             "departure_retained": now.retrying,
             "departure_seq": now.cursor_seq,
@@ -133,25 +141,27 @@ class LlrSenderModel:
         return _raised(llr_tx_ok=sent and not now.poisoned, llr_tx_poisoned=sent and now.poisoned)
 
     def _listen(self, now: "LlrSenderModel", inputs: Ports) -> set[str]:
-        word, kind = inputs["heard"], _kind(inputs)
+        word, word_type = inputs["word_rx"], _word_type(inputs)
         events = _raised(
-            llr_rx_ack_ctl_os=kind is Kind.ACK,
-            llr_rx_nack_ctl_os=kind is Kind.NACK,
-            llr_rx_init_echo_ctl_os=kind is Kind.INIT_ECHO,
+            llr_rx_ack_ctl_os=word_type is WordType.ACK,
+            llr_rx_nack_ctl_os=word_type is WordType.NACK,
+            llr_rx_init_echo_ctl_os=word_type is WordType.INIT_ECHO,
         )
         covered = (word.seq + 1 - now.acked_seq) % self.seqs if word else 0
         self.answer = (
-            (word, covered) if kind in (Kind.ACK, Kind.NACK) and now.retrying and not now.answer else None
+            (word, covered)
+            if word_type in (WordType.ACK, WordType.NACK) and now.retrying and not now.answer
+            else None
         )
-        self.echoed = kind is Kind.INIT_ECHO and now.state is TxState.INIT and covered == 1
-        self.restart = kind is Kind.RESTART and now.retrying
+        self.echoed = word_type is WordType.INIT_ECHO and now.state is TxState.INIT and covered == 1
+        self.restart = word_type is WordType.RESTART and now.retrying
         self.outstanding = now.finished - now.acked
         self.progress = self.nacked = False
         if now.answer and now.retrying:
             answer, freed = now.answer
             if freed > now.outstanding:
                 return events | {"llr_rx_ack_nack_seq_error"}
-            self.progress, self.nacked = freed > 0, answer.kind is Kind.NACK
+            self.progress, self.nacked = freed > 0, answer.type is WordType.NACK
             self.acked += freed
             self.acked_seq = (now.acked_seq + freed) % self.seqs
         return events
@@ -226,7 +236,7 @@ class LlrReceiverModel:
         self.state = RxState.OFF
         self.next_seq = 0
         self.previous: int | None = None
-        self.expected = self.echo_owed = self.news = self.due = False
+        self.expected = self.echo_owed = self.changed = self.due = False
         self.findings: set[str] = set()
 
     @property
@@ -238,38 +248,38 @@ class LlrReceiverModel:
         )
 
     @property
-    def say(self) -> Word | None:
+    def word_tx(self) -> Word | None:
         if self.echo_owed:
-            return Word(Kind.INIT_ECHO, seq=self.next_seq)
-        if not (self.urgent or (self.news and self.state is RxState.SEND_ACKS)):
+            return Word(WordType.INIT_ECHO, seq=self.next_seq)
+        if not (self.urgent or (self.changed and self.state is RxState.SEND_ACKS)):
             return None
         if self.state is RxState.OFF:
-            return Word(Kind.RESTART)
-        kind = Kind.NACK if self.state is RxState.SEND_NACK else Kind.ACK
-        return Word(kind, seq=(self.next_seq - 1) % self.seqs)
+            return Word(WordType.RESTART)
+        word_type = WordType.NACK if self.state is RxState.SEND_NACK else WordType.ACK
+        return Word(word_type, seq=(self.next_seq - 1) % self.seqs)
 
     def step(self, inputs: Ports) -> dict[str, Any]:
         now = copy(self)
         end, good, poisoned = inputs["arrival_end"], inputs["arrival_good"], inputs["arrival_poisoned"]
         accepted = bool(end and now.expected and (good or poisoned))
-        events = now.findings | _raised(llr_rx_init_ctl_os=_kind(inputs) is Kind.INIT)
+        events = now.findings | _raised(llr_rx_init_ctl_os=_word_type(inputs) is WordType.INIT)
         if end:
             events.add("llr_rx_ok" if good else "llr_rx_poisoned" if poisoned else "llr_rx_bad")
             if now.expected:
                 events.add("llr_rx_expected_seq_" + ("good" if good else "poisoned" if poisoned else "bad"))
 
-        said = now.say.kind if now.say and inputs["say_taken"] else None
-        if said not in (None, Kind.RESTART):
-            events.add(f"llr_tx_{said.name.lower()}_ctl_os")
-        tick = inputs["reminder" if now.state is RxState.OFF else "spacing"]
-        self.due = bool(inputs["enable"] and (tick or (now.due and not said)))
-        self.news = accepted or (now.news and said is not Kind.ACK)
-        self.echo_owed = now.echo_owed and not said
+        sent = now.word_tx.type if now.word_tx and inputs["word_tx_taken"] else None
+        if sent not in (None, WordType.RESTART):
+            events.add(f"llr_tx_{sent.name.lower()}_ctl_os")
+        tick = inputs["repeat_tick" if now.state is RxState.OFF else "spacing_tick"]
+        self.due = bool(inputs["enable"] and (tick or (now.due and not sent)))
+        self.changed = accepted or (now.changed and sent is not WordType.ACK)
+        self.echo_owed = now.echo_owed and not sent
         if accepted:
             self.state, self.next_seq = RxState.SEND_ACKS, (now.next_seq + 1) % self.seqs
         elif (end and now.expected) or ("llr_rx_missing_seq" in events and now.state is RxState.SEND_ACKS):
             self.state = RxState.SEND_NACK
-        elif said is Kind.NACK:
+        elif sent is WordType.NACK:
             self.state = RxState.NACK_SENT
 
         self.findings = set()
@@ -284,12 +294,12 @@ class LlrReceiverModel:
                     llr_rx_replay=now.previous is not None
                     and (now.previous - seq) % self.seqs < self.seqs // 2,
                 )
-        if not inputs["enable"] or _kind(inputs) is Kind.INIT:
+        if not inputs["enable"] or _word_type(inputs) is WordType.INIT:
             self.state = RxState.SEND_ACKS if inputs["enable"] else RxState.OFF
-            self.next_seq = inputs["heard"].seq % self.seqs if inputs["enable"] else 0
+            self.next_seq = inputs["word_rx"].seq % self.seqs if inputs["enable"] else 0
             self.echo_owed, self.expected = bool(inputs["enable"]), False
             self.previous, self.findings = None, set()
-        outputs = {"say": now.say, "say_urgent": now.urgent, "arrival_expected": now.expected}
+        outputs = {"word_tx": now.word_tx, "word_tx_urgent": now.urgent, "arrival_expected": now.expected}
         return outputs | {"state": now.state, "events": events}
 
 
@@ -305,15 +315,15 @@ class CreditSenderModel:
         self.idle = 0
 
     def step(self, inputs: Ports) -> dict[str, Any]:
-        now, word, kind = copy(self), inputs["heard"], _kind(inputs)
+        now, word, word_type = copy(self), inputs["word_rx"], _word_type(inputs)
         self.synced = bool(
-            inputs["enable"] and not inputs["lost"] and (now.synced or kind is Kind.CREDIT_ECHO)
+            inputs["enable"] and not inputs["lost"] and (now.synced or word_type is WordType.CREDIT_ECHO)
         )
         charged = [
             (count + (inputs["charge"] >> vc & 1)) % self.counts for vc, count in enumerate(now.consumed)
         ]
         self.consumed = charged if inputs["enable"] else [inputs["first_count"]] * VCS
-        if kind in (Kind.CREDIT, Kind.CREDIT_ECHO):
+        if word_type in (WordType.CREDIT, WordType.CREDIT_ECHO):
             self.limit = [word.vc0, word.vc1]
         balances = [
             (limit - count) % self.counts for limit, count in zip(now.limit, now.consumed, strict=True)
@@ -323,13 +333,13 @@ class CreditSenderModel:
         ]
         quiet = bool(inputs["enable"] and inputs["empty"])
         self.idle = (now.idle + 1) % self.period if quiet else 0
-        self.owed = quiet and (now.idle == self.quiet or (now.owed and not inputs["say_taken"]))
+        self.owed = quiet and (now.idle == self.quiet or (now.owed and not inputs["word_tx_taken"]))
         report = Word(
-            Kind.CC_UPDATE if now.synced else Kind.CC_INIT, vc0=now.consumed[0], vc1=now.consumed[1]
+            WordType.CC_UPDATE if now.synced else WordType.CC_INIT, vc0=now.consumed[0], vc1=now.consumed[1]
         )
         return {
-            "say": report if now.owed and inputs["empty"] else None,
-            "say_urgent": False,
+            "word_tx": report if now.owed and inputs["empty"] else None,
+            "word_tx_urgent": False,
             "synced": now.synced,
             "available": now.available,
             "events": _raised(credit_sync=self.synced and not now.synced),
@@ -342,25 +352,29 @@ class CreditReceiverModel:
     def __init__(self, *, credits: int, bits: int = CREDIT_BITS) -> None:
         self.credits, self.counts = credits, 1 << bits
         self.received, self.held, self.limit = [0] * VCS, [0] * VCS, [0] * VCS
-        self.report: Kind | None = None
-        self.returned = self.synced = self.echo_owed = self.news = self.due = False
+        self.report: WordType | None = None
+        self.returned = self.synced = self.echo_owed = self.changed = self.due = False
 
     def step(self, inputs: Ports) -> dict[str, Any]:
-        now, word, kept = copy(self), inputs["heard"], not inputs["say_taken"]
-        self.report = _kind(inputs) if _kind(inputs) in (Kind.CC_INIT, Kind.CC_UPDATE) else None
+        now, word, kept = copy(self), inputs["word_rx"], not inputs["word_tx_taken"]
+        self.report = (
+            _word_type(inputs) if _word_type(inputs) in (WordType.CC_INIT, WordType.CC_UPDATE) else None
+        )
         counted = [now.received[vc] + inputs["charged"][vc] for vc in range(VCS)]
         self.received = [word.vc0, word.vc1] if self.report else counted
         self.held = [now.held[vc] + inputs["charged"][vc] - inputs["freed"][vc] for vc in range(VCS)]
         self.limit = [(now.received[vc] + self.credits - now.held[vc]) % self.counts for vc in range(VCS)]
         self.returned = any(inputs["freed"])
-        asked = now.report is Kind.CC_INIT
+        asked = now.report is WordType.CC_INIT
         self.synced = bool(inputs["enable"] and (now.synced or now.report))
         self.echo_owed = bool(inputs["enable"] and (asked or (now.echo_owed and kept)))
-        self.news = bool(now.returned or now.report or (now.news and kept))
-        self.due = bool(inputs["spacing"] or asked or (now.due and kept))
-        offer = Word(Kind.CREDIT_ECHO if now.echo_owed else Kind.CREDIT, vc0=now.limit[0], vc1=now.limit[1])
+        self.changed = bool(now.returned or now.report or (now.changed and kept))
+        self.due = bool(inputs["spacing_tick"] or asked or (now.due and kept))
+        offer = Word(
+            WordType.CREDIT_ECHO if now.echo_owed else WordType.CREDIT, vc0=now.limit[0], vc1=now.limit[1]
+        )
         return {
-            "say": offer if now.synced and (now.due or now.news) else None,
-            "say_urgent": now.synced and now.due,
+            "word_tx": offer if now.synced and (now.due or now.changed) else None,
+            "word_tx_urgent": now.synced and now.due,
             "held": [held % self.counts for held in now.held],
         }

@@ -11,10 +11,10 @@ from upn512.protocol.link import (
     QUIET_CYCLES,
     REPEAT_CYCLES,
     SEQ_BITS,
-    Kind,
     RxState,
     TxState,
     Word,
+    WordType,
 )
 
 SEQS = 1 << SEQ_BITS
@@ -71,12 +71,12 @@ class Sender:
                 self.counters["replay_timeout"] += 1
                 self._replay(settings)
 
-    def hear(self, settings: Mapping[str, int], word: Word) -> None:
-        if word.kind is Kind.INIT_ECHO and self.state is TxState.INIT and word.seq == self.base:
+    def receive_word(self, settings: Mapping[str, int], word: Word) -> None:
+        if word.type is WordType.INIT_ECHO and self.state is TxState.INIT and word.seq == self.base:
             self.state = TxState.ADVANCE
-        elif word.kind is Kind.RESTART and self.retrying:
+        elif word.type is WordType.RESTART and self.retrying:
             self._flush("flush_partner_reset")
-        elif word.kind in (Kind.ACK, Kind.NACK) and self.retrying:
+        elif word.type in (WordType.ACK, WordType.NACK) and self.retrying:
             freed = (word.seq + 1 - self.base) % SEQS
             if freed > len(self.window):
                 self.counters["llr_rx_ack_nack_seq_error"] += 1
@@ -86,7 +86,7 @@ class Sender:
                 self._replays = self._waited = self._age = 0
             self.base = (self.base + freed) % SEQS
             self.cursor = max(self.cursor - freed, 0)
-            if word.kind is Kind.NACK and self.window:
+            if word.type is WordType.NACK and self.window:
                 self._replay(settings)
 
     def has_room(self, settings: Mapping[str, int]) -> bool:
@@ -106,7 +106,7 @@ class Sender:
             self._waited = 0
         frame = self.window[self.cursor]
         self.cursor += 1
-        return Word(Kind.FRAME, seq=(self.base + self.cursor - 1) % SEQS, vc=frame.vc, llr=1), frame
+        return Word(WordType.FRAME, seq=(self.base + self.cursor - 1) % SEQS, vc=frame.vc, llr=1), frame
 
     def _replay(self, settings: Mapping[str, int]) -> None:
         if NO_REPLAY_LIMIT != settings["replay_count_max"] <= self._replays:
@@ -164,20 +164,20 @@ class Receiver:
         last_good = (self.expected - 1) % SEQS
         if self.state is RxState.OFF:
             due, self.due = self.due, False
-            return Word(Kind.RESTART) if due else None
+            return Word(WordType.RESTART) if due else None
         if self._echo:
             self._echo = False
-            return Word(Kind.INIT_ECHO, seq=self.expected)
+            return Word(WordType.INIT_ECHO, seq=self.expected)
         if self.state is RxState.SEND_NACK:
             self.state = RxState.NACK_SENT
-            return Word(Kind.NACK, seq=last_good)
+            return Word(WordType.NACK, seq=last_good)
         if self.state is RxState.SEND_ACKS and (self.due or (idle and self._news)):
             self.due = self._news = False
-            return Word(Kind.ACK, seq=last_good)
+            return Word(WordType.ACK, seq=last_good)
         return None
 
 
-class Spender:
+class CreditSender:
     """The sender's credits."""
 
     def __init__(self) -> None:
@@ -195,20 +195,20 @@ class Spender:
         self._quiet = self._quiet + 1 if empty else 0
         self._due = empty and (self._due or self._quiet % REPEAT_CYCLES == QUIET_CYCLES + 1)
 
-    def hear(self, word: Word) -> None:
-        if word.kind in (Kind.CREDIT, Kind.CREDIT_ECHO):
+    def receive_word(self, word: Word) -> None:
+        if word.type in (WordType.CREDIT, WordType.CREDIT_ECHO):
             self.limit = [word.vc0, word.vc1]
-            self.synced |= word.kind is Kind.CREDIT_ECHO
+            self.synced |= word.type is WordType.CREDIT_ECHO
 
     def word(self) -> Word | None:
         if not self._due:
             return None
         self._due = False
         vc0, vc1 = (count % COUNTS for count in self.consumed)
-        return Word(Kind.CC_UPDATE if self.synced else Kind.CC_INIT, vc0=vc0, vc1=vc1)
+        return Word(WordType.CC_UPDATE if self.synced else WordType.CC_INIT, vc0=vc0, vc1=vc1)
 
 
-class Lender:
+class CreditReceiver:
     """The receiver's credits."""
 
     def __init__(self, credits: int) -> None:
@@ -218,16 +218,16 @@ class Lender:
         self.synced = False
         self.due = self.news = self._echo = False
 
-    def hear(self, word: Word) -> None:
-        if word.kind in (Kind.CC_INIT, Kind.CC_UPDATE):
+    def receive_word(self, word: Word) -> None:
+        if word.type in (WordType.CC_INIT, WordType.CC_UPDATE):
             self.received = [word.vc0, word.vc1]
             self.synced = self.news = True
-            self._echo |= word.kind is Kind.CC_INIT
+            self._echo |= word.type is WordType.CC_INIT
 
     def word(self, *, idle: bool) -> Word | None:
         if not (self.synced and (self._echo or self.due or (idle and self.news))):
             return None
-        kind = Kind.CREDIT_ECHO if self._echo else Kind.CREDIT
+        word_type = WordType.CREDIT_ECHO if self._echo else WordType.CREDIT
         self.due = self.news = self._echo = False
         vc0, vc1 = ((self.received[vc] - self.held[vc] + self.credits) % COUNTS for vc in range(VCS))
-        return Word(kind, vc0=vc0, vc1=vc1)
+        return Word(word_type, vc0=vc0, vc1=vc1)

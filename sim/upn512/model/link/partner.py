@@ -13,14 +13,14 @@ from upn512.protocol.link import (
     REPEAT_CYCLES,
     Char,
     FrameAction,
-    Kind,
     RxState,
     TxState,
     Word,
+    WordType,
     reset_settings,
 )
 
-from .halves import Lender, Outgoing, Receiver, Sender, Spender
+from .halves import CreditReceiver, CreditSender, Outgoing, Receiver, Sender
 from .xgmii import Decoder, Encoder, Verdict, WireFrame, with_fcs
 
 
@@ -79,8 +79,8 @@ class LinkPartner:
     def reset(self) -> None:
         """Forget the link's state and the frames that wait, as a reset would. Settings and logs stay."""
         self.sender, self.receiver = Sender(self.counters), Receiver(self.counters)
-        self.spender, self.lender = Spender(), Lender(self.config.credits)
-        self.spender.consumed = [self.settings["init_credit"]] * VCS
+        self.credit_sender, self.credit_receiver = CreditSender(), CreditReceiver(self.config.credits)
+        self.credit_sender.consumed = [self.settings["init_credit"]] * VCS
         self._encoder, self._decoder = Encoder(self.config), Decoder(self.config, self.cycle)
         self._queues: list[deque[tuple[int, Outgoing]]] = [deque() for _ in range(VCS)]
         self._words: deque[Word] = deque()
@@ -103,8 +103,8 @@ class LinkPartner:
     def release(self, vc: int) -> None:
         """Stop holding a VC's credits, and give back those held."""
         self.hold[vc] = False
-        self.lender.held[vc] = 0
-        self.lender.news = True
+        self.credit_receiver.held[vc] = 0
+        self.credit_receiver.news = True
 
     @property
     def backlog(self) -> int:
@@ -125,7 +125,7 @@ class LinkPartner:
             and not self._decoder.signal_lost
             and (not settings["mode_remote"] or self.sender.retrying)
             and (not settings["mode_local"] or self.receiver.state is not RxState.OFF)
-            and (not settings["credit_enable"] or self.spender.synced)
+            and (not settings["credit_enable"] or self.credit_sender.synced)
         )
 
     @property
@@ -160,28 +160,28 @@ class LinkPartner:
             receiver.due |= self.cycle % REPEAT_CYCLES == 0 if receiver.state is RxState.OFF else spaced
         else:
             receiver.state, receiver.due = RxState.OFF, False
-        self.lender.due |= spaced
+        self.credit_receiver.due |= spaced
         credits_on = bool(settings["credit_enable"] and settings["port_enable"])
         if not credits_on:
-            self.spender.consumed = [settings["init_credit"]] * VCS
-            self.spender.synced = self.lender.synced = False
+            self.credit_sender.consumed = [settings["init_credit"]] * VCS
+            self.credit_sender.synced = self.credit_receiver.synced = False
         if self._flushes != self.sender.flushes:
-            self._flushes, self.spender.synced = self.sender.flushes, False
-        self.spender.tick(empty=credits_on and not self.sender.window and not self._sending)
+            self._flushes, self.credit_sender.synced = self.sender.flushes, False
+        self.credit_sender.tick(empty=credits_on and not self.sender.window and not self._sending)
 
     def _take_word(self, word: Word | None) -> None:
         fate = self.tamper_rx(word, None) if word and self.tamper_rx else None
         if word is None or fate is Fate.CORRUPT:
             self.counters["rx_bad_control_word"] += 1
         elif fate is not Fate.LOSE:
-            if word.kind <= Kind.INIT_ECHO:
-                self.counters[f"llr_rx_{word.kind.name.lower()}_ctl_os"] += 1
-            if word.kind is Kind.INIT and self.settings["mode_local"]:
+            if word.type <= WordType.INIT_ECHO:
+                self.counters[f"llr_rx_{word.type.name.lower()}_ctl_os"] += 1
+            if word.type is WordType.INIT and self.settings["mode_local"]:
                 self.receiver.initialise(word.seq)
-            self.sender.hear(self.settings, word)
+            self.sender.receive_word(self.settings, word)
             if self.settings["credit_enable"]:
-                self.spender.hear(word)
-                self.lender.hear(word)
+                self.credit_sender.receive_word(word)
+                self.credit_receiver.receive_word(word)
 
     def _take_frame(self, frame: WireFrame) -> None:
         tag, verdict = frame.preamble, frame.verdict
@@ -204,16 +204,15 @@ class LinkPartner:
             self._charge(tag.vc, self.config.cells(len(frame.data)))
 
     def _charge(self, vc: int, cells: int) -> None:
-        lender = self.lender
-        lender.received[vc] += cells
-        if lender.synced and lender.held[vc] + cells > lender.credits:
-            self._overdrafts.append(
-                f"cycle {self.cycle}: VC {vc} needs {lender.held[vc] + cells} credits of {lender.credits}"
-            )
+        credit_receiver = self.credit_receiver
+        credit_receiver.received[vc] += cells
+        needed, credits = credit_receiver.held[vc] + cells, credit_receiver.credits
+        if credit_receiver.synced and needed > credits:
+            self._overdrafts.append(f"cycle {self.cycle}: VC {vc} needs {needed} credits of {credits}")
         if self.hold[vc]:
-            lender.held[vc] += cells
+            credit_receiver.held[vc] += cells
         else:
-            lender.news = True
+            credit_receiver.news = True
 
     def _transmit(self) -> None:
         spoke, self._spoke = self._spoke, False
@@ -231,10 +230,10 @@ class LinkPartner:
                 return self._words.popleft()
             if self.sender.state is TxState.INIT and self.sender.init_due:
                 self.sender.init_due = False
-                return Word(Kind.INIT, seq=self.sender.base)
+                return Word(WordType.INIT, seq=self.sender.base)
             if word := self.receiver.word(idle=idle):
                 return word
-        return self.lender.word(idle=idle) or (self.spender.word() if idle else None)
+        return self.credit_receiver.word(idle=idle) or (self.credit_sender.word() if idle else None)
 
     def _admit(self) -> tuple[Word, Outgoing] | None:
         """Charge the oldest frame that has credit, and give it a preamble."""
@@ -245,26 +244,26 @@ class LinkPartner:
         for _, frame in sorted(queue[0] for queue in self._queues if queue):
             cells = self.config.cells(max(len(frame.octets) - FCS_BYTES, 1))
             if (
-                settings["credit_enable"] and self.spender.available(frame.vc) < cells
+                settings["credit_enable"] and self.credit_sender.available(frame.vc) < cells
             ) or not sender.has_room(settings):
                 continue
             self._queues[frame.vc].popleft()
-            self.spender.consumed[frame.vc] += cells
+            self.credit_sender.consumed[frame.vc] += cells
             if sender.retrying:
                 sender.window.append(frame)
                 return sender.next_frame()
             tagged = settings["mode_remote"] or settings["credit_enable"]
-            return Word(Kind.FRAME, vc=frame.vc) if tagged else Word(Kind.PLAIN), frame
+            return Word(WordType.FRAME, vc=frame.vc) if tagged else Word(WordType.PLAIN), frame
         return None
 
     def _put_word(self, word: Word) -> None:
-        self._spoke = word.kind < Kind.CREDIT
-        if word.kind <= Kind.INIT_ECHO:
-            self.counters[f"llr_tx_{word.kind.name.lower()}_ctl_os"] += 1
+        self._spoke = word.type < WordType.CREDIT
+        if word.type <= WordType.INIT_ECHO:
+            self.counters[f"llr_tx_{word.type.name.lower()}_ctl_os"] += 1
         fate = self.tamper_tx(word, None) if self.tamper_tx else None
         if fate is not Fate.LOSE:
             raw = _flipped(word.encode()) if fate is Fate.CORRUPT else word.encode()
-            self._encoder.add_word(raw, credit=word.kind >= Kind.CREDIT)
+            self._encoder.add_word(raw, credit=word.type >= WordType.CREDIT)
 
     def _put_frame(self, preamble: Word, frame: Outgoing) -> None:
         self._sending = True

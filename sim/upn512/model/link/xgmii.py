@@ -6,7 +6,7 @@ from enum import Enum
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES, MIN_FRAME_BYTES
-from upn512.protocol.link import GAP_BYTES, POISON, SIGNAL_CYCLES, WORD_BYTES, Char, Kind, Word
+from upn512.protocol.link import GAP_BYTES, POISON, SIGNAL_CYCLES, WORD_BYTES, Char, Word, WordType
 
 
 class Verdict(Enum):
@@ -156,9 +156,9 @@ class Decoder:
     def _word(self, raw: bytes, control: int, position: int) -> Word | None:
         word = Word.decode(raw) if control == 1 else None
         if word is not None:
-            from_end = WORD_BYTES * (2 if word.kind >= Kind.CREDIT else 1)
+            from_end = WORD_BYTES * (2 if word.type >= WordType.CREDIT else 1)
             if (position + from_end) % self._size:
-                self._violate(position, f"{word.kind.name} in the wrong lane")
+                self._violate(position, f"{word.type.name} in the wrong lane")
         return word
 
     def _close(self, chars: bytes, ending: int, position: int) -> WireFrame:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from upn512.protocol.link import WORD_BYTES, Kind
+from upn512.protocol.link import WORD_BYTES, WordType
 
 _WORD_BITS = 9 * WORD_BYTES
 _CERTAIN = 1000.0
@@ -35,7 +35,7 @@ class Flight(NamedTuple):
 class ControlWord(NamedTuple):
     """Sequence numbers and credit counts do not wrap here."""
 
-    kind: Kind
+    type: WordType
     sequence: int = 0
     credits: tuple[int, ...] = ()
 

@@ -4,15 +4,16 @@ from collections.abc import Callable, Mapping
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES
-from upn512.protocol.link import WORD_BYTES, Kind, wire_cycles
+from upn512.protocol.link import WORD_BYTES, WordType, wire_cycles
 
 from . import latency
 from .channel import Channel, ControlWord, Flight
 from .clock import Clock, Timer
 
-_COALESCED = (Kind.ACK, Kind.CREDIT)
+_COALESCED = (WordType.ACK, WordType.CREDIT)
 _COUNTED = {
-    kind: f"llr_tx_{kind.name.lower()}_ctl_os" for kind in (Kind.ACK, Kind.NACK, Kind.INIT, Kind.INIT_ECHO)
+    word_type: f"llr_tx_{word_type.name.lower()}_ctl_os"
+    for word_type in (WordType.ACK, WordType.NACK, WordType.INIT, WordType.INIT_ECHO)
 }
 
 
@@ -34,14 +35,14 @@ class Line:
         self._clock, self._config, self._settings, self._count = clock, config, settings, count
         self._channel = channel
         self._free = 0.0
-        self._words: dict[Kind, ControlWord] = {}
+        self._words: dict[WordType, ControlWord] = {}
         self._next_batch = 0
         self._timer = Timer(clock, self._send)
         self._halted = False
 
     def post(self, word: ControlWord) -> None:
-        """Send a word between frames. It replaces one of its kind that still waits."""
-        self._words[word.kind] = word
+        """Send a word between frames. It replaces one of its type that still waits."""
+        self._words[word.type] = word
         self.wake(self._clock.now + latency.ANSWER)
 
     def pause(self, cycles: int) -> None:
@@ -65,7 +66,7 @@ class Line:
             return self.wake(now)
         self._free = max(self._free, now)
         due = now >= self._next_batch
-        words_first = self._words and (due or any(kind not in _COALESCED for kind in self._words))
+        words_first = self._words and (due or any(word_type not in _COALESCED for word_type in self._words))
         flight = None if words_first else self.next_flight()
         if flight is None and not self._words:
             return None
@@ -96,6 +97,6 @@ class Line:
     def _send_words(self) -> None:
         words, self._words = self._words, {}
         for word in words.values():
-            if word.kind in _COUNTED:
-                self._count(_COUNTED[word.kind])
+            if word.type in _COUNTED:
+                self._count(_COUNTED[word.type])
             self.carry(word)

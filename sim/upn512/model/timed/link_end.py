@@ -5,7 +5,7 @@ from typing import Protocol
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
-from upn512.protocol.link import REPEAT_CYCLES, SIGNAL_CYCLES, Kind, RxState, TxState
+from upn512.protocol.link import REPEAT_CYCLES, SIGNAL_CYCLES, RxState, TxState, WordType
 
 from . import latency
 from .channel import Channel, ControlWord, Flight, Packet
@@ -14,9 +14,10 @@ from .line import Line
 from .receiver import Receiver
 from .sender import Sender
 
-_FOR_THE_RECEIVER = (Kind.INIT, Kind.CC_INIT, Kind.CC_UPDATE)
+_FOR_THE_RECEIVER = (WordType.INIT, WordType.CC_INIT, WordType.CC_UPDATE)
 _COUNTED = {
-    kind: f"llr_rx_{kind.name.lower()}_ctl_os" for kind in (Kind.ACK, Kind.NACK, Kind.INIT, Kind.INIT_ECHO)
+    word_type: f"llr_rx_{word_type.name.lower()}_ctl_os"
+    for word_type in (WordType.ACK, WordType.NACK, WordType.INIT, WordType.INIT_ECHO)
 }
 
 
@@ -149,9 +150,9 @@ class LinkEnd:
                 partner._count("rx_bad_control_word")
                 self._repeat_timer.set(self._clock.now + REPEAT_CYCLES)
         elif partner._settings["port_enable"]:
-            if word.kind in _COUNTED:
-                partner._count(_COUNTED[word.kind])
-            (partner.receiver if word.kind in _FOR_THE_RECEIVER else partner.sender).hear(word)
+            if word.type in _COUNTED:
+                partner._count(_COUNTED[word.type])
+            (partner.receiver if word.type in _FOR_THE_RECEIVER else partner.sender).receive_word(word)
 
     def _judge_signal(self) -> None:
         lost = self._incoming.dark or not self.partner._settings["port_enable"]

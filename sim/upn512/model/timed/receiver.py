@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES, VCS
-from upn512.protocol.link import Kind, RxState
+from upn512.protocol.link import RxState, WordType
 
 from .channel import ControlWord, Flight
 
@@ -64,27 +64,27 @@ class Receiver:
         self.held[vc] -= cells
         self.advertise()
 
-    def hear(self, word: ControlWord) -> None:
+    def receive_word(self, word: ControlWord) -> None:
         """Act on a word from the partner's sender."""
-        if word.kind == Kind.INIT and self._settings["mode_local"]:
+        if word.type == WordType.INIT and self._settings["mode_local"]:
             self.state, self._expected, self._previous = RxState.SEND_ACKS, word.sequence, None
-            self._post(ControlWord(Kind.INIT_ECHO, word.sequence))
-        elif word.kind in (Kind.CC_INIT, Kind.CC_UPDATE) and self._settings["credit_enable"]:
+            self._post(ControlWord(WordType.INIT_ECHO, word.sequence))
+        elif word.type in (WordType.CC_INIT, WordType.CC_UPDATE) and self._settings["credit_enable"]:
             self._received = list(word.credits)
-            self.advertise(Kind.CREDIT_ECHO if word.kind == Kind.CC_INIT else Kind.CREDIT)
+            self.advertise(WordType.CREDIT_ECHO if word.type == WordType.CC_INIT else WordType.CREDIT)
 
-    def advertise(self, kind: Kind = Kind.CREDIT) -> None:
+    def advertise(self, word_type: WordType = WordType.CREDIT) -> None:
         """Tell the partner how far its count of consumed credits may go."""
         if self._received is not None:
             pairs = zip(self._received, self.held, strict=True)
-            self._post(ControlWord(kind, credits=tuple(r - h + self._config.credits for r, h in pairs)))
+            self._post(ControlWord(word_type, credits=tuple(r - h + self._config.credits for r, h in pairs)))
 
     def repeat(self) -> None:
         """Send the words that the RTL repeats all the time, and the model only if one may be lost."""
         if self.state == RxState.SEND_ACKS:
-            self._post(ControlWord(Kind.ACK, self._expected - 1))
+            self._post(ControlWord(WordType.ACK, self._expected - 1))
         elif self.state == RxState.OFF and self._settings["mode_local"] and self._settings["port_enable"]:
-            self._post(ControlWord(Kind.RESTART))
+            self._post(ControlWord(WordType.RESTART))
         self.advertise()
 
     def _in_sequence(self, sequence: int, damaged: bool, poisoned: bool) -> bool:
@@ -103,9 +103,9 @@ class Receiver:
         self._count(f"llr_rx_expected_seq_{health}" if in_turn else "llr_rx_missing_seq")
         if in_turn and not damaged:
             self.state, self._expected = RxState.SEND_ACKS, sequence + 1
-            self._post(ControlWord(Kind.ACK, sequence))
+            self._post(ControlWord(WordType.ACK, sequence))
             return True
         if in_turn or self.state == RxState.SEND_ACKS:
             self.state = RxState.NACK_SENT
-            self._post(ControlWord(Kind.NACK, self._expected - 1))
+            self._post(ControlWord(WordType.NACK, self._expected - 1))
         return False

@@ -7,7 +7,7 @@ from functools import partial
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import LOOKAHEAD_BEATS, VCS, ceil_div
-from upn512.protocol.link import NO_REPLAY_LIMIT, QUIET_CYCLES, REPEAT_CYCLES, FrameAction, Kind, TxState
+from upn512.protocol.link import NO_REPLAY_LIMIT, QUIET_CYCLES, REPEAT_CYCLES, FrameAction, TxState, WordType
 
 from . import latency
 from .channel import ControlWord, Flight, Packet
@@ -85,7 +85,7 @@ class Sender:
     def report(self) -> None:
         """Say how many credits have been consumed, once no frame is left that the report could overtake."""
         if self.synced and not self.buffer:
-            self._line.post(ControlWord(Kind.CC_UPDATE, credits=tuple(self.consumed)))
+            self._line.post(ControlWord(WordType.CC_UPDATE, credits=tuple(self.consumed)))
 
     def put(self, packet: Packet, ready: int) -> None:
         """Take a frame that may start to leave at cycle `ready`."""
@@ -140,22 +140,22 @@ class Sender:
         self._count("llr_tx_poisoned" if entry.packet.poisoned else "llr_tx_ok")
         return Flight(entry.packet, self._oldest + self._cursor - 1, now, entry.beats, replay)
 
-    def hear(self, word: ControlWord) -> None:
+    def receive_word(self, word: ControlWord) -> None:
         """Act on a word from the partner's receiver."""
-        match word.kind:
-            case Kind.CREDIT if self.synced:
+        match word.type:
+            case WordType.CREDIT if self.synced:
                 self.limit = list(word.credits)
                 self._update_room()
-            case Kind.ACK | Kind.NACK if self.state in _RETRYING:
-                self._acknowledge(word.sequence, word.kind == Kind.NACK)
-            case Kind.INIT_ECHO if self.state == TxState.INIT and word.sequence == self._oldest:
+            case WordType.ACK | WordType.NACK if self.state in _RETRYING:
+                self._acknowledge(word.sequence, word.type == WordType.NACK)
+            case WordType.INIT_ECHO if self.state == TxState.INIT and word.sequence == self._oldest:
                 self.state = TxState.ADVANCE
                 self._shake_hands()
-            case Kind.CREDIT_ECHO if self._wants_credits():
+            case WordType.CREDIT_ECHO if self._wants_credits():
                 self.synced, self.limit = True, list(word.credits)
                 self._count("credit_sync")
                 self._update_room()
-            case Kind.RESTART if self.state in _RETRYING:
+            case WordType.RESTART if self.state in _RETRYING:
                 self._flush("flush_partner_reset")
 
     def halt(self) -> None:
@@ -190,9 +190,9 @@ class Sender:
         if self.state == TxState.FLUSH and self._settings["re_init_on_flush"] and not self._signal_lost:
             self.state = TxState.INIT
         if self.state == TxState.INIT:
-            self._line.post(ControlWord(Kind.INIT, self._oldest))
+            self._line.post(ControlWord(WordType.INIT, self._oldest))
         elif self._wants_credits() and not self.buffer:
-            self._line.post(ControlWord(Kind.CC_INIT, credits=tuple(self.consumed)))
+            self._line.post(ControlWord(WordType.CC_INIT, credits=tuple(self.consumed)))
         unfinished = self.state == TxState.INIT or self._wants_credits()
         self._repeat_timer.set(self._clock.now + REPEAT_CYCLES if unfinished else None)
         self._update_room()

@@ -8,7 +8,7 @@ from pyuvm import uvm_analysis_port
 
 from upn512.model.link import Delivery, Fate, LinkPartner, with_fcs
 from upn512.protocol.config import VCS
-from upn512.protocol.link import LOCAL_FAULT, Char, Kind, Word
+from upn512.protocol.link import LOCAL_FAULT, Char, Word, WordType
 from upn512.verif.kit.checks import Failure
 from upn512.verif.kit.pins import Pin
 
@@ -22,10 +22,10 @@ Tamper = Callable[[Word, bytes | None], Fate | None]
 DAMAGES: tuple[Damage, ...] = get_args(Damage)
 
 
-def spoil(kind: Kind | None, *fates: Fate, seq: int | None = None) -> Tamper:
+def spoil(kind: WordType | None, *fates: Fate, seq: int | None = None) -> Tamper:
     """A wire that deals out `fates` to the first words, or frames, of a kind and if given a number."""
     left = iter(fates)
-    return lambda word, data: next(left, None) if word.kind is kind and seq in (None, word.seq) else None
+    return lambda word, data: next(left, None) if word.type is kind and seq in (None, word.seq) else None
 
 
 class Transmit(NamedTuple):
@@ -133,7 +133,7 @@ class PortsAgent(Agent[Transmit]):
         for port, end in enumerate(self.ends):
             partner = end.partner
             if partner.backlog:
-                credits = [partner.spender.available(vc) for vc in range(VCS)]
+                credits = [partner.credit_sender.available(vc) for vc in range(VCS)]
                 state = f"sender {partner.sender.state.name}, credits {credits}"
                 yield f"the partner on port {port} waits to send {partner.backlog} frames ({state})"
             elif not partner.idle:

@@ -17,8 +17,8 @@ class CreditHarness(Harness):
     """
 
     def __init__(self, *, credits: int = 4, bits: int = 3, delay: int = 2) -> None:
-        self.spender = CreditSender(bits=bits, quiet=1, period=4)
-        self.lender = CreditReceiver(credits=credits, amount=1, bits=bits)
+        self.credit_sender = CreditSender(bits=bits, quiet=1, period=4)
+        self.credit_receiver = CreditReceiver(credits=credits, amount=1, bits=bits)
         self.delay = delay
         choices = "any_vc push deliver flush free speak answer lose_forward lose_back remind restart forget"
         super().__init__(
@@ -30,16 +30,16 @@ class CreditHarness(Harness):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.spender = spender = self.spender
-        m.submodules.lender = lender = self.lender
+        m.submodules.credit_sender = credit_sender = self.credit_sender
+        m.submodules.credit_receiver = credit_receiver = self.credit_receiver
         running = flag(m, "running", 1)
         vc = flag(m, "vc", ~running & self.any_vc)
-        waiting = Signal(spender.bits)
-        held = Signal(spender.bits)
+        waiting = Signal(credit_sender.bits)
+        held = Signal(credit_sender.bits)
 
         # `available` shows a charge two cycles late, so the last one counts against it.
         charge = Signal()
-        available = spender.available[vc]
+        available = credit_sender.available[vc]
         m.d.comb += charge.eq(self.push & (available > later(m, "charged", charge)))
         leaves = waiting.any() & self.deliver
         flushes = waiting.any() & self.flush & ~self.deliver
@@ -50,54 +50,55 @@ class CreditHarness(Harness):
         frees = held.any() & self.free
         m.d.sync += [waiting.eq(waiting + charge - leaves - flushes), held.eq(held + arrives - frees)]
         m.d.comb += [
-            spender.enable.eq(running),
-            spender.first_count.eq(self.first_count),
-            spender.charge.eq(charge << vc),
-            spender.empty.eq(waiting == 0),
-            spender.lost.eq(self.restart),
-            lender.enable.eq(~self.forget),
-            lender.spacing.eq(self.remind),
-            lender.charged.eq(arrives << vc),
-            lender.freed.eq(frees << vc),
+            credit_sender.enable.eq(running),
+            credit_sender.first_count.eq(self.first_count),
+            credit_sender.charge.eq(charge << vc),
+            credit_sender.empty.eq(waiting == 0),
+            credit_sender.lost.eq(self.restart),
+            credit_receiver.enable.eq(~self.forget),
+            credit_receiver.spacing_tick.eq(self.remind),
+            credit_receiver.charged.eq(arrives << vc),
+            credit_receiver.freed.eq(frees << vc),
         ]
         for name, speaker, listener, speaks, lost in (
-            ("forward", spender, lender, self.speak, self.lose_forward),
-            ("back", lender, spender, self.answer, self.lose_back),
+            ("forward", credit_sender, credit_receiver, self.speak, self.lose_forward),
+            ("back", credit_receiver, credit_sender, self.answer, self.lose_back),
         ):
             m.d.comb += [
-                speaker.say.taken.eq(speaker.say.valid & speaks),
-                listener.heard.valid.eq(later(m, name, speaker.say.taken & ~lost, self.delay)),
-                listener.heard.body.eq(later(m, f"{name}_body", speaker.say.body, self.delay)),
+                speaker.word_tx.taken.eq(speaker.word_tx.valid & speaks),
+                listener.word_rx.valid.eq(later(m, name, speaker.word_tx.taken & ~lost, self.delay)),
+                listener.word_rx.body.eq(later(m, f"{name}_body", speaker.word_tx.body, self.delay)),
             ]
 
-        full = held == lender.credits
+        full = held == credit_receiver.credits
         consumed, limit, received = (
-            Mux(vc, *counts[::-1]) for counts in (spender.consumed, spender.limit, lender.received)
+            Mux(vc, *counts[::-1])
+            for counts in (credit_sender.consumed, credit_sender.limit, credit_receiver.received)
         )
         m.d.comb += [
-            self.never_overflows.eq(held <= lender.credits),
-            self.never_overpromises.eq(available <= lender.credits),
+            self.never_overflows.eq(held <= credit_receiver.credits),
+            self.never_overpromises.eq(available <= credit_receiver.credits),
             self.buffer_full.eq(full),
             self.full_after_flush.eq(full & flag(m, "flushed", flushes)),
             self.count_wrapped.eq(full & flag(m, "wrapped", charge & consumed.all())),
         ]
 
         def balance(count: Any) -> Any:
-            return (count - consumed)[: spender.bits]
+            return (count - consumed)[: credit_sender.bits]
 
-        reported = flag(m, "reported", lender.heard.valid)
-        advertised = flag(m, "advertised", spender.heard.valid)
+        reported = flag(m, "reported", credit_receiver.word_rx.valid)
+        advertised = flag(m, "advertised", credit_sender.word_rx.valid)
         under_way = waiting + sum(travelling) + held
-        truth = balance(received - held + lender.credits)
+        truth = balance(received - held + credit_receiver.credits)
         m.d.comb += [
-            self.held_agrees.eq(lender.held[vc] == held),
+            self.held_agrees.eq(credit_receiver.held[vc] == held),
             self.silent_until_reported.eq(
                 (running | ~reported)
-                & (reported | ~(lender.synced | advertised))
-                & (advertised | ~(spender.synced | under_way.any()))
+                & (reported | ~(credit_receiver.synced | advertised))
+                & (advertised | ~(credit_sender.synced | under_way.any()))
             ),
             self.limits_trail_the_truth.eq(
-                (~reported | (truth + under_way <= lender.credits))
+                (~reported | (truth + under_way <= credit_receiver.credits))
                 & (~advertised | (balance(limit) <= truth))
             ),
         ]

@@ -5,7 +5,7 @@ from typing import Any
 from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import data
 
-from upn512.protocol.link import FrameAction, Kind, RxState, TxState
+from upn512.protocol.link import FrameAction, RxState, TxState, WordType
 from upn512.rtl.link.layouts import SEQ_BODY
 from upn512.rtl.link.llr_receiver import LlrReceiver
 from upn512.rtl.link.llr_sender import LlrSender
@@ -56,10 +56,10 @@ class LlrHarness(Harness):
             settings.replay_count_max.eq(Mux(self.give_up, 0, -1)),
             settings.init_seq.eq(self.first_seq),
             window.bytes_ok.eq(1),
-            sender.reminder.eq(self.remind),
+            sender.repeat_tick.eq(self.remind),
             receiver.enable.eq(1),
-            receiver.spacing.eq(self.remind),
-            receiver.reminder.eq(self.remind),
+            receiver.spacing_tick.eq(self.remind),
+            receiver.repeat_tick.eq(self.remind),
         ]
         stored = self._from(window.oldest, window.written)
         with m.If(self.write & (sender.state != TxState.OFF) & ~window.purging & (stored < self.depth - 1)):
@@ -95,8 +95,8 @@ class LlrHarness(Harness):
         m.d.comb += [
             departure.start.eq(self.launch & departure.allowed & ~sending & (read != sender.window.written)),
             departure.done.eq(sending & self.finish),
-            sender.say.taken.eq(sender.say.valid & self.speak & ~sending & ~departure.start),
-            receiver.say.taken.eq(receiver.say.valid & self.answer),
+            sender.word_tx.taken.eq(sender.word_tx.valid & self.speak & ~sending & ~departure.start),
+            receiver.word_tx.taken.eq(receiver.word_tx.valid & self.answer),
         ]
         m.d.sync += sending.eq(departure.start | (sending & ~departure.done))
         m.d.sync += read.eq(Mux(sender.window.rewind, sender.window.oldest, read + departure.start))
@@ -105,10 +105,10 @@ class LlrHarness(Harness):
             data.StructLayout({"seq": sender.seq_bits, "frame": len(read), "start": 1, "word": 1})
         )
         m.d.comb += [
-            forward.seq.eq(Mux(departure.start, departure.seq, SEQ_BODY(sender.say.body).seq)),
+            forward.seq.eq(Mux(departure.start, departure.seq, SEQ_BODY(sender.word_tx.body).seq)),
             forward.frame.eq(read),
             forward.start.eq(departure.start & ~self.lose_forward),
-            forward.word.eq(sender.say.taken & ~self.lose_forward),
+            forward.word.eq(sender.word_tx.taken & ~self.lose_forward),
         ]
         came = later(m, "forward", forward, self.delay)
         ends = Signal(self.delay)
@@ -116,17 +116,17 @@ class LlrHarness(Harness):
         inside = flag(m, "inside", came.start, ends[-1])
         with m.If(came.start):
             m.d.sync += self.carried.eq(came.frame)
-        heard = SEQ_BODY(receiver.heard.body)
+        word_rx = SEQ_BODY(receiver.word_rx.body)
         m.d.comb += [
             arrival.start.eq(came.start),
             arrival.seq.eq(came.seq),
             arrival.end.eq(ends[-1] & inside),
             arrival.good.eq(~self.corrupt),
-            receiver.heard.valid.eq(came.word),
-            heard.kind.eq(SEQ_BODY(sender.say.body).kind),
-            heard.seq.eq(came.seq),
-            sender.heard.valid.eq(later(m, "back", receiver.say.taken & ~self.lose_back, self.delay)),
-            sender.heard.body.eq(later(m, "back_body", receiver.say.body, self.delay)),
+            receiver.word_rx.valid.eq(came.word),
+            word_rx.type.eq(SEQ_BODY(sender.word_tx.body).type),
+            word_rx.seq.eq(came.seq),
+            sender.word_rx.valid.eq(later(m, "back", receiver.word_tx.taken & ~self.lose_back, self.delay)),
+            sender.word_rx.body.eq(later(m, "back_body", receiver.word_tx.body, self.delay)),
         ]
         return came, inside & ~ends.any()
 
@@ -173,7 +173,10 @@ class LlrHarness(Harness):
                 & (ever_told == (receiver.state != RxState.OFF))
                 & (
                     ever_told
-                    | ((SEQ_BODY(receiver.say.body).kind != Kind.INIT_ECHO) & (self.wanted == sender.acked))
+                    | (
+                        (SEQ_BODY(receiver.word_tx.body).type != WordType.INIT_ECHO)
+                        & (self.wanted == sender.acked)
+                    )
                 )
             ),
             self.numbers_agree.eq(

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from upn512.model.link.cycles import CreditReceiverModel, CreditSenderModel, LlrReceiverModel, LlrSenderModel
 from upn512.protocol import RunError, SwitchConfig
 from upn512.protocol.config import VCS
-from upn512.protocol.link import LINK_EVENTS, Kind, TxState, Word, fabric_settings, pack_settings
+from upn512.protocol.link import LINK_EVENTS, TxState, Word, WordType, fabric_settings, pack_settings
 from upn512.rtl.link.credits import CreditReceiver, CreditSender
 from upn512.rtl.link.llr_receiver import LlrReceiver
 from upn512.rtl.link.llr_sender import LlrSender
@@ -55,11 +55,11 @@ class Lockstep:
         self.seen.update(outputs.get("events", ()))
         self.seen.update(
             item.name
-            for item in (outputs.get("state"), outputs["say"] and outputs["say"].kind)
+            for item in (outputs.get("state"), outputs["word_tx"] and outputs["word_tx"].type)
             if item is not None
         )
         pins = _pins(inputs)
-        pins.setdefault("heard_body", self.random.getrandbits(32))
+        pins.setdefault("word_rx_body", self.random.getrandbits(32))
         return pins, _pins(outputs)
 
     def compare(self, simulator: Simulator, cycles: int) -> int:
@@ -81,7 +81,7 @@ class Lockstep:
 def _pins(values: dict[str, Any]) -> dict[str, int]:
     pins = {}
     for name, value in values.items():
-        if name in ("heard", "say"):
+        if name in ("word_rx", "word_tx"):
             pins[f"{name}_valid"] = int(value is not None)
             if value is not None:
                 pins[f"{name}_body"] = int.from_bytes(value.encode()[1:5], "little")
@@ -131,13 +131,20 @@ class SenderLockstep(Lockstep):
         if self.chance(100):
             self._reconfigure()
         self.lost ^= self.chance(10 if self.lost else 300)
-        heard = None
+        word_rx = None
         if self.chance(self.silence):
-            kind = pick(
-                [*[Kind.ACK] * 20, *[Kind.NACK] * 5, Kind.INIT_ECHO, Kind.RESTART, Kind.INIT, Kind.CREDIT]
+            word_type = pick(
+                [
+                    *[WordType.ACK] * 20,
+                    *[WordType.NACK] * 5,
+                    WordType.INIT_ECHO,
+                    WordType.RESTART,
+                    WordType.INIT,
+                    WordType.CREDIT,
+                ]
             )
             seq = model.acked_seq + pick([-2, -1, 0, 0, 1, 2, 5, pick(range(_SEQS))])
-            heard = Word(Kind.INIT_ECHO if model.state is TxState.INIT else kind, seq=seq % _SEQS)
+            word_rx = Word(WordType.INIT_ECHO if model.state is TxState.INIT else word_type, seq=seq % _SEQS)
         start = (
             model.allowed
             and model.cursor < self.written
@@ -147,9 +154,9 @@ class SenderLockstep(Lockstep):
         inputs = {
             "settings": self.settings,
             "signal_lost": self.lost,
-            "reminder": self.chance(8),
-            "heard": heard,
-            "say_taken": model.say is not None and self.chance(2),
+            "repeat_tick": self.chance(8),
+            "word_rx": word_rx,
+            "word_tx_taken": model.word_tx is not None and self.chance(2),
             "departure_start": start,
             "departure_done": done,
             "departure_poisoned": self.chance(4),
@@ -186,10 +193,10 @@ class ReceiverLockstep(Lockstep):
         verdict = pick(["good", "good", "good", "poisoned", "bad"])
         return {
             "enable": self.enable,
-            "spacing": self.chance(12),
-            "reminder": self.chance(8),
-            "heard": Word(pick(list(Kind)), seq=pick(range(_SEQS))) if self.chance(4) else None,
-            "say_taken": model.say is not None and self.chance(3),
+            "spacing_tick": self.chance(12),
+            "repeat_tick": self.chance(8),
+            "word_rx": Word(pick(list(WordType)), seq=pick(range(_SEQS))) if self.chance(4) else None,
+            "word_tx_taken": model.word_tx is not None and self.chance(3),
             "arrival_start": start,
             "arrival_seq": (model.next_seq + pick([0, 0, 0, 1, 1, -1, 2, pick(range(_SEQS))])) % _SEQS,
             "arrival_end": end,
@@ -204,11 +211,17 @@ class _CreditLockstep(Lockstep):
     def common(self) -> dict[str, Any]:
         pick = self.random.choice
         self.enable ^= self.chance(150 if self.enable else 4)
-        word = Word(pick([Kind.ACK, *list(Kind)[-4:]]), vc0=pick(range(_COUNTS)), vc1=pick(range(_COUNTS)))
-        return {"enable": self.enable, "heard": word if self.chance(6) else None, "say_taken": self.chance(3)}
+        word = Word(
+            pick([WordType.ACK, *list(WordType)[-4:]]), vc0=pick(range(_COUNTS)), vc1=pick(range(_COUNTS))
+        )
+        return {
+            "enable": self.enable,
+            "word_rx": word if self.chance(6) else None,
+            "word_tx_taken": self.chance(3),
+        }
 
 
-class SpenderLockstep(_CreditLockstep):
+class CreditSenderLockstep(_CreditLockstep):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
         self.model = CreditSenderModel(bits=_COUNT_BITS, quiet=3, period=8)
@@ -222,7 +235,7 @@ class SpenderLockstep(_CreditLockstep):
         return self.common() | counts | {"empty": not self.chance(10), "lost": self.chance(40)}
 
 
-class LenderLockstep(_CreditLockstep):
+class CreditReceiverLockstep(_CreditLockstep):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
         self.model = CreditReceiverModel(credits=_CREDITS, bits=_COUNT_BITS)
@@ -235,12 +248,12 @@ class LenderLockstep(_CreditLockstep):
         charged, freed = (
             [self.random.randrange(1 << _AMOUNT_BITS) * self.chance(6) for _ in range(VCS)] for _ in "cf"
         )
-        return self.common() | {"spacing": self.chance(12), "charged": charged, "freed": freed}
+        return self.common() | {"spacing_tick": self.chance(12), "charged": charged, "freed": freed}
 
 
 LOCKSTEPS: dict[str, type[Lockstep]] = {
     "llr-sender": SenderLockstep,
     "llr-receiver": ReceiverLockstep,
-    "credit-sender": SpenderLockstep,
-    "credit-receiver": LenderLockstep,
+    "credit-sender": CreditSenderLockstep,
+    "credit-receiver": CreditReceiverLockstep,
 }

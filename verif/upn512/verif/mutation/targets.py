@@ -23,7 +23,7 @@ class Target:
 
 
 TARGETS = (
-    Target("link", "link", 4, spared=("sender", "receiver", "spender", "lender")),
+    Target("link", "link", 4, spared=("llr_sender", "llr_receiver", "credit_sender", "credit_receiver")),
     Target("parser", "parser", 4),
     Target("crossbar", "crossbar", 4),
     Target("engine", "engine", 4, spared=("alu",)),

@@ -132,7 +132,7 @@ class WireEnv(Environment):
             elif char == Char.TERMINATE:
                 yield f"link.{way}.terminate.lane{lane % 8}"
             elif char == Char.WORD and (word := Word.decode(chars[lane : lane + WORD_BYTES])):
-                yield f"link.{way}.{word.kind.name}.{form}"
+                yield f"link.{way}.{word.type.name}.{form}"
 
     def counted(self, **expected: int) -> None:
         """Compare some of the design's event counts."""
@@ -216,7 +216,7 @@ class LinkEnv(WireEnv):
             return [
                 count
                 for vc in range(VCS)
-                for count in (self.status[f"tx_credits_vc{vc}"], self.partner.spender.available(vc))
+                for count in (self.status[f"tx_credits_vc{vc}"], self.partner.credit_sender.available(vc))
             ]
 
         await self.until(lambda: held() == [self.config.credits] * 2 * VCS, "every credit to return")

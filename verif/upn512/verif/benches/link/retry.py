@@ -5,7 +5,7 @@ from functools import partial
 
 from upn512.model.link import Fate
 from upn512.protocol.ethernet import MIN_LENGTH
-from upn512.protocol.link import REPEAT_CYCLES, SEQ_BITS, SIGNAL_CYCLES, FrameAction, Kind, TxState, Word
+from upn512.protocol.link import REPEAT_CYCLES, SEQ_BITS, SIGNAL_CYCLES, FrameAction, TxState, Word, WordType
 from upn512.verif.agents.ports import spoil
 
 from .environment import BENCH, LinkEnv
@@ -39,17 +39,17 @@ async def recovery_by_nack_and_timer(env: LinkEnv) -> None:
     for name, lost, word, timeouts in (
         ("gap", 0, None, 0),
         ("last_frame", 2, None, 1),
-        ("nack", 1, Kind.NACK, 1),
+        ("nack", 1, WordType.NACK, 1),
     ):
         env.counters.clear()
-        env.partner.tamper_rx = spoil(Kind.FRAME, Fate.LOSE, seq=sent + lost)
+        env.partner.tamper_rx = spoil(WordType.FRAME, Fate.LOSE, seq=sent + lost)
         env.end.tamper = spoil(word, Fate.LOSE)
         sent += len(env.push(3, MIN_LENGTH))
         await env.settle()
         env.counted(llr_tx_replay=1, replay_timeout=timeouts)
         env.cover(f"link.lost_{name}")
     env.counters.clear()
-    env.partner.tamper_rx = lambda word, data: Fate.LOSE if word.kind is Kind.ACK else None
+    env.partner.tamper_rx = lambda word, data: Fate.LOSE if word.type is WordType.ACK else None
     await env.offer(2, MIN_LENGTH)
     await env.until(lambda: env.counters["llr_rx_duplicate_seq"] >= 2, "the partner to replay")
     env.partner.tamper_rx = None
@@ -64,13 +64,13 @@ async def wrap_and_stale_ack(env: LinkEnv) -> None:
     """
     await env.bring_up(init_seq=SEQS - 2)
     env.partner.tamper_rx, env.end.tamper = (
-        spoil(Kind.FRAME, Fate.LOSE, seq=0),
-        spoil(Kind.FRAME, Fate.LOSE, seq=0),
+        spoil(WordType.FRAME, Fate.LOSE, seq=0),
+        spoil(WordType.FRAME, Fate.LOSE, seq=0),
     )
     env.push(6, MIN_LENGTH)
     await env.offer(6, MIN_LENGTH)
     await env.until(lambda: env.outward.delivered == 2, "the frames before the wrap")
-    env.partner.send_word(Word(Kind.ACK, seq=SEQS - 9))
+    env.partner.send_word(Word(WordType.ACK, seq=SEQS - 9))
     await env.settle()
     env.compare("frames each way", (6, 6), (env.outward.delivered, env.inward.delivered))
     env.counted(llr_rx_ack_nack_seq_error=1, llr_tx_replay=1, llr_tx_nack_ctl_os=1)
@@ -81,7 +81,7 @@ async def wrap_and_stale_ack(env: LinkEnv) -> None:
 async def forged_number(env: LinkEnv) -> None:
     """Frame 0 is lost and a flipped bit turns frame 1's number into 0: it is not delivered as frame 0."""
     await env.bring_up()
-    one, zero = (Word(Kind.FRAME, seq=seq, llr=1).encode() for seq in (1, 0))
+    one, zero = (Word(WordType.FRAME, seq=seq, llr=1).encode() for seq in (1, 0))
     size, flipped = env.config.beat_bytes, list[int]()
 
     def forge(data: int, control: int) -> tuple[int, int]:
@@ -91,7 +91,7 @@ async def forged_number(env: LinkEnv) -> None:
         flipped.append(env.cycle)
         return int.from_bytes(octets.replace(one[:4], zero[:4]), "little"), control
 
-    env.end.tamper, env.end.noise = spoil(Kind.FRAME, Fate.LOSE, seq=0), forge
+    env.end.tamper, env.end.noise = spoil(WordType.FRAME, Fate.LOSE, seq=0), forge
     await env.offer(3, MIN_LENGTH, vc=0)
     await env.settle()
     env.counted(rx_bad_preamble=1, rx_frames=3)
@@ -115,17 +115,17 @@ async def replay_limit(env: LinkEnv) -> None:
 async def repeated_words(env: LinkEnv) -> None:
     """With no answer, INIT and RESTART each go out once in 64 cycles."""
     env.configure(mode_local=1, mode_remote=1)
-    heard: Counter[Kind] = Counter()
+    heard: Counter[WordType] = Counter()
 
     def lose(word: Word, data: bytes | None) -> Fate:
-        heard[word.kind] += 1
+        heard[word.type] += 1
         return Fate.LOSE
 
     env.partner.tamper_rx = lose
     await env.cycles(2 * REPEAT_CYCLES)
     heard.clear()
     await env.cycles(8 * REPEAT_CYCLES)
-    env.compare("words in 8 periods", {Kind.INIT: 8, Kind.RESTART: 8}, dict(heard))
+    env.compare("words in 8 periods", {WordType.INIT: 8, WordType.RESTART: 8}, dict(heard))
 
 
 @BENCH.test()
@@ -176,7 +176,7 @@ async def frame_actions(env: LinkEnv) -> None:
             await env.reset()
             if state is TxState.FLUSH:
                 await env.bring_up(credit_enable=0, re_init_on_flush=0)
-                env.partner.send_word(Word(Kind.RESTART))
+                env.partner.send_word(Word(WordType.RESTART))
             env.configure(mode_remote=1, **{f"{state.name.lower()}_llr_frame_action": action})
             await _reach(env, state)
             await env.cycles(8)
@@ -201,7 +201,7 @@ async def outstanding_limits(env: LinkEnv) -> None:
     ):
         await env.reset()
         await env.bring_up(replay_timer_max=0, data_age_timeout=0, **{name: limit})
-        env.end.tamper = lambda word, data: Fate.LOSE if word.kind is Kind.ACK else None
+        env.end.tamper = lambda word, data: Fate.LOSE if word.type is WordType.ACK else None
         env.push(6, length)
         await env.cycles(300)
         env.compare("frames unacknowledged", frames, env.outward.delivered)
@@ -233,8 +233,8 @@ async def reset_in_a_replay(env: LinkEnv) -> None:
     for cycles in range(1, 1000):
         await env.bring_up(credit_enable=0)
         env.partner.tamper_rx, env.end.tamper = (
-            spoil(Kind.FRAME, Fate.CORRUPT, seq=0),
-            spoil(Kind.FRAME, Fate.CORRUPT, seq=0),
+            spoil(WordType.FRAME, Fate.CORRUPT, seq=0),
+            spoil(WordType.FRAME, Fate.CORRUPT, seq=0),
         )
         env.push(1, MIN_LENGTH)
         await env.offer(1, MIN_LENGTH)

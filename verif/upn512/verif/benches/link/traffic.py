@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise, product
 from upn512.model.link import Fate
 from upn512.protocol.config import LOOKAHEAD_BEATS, LOOKAHEAD_FRAMES, VCS
 from upn512.protocol.ethernet import MIN_LENGTH
-from upn512.protocol.link import CREDIT_BITS, GAP_BYTES, SEQ_BITS, Char, Kind, Word, wire_cycles
+from upn512.protocol.link import CREDIT_BITS, GAP_BYTES, SEQ_BITS, Char, Word, WordType, wire_cycles
 from upn512.verif.agents.ports import DAMAGES, Transmit, spoil
 
 from .environment import BENCH, LinkEnv
@@ -128,7 +128,7 @@ async def credits(env: LinkEnv) -> None:
             (env.pins["tx_room"].read(), env.status[f"rx_held_vc{vc}"]),
         )
         env.end.tamper, env.partner.tamper_rx = (
-            spoil(Kind.CREDIT, Fate.LOSE, Fate.CORRUPT) for _ in range(2)
+            spoil(WordType.CREDIT, Fate.LOSE, Fate.CORRUPT) for _ in range(2)
         )
         env.hold[vc] = False
         env.partner.release(vc)
@@ -140,10 +140,10 @@ async def credits(env: LinkEnv) -> None:
 @BENCH.test()
 async def first_counts(env: LinkEnv) -> None:
     """Every bit of the first sequence number and of the first credit count reaches the wire."""
-    heard: dict[Kind, Word] = {}
+    heard: dict[WordType, Word] = {}
 
     def listen(word: Word, data: bytes | None) -> None:
-        heard[word.kind] = word
+        heard[word.type] = word
 
     pattern = env.random.getrandbits(SEQ_BITS)
     for bits in (pattern, ~pattern):
@@ -151,8 +151,8 @@ async def first_counts(env: LinkEnv) -> None:
         await env.reset()
         env.partner.tamper_rx = listen
         await env.bring_up(init_seq=seq, init_credit=count)
-        first = heard[Kind.CC_INIT]
-        env.compare("first counts", (seq, count, count), (heard[Kind.INIT].seq, first.vc0, first.vc1))
+        first = heard[WordType.CC_INIT]
+        env.compare("first counts", (seq, count, count), (heard[WordType.INIT].seq, first.vc0, first.vc1))
         env.push(3)
         await env.offer(3)
         await env.settle()
@@ -167,7 +167,9 @@ async def late_pushes(env: LinkEnv) -> None:
     for starved in ("credits", "replay buffer"):
         env.partner.hold[0] = starved == "credits"
         env.end.tamper = (
-            None if starved == "credits" else lambda word, data: Fate.LOSE if word.kind is Kind.ACK else None
+            None
+            if starved == "credits"
+            else lambda word, data: Fate.LOSE if word.type is WordType.ACK else None
         )
         await env.until(lambda: env.pins["tx_room"].read() & 1, "room")
         # Frames far apart, so that the room that each finds is up to date.
@@ -252,10 +254,10 @@ async def stall_times(env: LinkEnv) -> None:
 @BENCH.test()
 async def words_between_frames(env: LinkEnv) -> None:
     """While frames wait to leave, credits and ACKs still go out once in every `ctlos_target_spacing`."""
-    times: dict[Kind, list[int]] = {}
+    times: dict[WordType, list[int]] = {}
 
     def listen(word: Word, data: bytes | None) -> None:
-        times.setdefault(word.kind, []).append(env.cycle)
+        times.setdefault(word.type, []).append(env.cycle)
 
     slack = int(wire_cycles(env.config, env.frames.longest)) + 4
     for retry, beats in product((0, 1), (40, 100)):
@@ -266,9 +268,9 @@ async def words_between_frames(env: LinkEnv) -> None:
         times.clear()
         env.push(30, env.frames.longest)
         await env.settle()
-        for kind in (Kind.CREDIT, *[Kind.ACK] * retry):
-            gaps = [later - earlier for earlier, later in pairwise(times[kind])]
-            env.within(f"the longest wait for a {kind.name}", 1, beats + slack, max(gaps))
+        for word_type in (WordType.CREDIT, *[WordType.ACK] * retry):
+            gaps = [later - earlier for earlier, later in pairwise(times[word_type])]
+            env.within(f"the longest wait for a {word_type.name}", 1, beats + slack, max(gaps))
 
 
 @BENCH.test(variants=("ecc",), ecc=True)

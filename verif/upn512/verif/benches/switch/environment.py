@@ -162,11 +162,12 @@ class SwitchEnv(Environment):
                     self.compare("credits lent", self.config.credits, await self._credits(port, vc), port)
 
     async def _credits(self, port: int, vc: int) -> int:
-        spender = self.links.ends[port].partner.spender
+        credit_sender = self.links.ends[port].partner.credit_sender
         await self.until(
-            lambda: spender.available(vc) >= self.config.credits, f"port {port} to return VC {vc}'s credits"
+            lambda: credit_sender.available(vc) >= self.config.credits,
+            f"port {port} to return VC {vc}'s credits",
         )
-        return spender.available(vc)
+        return credit_sender.available(vc)
 
     async def finish(self) -> None:
         await self.settle()

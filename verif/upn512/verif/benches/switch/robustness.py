@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from upn512.model.link import Fate
 from upn512.protocol.ethernet import MIN_LENGTH
-from upn512.protocol.link import Kind as LinkKind
+from upn512.protocol.link import WordType
 from upn512.protocol.shim import TO_GROUP, Kind
 from upn512.verif.agents.ports import Transmit, spoil
 from upn512.verif.scoreboards.switch import REPLY_CYCLES
@@ -84,7 +84,7 @@ async def reset_in_a_replay(env: SwitchEnv) -> None:
 
     async def begin() -> list[Transmit]:
         await env.bring_up([1])
-        env.links.ends[1].partner.tamper_rx = spoil(LinkKind.FRAME, Fate.CORRUPT)
+        env.links.ends[1].partner.tamper_rx = spoil(WordType.FRAME, Fate.CORRUPT)
         env.scoreboard.timed = False
         return [Transmit(0, env.frames.plain(0, 1, MIN_LENGTH)) for _ in range(2)]
 

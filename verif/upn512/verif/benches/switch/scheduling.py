@@ -60,7 +60,7 @@ async def flood_with_credits(env: SwitchEnv) -> None:
         Transmit(0, env.frames.plain(0, 1, MIN_LENGTH), vc) for _ in range(count) for vc in range(VCS)
     )
     await env.cycles(VCS * count * 12)
-    env.compare("credits left", [0] * VCS, [source.spender.available(vc) for vc in range(VCS)], 0)
+    env.compare("credits left", [0] * VCS, [source.credit_sender.available(vc) for vc in range(VCS)], 0)
     env.compare("`buffer_cells`", VCS * credits, await env.bus.read("buffer_cells", 0), 0)
     sink.release(1)
     await env.until(
