@@ -2,19 +2,15 @@
 
 import os
 from argparse import Namespace
-from dataclasses import asdict
 
 from upn512.cli.printing import fields, note, table
-from upn512.cli.report import Report, to_json
+from upn512.cli.report import Report
 from upn512.protocol import InputError
-from upn512.tools import write_atomically
-from upn512.verif.mutation.campaign import EQUIVALENT, GOAL_MUTANTS, KILLED, SURVIVED, Tally, run_campaign
+from upn512.verif.mutation.campaign import GOAL_MUTANTS, SURVIVED, Tally, run_campaign
+from upn512.verif.mutation.record import FATES, by_block, write_record
 from upn512.verif.mutation.targets import Target, share_out
 from upn512.verif.regression.job import Options
-from upn512.verif.regression.runner import Results
-from upn512.verif.report.coverage import Coverage
 
-_FATES = (KILLED, EQUIVALENT, SURVIVED)
 _FOREIGN = ("variant", "verilog", "waves", "line_coverage", "fail_fast", "config", "ports", "width")
 
 
@@ -37,30 +33,15 @@ def run_mutants(args: Namespace, plan: dict[Target, int], options: Options) -> R
     """Judge the mutants, and write every verdict to mutation.json."""
     jobs = min(args.jobs or len(os.sched_getaffinity(0)), len(plan))
     tally = run_campaign(plan, args.seed, options, jobs=jobs, scheduler=args.scheduler, notify=_announce)
-    results, report = Results(options, tally.unchanged), options.out / "mutation.json"
-    data = {
-        "killed": tally.killed,
-        "mutants": len(tally.verdicts),
-        "counts": {fate: tally.count(fate) for fate in _FATES},
-        "passed": results.passed,
-        "failed": results.failed,
-        "coverage": Coverage.of(results).bin_fraction,
-        "verdicts": [
-            {"block": v.target.block, "bench": v.target.bench, **asdict(v.mutant)}
-            | {"fate": v.fate, "test": v.test, "cause": v.cause}
-            for v in tally.verdicts
-        ],
-        "report": report,
-    }
-    write_atomically(report, to_json(data))
-    summary = [("killed", f"{tally.killed:.1%} of those not shown equivalent"), ("report", report)]
+    data = write_record(tally, options)
+    summary = [("killed", f"{tally.killed:.1%} of those not shown equivalent"), ("report", data["report"])]
     return Report(
-        data, "\n\n".join([*_survivors(tally), _by_block(tally), fields(summary)]), tally.shortfall()
+        data, "\n\n".join([*_survivors(tally), _score_table(tally), fields(summary)]), tally.shortfall()
     )
 
 
 def _announce(part: Tally) -> None:
-    note(f"{part.verdicts[0].target.bench}: " + ", ".join(f"{part.count(fate)} {fate}" for fate in _FATES))
+    note(f"{part.verdicts[0].target.bench}: " + ", ".join(f"{part.count(fate)} {fate}" for fate in FATES))
 
 
 def _survivors(tally: Tally) -> list[str]:
@@ -72,11 +53,9 @@ def _survivors(tally: Tally) -> list[str]:
     ]
 
 
-def _by_block(tally: Tally) -> str:
-    blocks = dict.fromkeys(verdict.target.block for verdict in tally.verdicts)
-    parts = {block: Tally([v for v in tally.verdicts if v.target.block == block]) for block in blocks}
+def _score_table(tally: Tally) -> str:
     rows = [
-        (name, len(part.verdicts), *map(part.count, _FATES))
-        for name, part in (parts | {"all": tally}).items()
+        (name, len(part.verdicts), *map(part.count, FATES))
+        for name, part in (by_block(tally) | {"all": tally}).items()
     ]
-    return table(("block", "mutants", *_FATES), rows)
+    return table(("block", "mutants", *FATES), rows)
