@@ -9,14 +9,14 @@ from pathlib import Path
 from textwrap import indent
 
 from upn512.cli import options
-from upn512.cli.files.access import check_writable
-from upn512.cli.files.sources import read_file_list
+from upn512.cli.files.access import check_writable, decode, reading
 from upn512.cli.mutation import list_mutants, plan_mutants, run_mutants
 from upn512.cli.printing import fields, note, table
 from upn512.cli.report import Report
 from upn512.protocol import InputError
 from upn512.tools import write_atomically
 from upn512.verif.regression import catalog
+from upn512.verif.regression.filelist import MAX_LIST_BYTES, read_file_list
 from upn512.verif.regression.job import DEFAULT_TIMEOUT, SIMULATORS, Case, Options, Outcome
 from upn512.verif.regression.runner import Results, run_cases
 from upn512.verif.report.coverage import Coverage
@@ -122,7 +122,7 @@ def _check_limits(args: Namespace) -> None:
 
 
 def _options(args: Namespace, cases: list[Case]) -> Options:
-    verilog = read_file_list(args.verilog) if args.verilog else ()
+    verilog = read_file_list(args.verilog, _read_list).sources if args.verilog else ()
     if verilog and len({(case.bench, case.config) for case in cases}) > 1:
         raise InputError("--verilog holds one design: choose one bench with --test, and one --variant")
     try:
@@ -142,6 +142,11 @@ def _options(args: Namespace, cases: list[Case]) -> Options:
         verilog=verilog,
         arguments=tuple(str(word) for pair in repeated if pair[1] is not None for word in pair),
     )
+
+
+def _read_list(path: Path) -> str:
+    with reading(path, MAX_LIST_BYTES) as file:
+        return decode(file.read())
 
 
 def _listing(cases: list[Case], modules: list[Path]) -> Report:
