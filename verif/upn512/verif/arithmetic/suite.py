@@ -1,6 +1,6 @@
 """The tests of the `arithmetic` suite."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 import numpy as np
@@ -74,21 +74,25 @@ def _traffic(config: SwitchConfig, seed: int) -> Figures:
     return {"cycles": len(outputs), "comparisons": sum(cycle.result is not None for cycle in outputs)}
 
 
-_TESTS: dict[str, Callable[[int], Figures]] = {
-    **{f"{dtype.label}_pairs": partial(_pairs, dtype) for dtype in DType if dtype.itemsize == 1},
-    **{f"{dtype.label}_corners": partial(_corners, dtype) for dtype in DType},
-    "mixed_ecc": partial(_traffic, SwitchConfig(ecc=True)),
-    "mixed_wide": partial(_traffic, SwitchConfig(ports=1024, width=512)),
+_PAIRS = "Every pair of operands gives the exact result, in every operation."
+_CORNERS = "A million cases aimed at ties, cancellation and overflow give the exact result."
+_MIXED = "Interleaved operations on all types equal the golden model in every cycle"
+_TESTS: dict[str, tuple[str, Callable[[int], Figures]]] = {
+    **{f"{dtype.label}_pairs": (_PAIRS, partial(_pairs, dtype)) for dtype in DType if dtype.itemsize == 1},
+    **{f"{dtype.label}_corners": (_CORNERS, partial(_corners, dtype)) for dtype in DType},
+    "mixed_ecc": (f"{_MIXED}, with ECC.", partial(_traffic, SwitchConfig(ecc=True))),
+    "mixed_wide": (f"{_MIXED}, at 512 bits.", partial(_traffic, SwitchConfig(ports=1024, width=512))),
 }
 
 
-def names() -> Sequence[str]:
-    """The suite's tests."""
-    return tuple(_TESTS)
+def names() -> dict[str, str]:
+    """The suite's tests, and what each checks."""
+    return {name: summary for name, (summary, _) in _TESTS.items()}
 
 
 def run(name: str, seed: int) -> Figures:
     """Run one test and return its figures. A wrong result raises `RunError`."""
     if name not in _TESTS:
         raise InputError(f"the arithmetic tests are {', '.join(_TESTS)}, not {name!r}")
-    return _TESTS[name](seed)
+    _, test = _TESTS[name]
+    return test(seed)

@@ -1,7 +1,7 @@
 """Many scenarios, and their sums."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from upn512.protocol import RunError
 
@@ -11,9 +11,12 @@ _SCENARIOS = {"scenario": 1, "batch": 20}
 """Each check's number of scenarios. Seed s of a batch runs the scenarios from 20 s on."""
 
 
-def names() -> Sequence[str]:
-    """The suite's checks."""
-    return tuple(_SCENARIOS)
+def names() -> dict[str, str]:
+    """The suite's checks, and what each shows."""
+    return {
+        name: f"Random operations under random faults end exactly or with a named error ({count} a seed)."
+        for name, count in _SCENARIOS.items()
+    }
 
 
 def run(name: str, seed: int) -> Mapping[str, int]:

@@ -1,7 +1,7 @@
 """Random traffic, noise, held credits, signal loss and resets between the RTL and the golden partner."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from upn512.model.link import LinkPartner
@@ -32,9 +32,13 @@ def small_config(width: int) -> SwitchConfig:
     )
 
 
-def names() -> Sequence[str]:
-    """The runs of the suite."""
-    return [f"{form}-{width}" for form in _FORMS for width in WIDTHS] + list(LOCKSTEPS)
+def names() -> dict[str, str]:
+    """The runs of the suite, and what each checks."""
+    return {
+        f"{form}-{width}": f"Two {form} ends of {width} bits deliver frames in order, under noise and resets."
+        for form in _FORMS
+        for width in WIDTHS
+    } | dict.fromkeys(LOCKSTEPS, f"The block equals its model in each of {_LOCKSTEP_CYCLES:,} random cycles.")
 
 
 def run(name: str, seed: int) -> Mapping[str, int]:
