@@ -45,7 +45,7 @@ def test_a_cover_that_cannot_be_reached_fails():
 
 
 def test_the_bounded_proof_is_deep_enough_to_catch_a_scheduler_that_waits_too_long():
-    build, _, depth = formal.PROOFS["crossbar-starvation"]
+    _, build, _, depth = formal.PROOFS["crossbar-starvation"]
     with pytest.raises(RunError, match="never_starved does not hold"):
         Prover("lenient", build(starvation_limit=32)).prove(depth=depth)
 

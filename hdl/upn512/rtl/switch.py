@@ -14,13 +14,24 @@ from .port import Port
 
 
 class Switch(Structure):
-    """A whole switch, with `p<i>_rxd`, `p<i>_rxc`, `p<i>_txd` and `p<i>_txc`, `s_axil` and `irq`.
+    """A whole switch.
 
     ```
     link -> parser -+-> buffer -> forwarding crossbar ---> egress -> link
                     |                      ^ replies
                     +-> buffer -> contribution crossbar -> engine
     ```
+
+    Members
+    -------
+    p<i>_rxd, p<i>_rxc
+        What port i receives: XGMII data, and a control bit for each byte.
+    p<i>_txd, p<i>_txc
+        What port i sends.
+    s_axil
+        The AXI4-Lite slave for all registers.
+    irq
+        High while any port has an interrupt cause that is enabled.
     """
 
     def __init__(self, config: SwitchConfig) -> None:

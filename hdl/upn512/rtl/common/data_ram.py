@@ -11,8 +11,25 @@ from .ram import Ram
 WORD_BITS = 128
 """The most data bits under one set of check bits."""
 
-EccSignature = wiring.Signature({"inject": In(2), "corrected": Out(1), "failed": Out(1)})
-"""`inject` flips that many stored bits (1 or 2) in every word written. The flags are one-cycle events."""
+
+class Ecc(wiring.Signature):
+    """Error injection and error events, seen from the block that holds the RAMs.
+
+    Members
+    -------
+    inject
+        Flip this many bits (1 or 2) in every word that is written.
+    corrected
+        A pulse: one flipped bit was corrected.
+    failed
+        A pulse: two flipped bits were found.
+    """
+
+    def __init__(self) -> None:
+        super().__init__({"inject": In(2), "corrected": Out(1), "failed": Out(1)})
+
+
+EccSignature = Ecc()
 
 
 def _columns(bits: int) -> tuple[int, list[int]]:

@@ -57,22 +57,22 @@ class HeaderReader:
         return self._fields[name]
 
     def _entries_in_use(self, config: SwitchConfig, beat: Any, arriving: list[Any]) -> dict[int, Any]:
-        """By byte lane: whether an entry of the list starts there in the previous beat."""
+        """For each byte of a beat: whether an entry of the list starts there in the previous beat."""
         size, length = config.beat_bytes, FIELDS["listed"]
         length_index = length.offset // size
         in_this_beat = field_bits(Cat(Const(0, 8 * size * length_index), beat.data), length)
         in_use: dict[int, Any] = {}
         for entry in range(MAX_LISTED):
-            index, lane = divmod(HEADER_BYTES + 2 * entry, size)
+            index, byte = divmod(HEADER_BYTES + 2 * entry, size)
             listed = in_this_beat if index == length_index else self.field("listed")
-            in_use[lane] = in_use.get(lane, 0) | (arriving[index] & (listed > entry))
-        return {lane: flop(self._m, used, f"entry_at{lane}") for lane, used in in_use.items()}
+            in_use[byte] = in_use.get(byte, 0) | (arriving[index] & (listed > entry))
+        return {byte: flop(self._m, used, f"entry_at{byte}") for byte, used in in_use.items()}
 
     def _collect_list(self, config: SwitchConfig, in_use: dict[int, Any], previous: Any) -> None:
         first = HEADER_BYTES // config.beat_bytes
         ports, unknown = gate(~self.at[first], self.listed_ports), ~self.at[first] & self.unknown_port
-        for lane, used in in_use.items():
-            port = field_bits(previous, Field(lane, 2, 0, 16, "An entry of the list"))
+        for byte, used in in_use.items():
+            port = field_bits(previous, Field(byte, 2, 0, 16, "An entry of the list"))
             ports |= gate(used, one_hot(port, config.ports))
             unknown |= used & (port >= Const(config.ports, 16))
         with self._m.If(self.at[first:].any()):

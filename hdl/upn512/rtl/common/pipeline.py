@@ -13,9 +13,16 @@ def flop(m: Module, value: Any, name: str) -> Any:
     return register
 
 
-def latch_on(m: Module, enable: Any, value: Any, name: str) -> Any:
-    """`value` as it was when `enable` was last high. Unknown before that."""
-    register = Signal(value.shape(), name=name, reset_less=True)
+def delay(m: Module, value: Any, cycles: int, name: str) -> Any:
+    """`value` that many cycles later; 0 after reset."""
+    for stage in range(cycles):
+        value = flop(m, value, f"{name}{stage}")
+    return value
+
+
+def latch_on(m: Module, enable: Any, value: Any, name: str, *, reset: bool = False) -> Any:
+    """`value` as it was when `enable` was last high. Before that it is unknown, or with `reset` 0."""
+    register = Signal(value.shape(), name=name, reset_less=not reset)
     with m.If(enable):
         m.d.sync += register.eq(value)
     return register

@@ -16,6 +16,15 @@ class Ram(wiring.Component):
 
     A platform with a `get_ram(ram)` method supplies the storage. The Verilog writer uses that to
     instantiate its wrapper module.
+
+    Members
+    -------
+    write_enable, write_address, write_data
+        The write port.
+    read_enable, read_address
+        The read port.
+    read_data
+        The word that was last read.
     """
 
     def __init__(self, shape: Any, depth: int) -> None:

@@ -32,7 +32,7 @@ def words_of(register: Register) -> range:
 class RegisterPage:
     """The settings and the read multiplexer of one page.
 
-    `page[name]` is a register's value. Settings and constants are complete; drive the others.
+    `page[name]` is a register's value. The page drives settings and constants, and its user the rest.
     """
 
     def __init__(
@@ -52,8 +52,8 @@ class RegisterPage:
         ]
         with m.If(go):
             with m.If(access.write):
-                for kind, word, part in parts:
-                    if kind is Access.SETTING:
+                for usage, word, part in parts:
+                    if usage is Access.SETTING:
                         with m.If(access.word == word):
                             m.d.sync += part.eq(access.data)
             with m.Switch(access.word):

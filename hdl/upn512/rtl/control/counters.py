@@ -14,16 +14,25 @@ _VISIT_CYCLES = 3
 
 
 def low_bits(count: int) -> int:
-    """The bits that each of `count` counters keeps to itself: enough for the sweep's longest lap."""
+    """The flip-flops of each of `count` counters. They must not wrap twice in the sweep's longest lap."""
     return (2 * _VISIT_CYCLES * count).bit_length()  # reads take at most every second visit
 
 
 class Counters(wiring.Component):
     """32-bit wrapping counters, each of which may count in every cycle.
 
-    Each has only its low bits to itself. A sweep copies them to the totals in turn, with a carry if they
-    have wrapped, and its first lap clears the RAM. A `read` is the next visit, so it gives the exact
-    count; hold it until `done`.
+    Only a counter's low bits are flip-flops; its total is in a RAM. A sweep visits the counters in turn.
+    It copies the low bits into the total, and adds a carry if they have wrapped. The first lap clears
+    the RAM. A read is an extra visit, so it gives the exact count.
+
+    Members
+    -------
+    events
+        The counters that count in this cycle.
+    read, index
+        Asks for the count of counter `index`. Hold both until `done`.
+    done, value
+        A pulse, with the count.
     """
 
     def __init__(self, count: int) -> None:

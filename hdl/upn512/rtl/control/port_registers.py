@@ -19,51 +19,84 @@ from upn512.protocol.registers import (
 
 from ..common.bitsets import gate
 from ..common.events import events_layout
-from ..common.pipeline import flop
+from ..common.pipeline import flop, latch_on
 from ..egress.deficit_round_robin import WEIGHT_BITS
-from ..ingress.groups import GroupCommand
-from ..ingress.parser import ParserSettings
+from ..ingress.parser import ParserControl
 from ..link import SETTINGS_LAYOUT, STATUS_LAYOUT
-from ..reduce.layouts import slot_command_layout
+from ..reduce.layouts import EngineControl
 from .bus import AccessLayout, RegisterPage, SharedLayout
 from .counters import Counters
 
 
-def control_signature(config: SwitchConfig) -> wiring.Signature:
-    """The register bus, seen from a port. `busy` rises in the cycle after `selected`."""
-    return wiring.Signature(
-        {
-            "selected": In(1),
-            "access": In(AccessLayout),
-            "shared": In(SharedLayout),
-            "members": In(config.ports),
-            "busy": Out(1),
-            "read_data": Out(32),
-            "irq": Out(1),
-        }
-    )
+class ControlBus(wiring.Signature):
+    """The register bus, seen from a port.
+
+    Members
+    -------
+    selected
+        A pulse: this port is to carry out `access`.
+    access
+        The word address, the direction and the data.
+    shared
+        The global settings.
+    members
+        The set of ports in the global `members` register.
+    busy
+        The access is not finished. It rises in the cycle after `selected`.
+    read_data
+        The result of the latest read.
+    irq
+        An enabled interrupt cause is set.
+    """
+
+    def __init__(self, config: SwitchConfig) -> None:
+        super().__init__(
+            {
+                "selected": In(1),
+                "access": In(AccessLayout),
+                "shared": In(SharedLayout),
+                "members": In(config.ports),
+                "busy": Out(1),
+                "read_data": Out(32),
+                "irq": Out(1),
+            }
+        )
 
 
 class PortRegisters(wiring.Component):
-    """A port's page of the register map."""
+    """A port's page of the register map.
+
+    Members
+    -------
+    control
+        The register bus.
+    events
+        A pulse for each counter that is to count.
+    link_settings, link_status
+        The link's registers.
+    parser
+        The parser's settings and group commands.
+    buffer_cells
+        The cells that hold frames, in both ingress buffers.
+    engine
+        The reduction engine's commands and status.
+    cut_through, ecc_inject
+        The registers of these names.
+    weights
+        The `class_weight` registers.
+    """
 
     def __init__(self, config: SwitchConfig) -> None:
         self.config = config
         super().__init__(
             {
-                "control": Out(control_signature(config)),
+                "control": Out(ControlBus(config)),
                 "events": In(events_layout(COUNTERS)),
                 "link_settings": Out(SETTINGS_LAYOUT),
                 "link_status": In(STATUS_LAYOUT),
-                "parser_settings": Out(ParserSettings),
-                "reach": Out(config.ports),
-                "group_command": Out(GroupCommand),
+                "parser": Out(ParserControl(config)),
                 "buffer_cells": In(16),
-                "slot_command": Out(slot_command_layout()),
-                "binding": In(1),
-                "slots_bound": In(config.slots),
-                "slots_busy": In(config.slots),
-                "missing": In(config.ports),
+                "engine": Out(EngineControl(config)),
                 "cut_through": Out(1),
                 "weights": Out(data.ArrayLayout(WEIGHT_BITS, config.traffic_classes)),
                 "ecc_inject": Out(2),
@@ -72,41 +105,43 @@ class PortRegisters(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        config, bus = self.config, self.control
+        config, bus, parser, engine = self.config, self.control, self.parser, self.engine
         # The bus reaches every port, so it gets a cycle to itself before anything decodes it.
-        go, access = flop(m, bus.selected, "go"), Signal(AccessLayout)
-        with m.If(bus.selected):
-            m.d.sync += access.eq(bus.access)
+        go = flop(m, bus.selected, "go")
+        access = latch_on(m, bus.selected, bus.access, "access", reset=True)
         page = RegisterPage(m, port_registers(config), access, go, bus.read_data)
         m.d.comb += [
             self.link_settings.eq(page.struct(SETTINGS_LAYOUT)),
-            self.parser_settings.shim_ethertype.eq(bus.shared.shim_ethertype),
-            self.parser_settings.compute_enable.eq(page["compute_enable"]),
-            self.parser_settings.check_source.eq(page["check_source"]),
+            parser.settings.shim_ethertype.eq(bus.shared.shim_ethertype),
+            parser.settings.compute_enable.eq(page["compute_enable"]),
+            parser.settings.check_source.eq(page["check_source"]),
             self.cut_through.eq(page["cut_through"]),
-            self.reach.eq(page["reach"]),
+            parser.reach.eq(page["reach"]),
+            parser.members.eq(bus.members),
+            engine.members.eq(bus.members),
+            engine.ethertype.eq(bus.shared.shim_ethertype),
             self.weights.eq(Cat(page[f"class_weight{index}"] for index in range(config.traffic_classes))),
             self.ecc_inject.eq(page["ecc_inject"] if config.ecc else 0),
             *(page[name].eq(self.link_status[name]) for name in STATUS_LAYOUT.members),
-            *(
-                page[name].eq(getattr(self, name))
-                for name in ("buffer_cells", "slots_bound", "slots_busy", "missing")
-            ),
+            page["buffer_cells"].eq(self.buffer_cells),
+            page["slots_bound"].eq(engine.bound),
+            page["slots_busy"].eq(engine.busy),
+            page["missing"].eq(engine.missing),
         ]
 
         # Commands.
         with m.If(page.written("reach_load")):
             m.d.sync += page["reach"].eq(bus.members)
-        slot = self.slot_command
+        slot = engine.command
         binds = flop(m, page.written("slot_bind"), "binds")
         unbinds = flop(m, page.written("slot_unbind"), "unbinds")
         bind = Signal()
         with m.If(binds | unbinds):
             m.d.sync += bind.eq(binds)
         m.d.comb += [
-            self.group_command.group.eq(page.argument("group_bind", "group")),
-            self.group_command.bind.eq(flop(m, page.written("group_bind"), "group_binds")),
-            self.group_command.unbind.eq(flop(m, page.written("group_unbind"), "group_unbinds")),
+            parser.group_command.group.eq(page.argument("group_bind", "group")),
+            parser.group_command.bind.eq(flop(m, page.written("group_bind"), "group_binds")),
+            parser.group_command.unbind.eq(flop(m, page.written("group_unbind"), "group_unbinds")),
             slot.generation.eq(bus.shared.bind_generation),
             slot.epoch.eq(bus.shared.bind_epoch),
             slot.group.eq(page.argument("slot_bind", "group")),
@@ -127,9 +162,9 @@ class PortRegisters(wiring.Component):
             )
         with m.If(counters.done):
             m.d.sync += [counters.read.eq(0), bus.read_data.eq(counters.value)]
-        m.d.sync += bus.busy.eq(bus.selected | go | slot.go | self.binding | counters.read)
+        m.d.sync += bus.busy.eq(bus.selected | go | slot.go | engine.binding | counters.read)
 
-        # Interrupts. An event in the cycle of a clear wins.
+        # Interrupts. If an event comes in the same cycle as a clear, its cause stays set.
         position = {name: index for index, name in enumerate(COUNTERS)}
         raised = Cat(Cat(events[position[name]] for name in IRQ_EVENTS[cause]).any() for cause in IRQ_CAUSES)
         cause = page["irq_cause"]

@@ -1,6 +1,6 @@
 """Schedulers and the data path between ports."""
 
 from .crossbar import Crossbar
-from .interface import Geometry
+from .interface import Geometry, Sink, Source
 
-__all__ = ["Crossbar", "Geometry"]
+__all__ = ["Crossbar", "Geometry", "Sink", "Source"]

@@ -13,9 +13,44 @@ from .interface import GRANT_TO_DATA, Geometry
 
 
 class Arbiter(wiring.Component):
-    """Grants one output to one input at a time, in turn and urgent requests first, and registers its beats.
+    """Grants one output to one input at a time, and registers that input's beats.
 
-    `done` is that of input `winner`, and `offered` is the flit of input `select`.
+    Urgent requests go first. Among equals it is round robin.
+
+    Members
+    -------
+    number
+        This output's number.
+    room
+        The VCs on which the output's sink takes a largest frame.
+    requesting
+        The inputs that ask for one output.
+    urgent
+        The inputs whose request is for a starved queue.
+    outputs
+        The output that each input asks for, as one set of inputs for each bit of its number.
+    open
+        The VCs with room, while the output is free.
+    free
+        No input holds the output.
+    grant
+        A pulse: `winner` has just won the output.
+    winner
+        The input that holds the output.
+    done
+        The `done` of input `winner`.
+    select
+        The input whose beats are due. It follows `winner` by the cycles from a grant to its data.
+    offered
+        The flit of input `select`.
+    flit
+        The flit that leaves.
+    origin
+        The input that `flit` comes from.
+    bus_taken, bus_owner
+        Whether an input has the multicast bus, and which.
+    bus_wants
+        The bus's owner asks for this output.
     """
 
     def __init__(self, geometry: Geometry) -> None:
@@ -82,7 +117,15 @@ class Arbiter(wiring.Component):
 
 
 class BusArbiter(wiring.Component):
-    """Lets one input in each cycle show a set of outputs to all arbiters, in turn."""
+    """Gives the multicast bus to one input in each cycle, round robin. On it an input asks for many outputs.
+
+    Members
+    -------
+    wanting
+        The inputs that ask for the bus.
+    taken, owner
+        Whether an input has the bus in this cycle, and which.
+    """
 
     def __init__(self, ports: int) -> None:
         super().__init__({"wanting": In(ports), "taken": Out(1), "owner": Out(range(ports))})

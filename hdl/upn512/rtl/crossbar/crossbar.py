@@ -2,28 +2,35 @@
 
 from collections.abc import Sequence
 
-from amaranth.lib.wiring import In, Signature
+from amaranth.lib.wiring import In
 
 from upn512.protocol import SwitchConfig
 
 from ..common.structure import Bits, BlockType, Bus, Constant, Instance, Lookup, Pin, Structure, Table
 from .arbiter import Arbiter, BusArbiter
-from .interface import Geometry
-from .pins import pin_members, pin_name
+from .interface import Geometry, Sink, Source
+from .pins import Pins, pin_name
 from .scheduler import Scheduler
 from .starvation_guard import STARVATION_LIMIT
 
 
 def _planes(name: str, pins: Sequence[Pin], low: int = 0, bits: int | None = None) -> Bus:
-    """Some bits of one pin from every port, as one set of ports for each bit."""
+    """Transpose one pin of every port: for each of the chosen bits, the set of ports that have it high."""
     chosen = range(low, pins[0].width if bits is None else low + bits)
     return Bus(name, tuple(Bits(pin, bit, 1) for bit in chosen for pin in pins))
 
 
 class Crossbar(Structure):
-    """Joins `in<i>` (a `Geometry.source`) to `out<i>` (a `Geometry.sink`), with the timing of `interface`.
+    """Matches inputs to outputs and carries their frames, with the timing of `interface`. It stores none.
 
     The forwarding crossbar has VCs, traffic classes and multicast. The other carries contributions.
+
+    Members
+    -------
+    in<i>
+        Input i.
+    out<i>
+        Output i.
     """
 
     def __init__(
@@ -31,7 +38,7 @@ class Crossbar(Structure):
     ) -> None:
         self.geometry = shape = Geometry(config, forwarding)
         ports = range(config.ports)
-        source, sink = (In(Signature(pin_members(side))) for side in (shape.source, shape.sink))
+        source, sink = In(Pins(Source(shape))), In(Pins(Sink(shape)))
         super().__init__({f"in{port}": source for port in ports} | {f"out{port}": sink for port in ports})
         role = "forward" if forwarding else "contribute"
         scheduler_type = BlockType(f"{role}_scheduler", lambda: Scheduler(shape, starvation_limit))

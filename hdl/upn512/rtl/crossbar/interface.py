@@ -19,6 +19,7 @@ match, so frames of at least `MATCH_CYCLES` beats follow each other without a ga
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
@@ -34,7 +35,7 @@ GRANT_TO_DATA = 4
 """Cycles from an output's grant (cycle 4) to the first beat at the crossbar's input."""
 
 REPLY_SOURCE = VCS
-"""The multicast source after the ingress buffer's own, one for each VC."""
+"""The engine's number as a multicast source. The frame buffer's queues for the two VCs are 0 and 1."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Geometry:
 
     @property
     def cos_count(self) -> int:
-        """Queues for each output. CoS k holds VC k % vcs and class k // vcs."""
+        """Classes of service, and so queues for each output. CoS k is VC k % vcs in class k // vcs."""
         return self.vcs * self.classes
 
     @property
@@ -64,21 +65,22 @@ class Geometry:
 
     @property
     def queue(self) -> data.StructLayout:
+        """The number of a virtual output queue."""
         return data.StructLayout({"port": range(self.config.ports), "cos": range(self.cos_count)})
 
     @property
     def waiting(self) -> data.ArrayLayout:
-        """For each cos, the outputs whose queue holds a frame."""
+        """For each CoS, the outputs whose queue holds a frame."""
         return data.ArrayLayout(self.config.ports, self.cos_count)
 
     @property
     def multicast(self) -> data.StructLayout:
-        """A frame for a set of outputs. It may be started up to 6 cycles after it last showed."""
+        """A frame for a set of outputs. The scheduler may start it up to 6 cycles after the offer ends."""
         return data.StructLayout({"ports": self.config.ports, "vc": 1, "tclass": range(self.classes)})
 
     @property
     def turn(self) -> data.StructLayout:
-        """An input's scheduler, to its sources."""
+        """What an input's scheduler tells its sources."""
         return data.StructLayout(
             {
                 "served": self.config.ports,  # with a start: the outputs that take the frame
@@ -86,53 +88,109 @@ class Geometry:
                 "probe": 1,
                 "start": 1,  # the head of the probed queue goes
                 "start_multicast": self.multicast_sources,  # the frame of this multicast source goes
-                "idle": 1,  # the input is idle, and waits for nothing in particular
+                "idle": 1,  # the input is not sending, and is not holding out for a starved queue
             }
         )
 
     @property
     def flit(self) -> data.StructLayout:
-        """A beat on its way through."""
+        """A beat with its traffic class: what crosses the crossbar in one cycle."""
         return data.StructLayout({"beat": beat_layout(self.config), "tclass": range(self.classes)})
 
     @property
     def room(self) -> data.StructLayout:
-        """An output's sink, to the crossbar."""
+        """What an output's sink tells the crossbar."""
         return data.StructLayout(
             {
                 "vcs": self.vcs,  # it takes a largest frame of this VC
                 "classes": self.classes,  # this class has not used up its share
-                "blocked": self.vcs,  # it has had no room for so long that nobody should wait for it
+                "blocked": self.vcs,  # this VC has lacked room for so long that no input should wait
             }
         )
 
-    @property
-    def source(self) -> wiring.Signature:
-        """A crossbar input, seen from the block that feeds it."""
-        members = {
-            "waiting": Out(self.waiting),
-            "turn": In(self.turn),
-            "done": Out(1),
-            "flit": Out(self.flit),
-        }
-        members.update({f"multicast{index}": Out(self.multicast) for index in range(self.multicast_sources)})
-        return wiring.Signature(members)
 
-    @property
-    def reply_source(self) -> wiring.Signature:
-        """The part of a crossbar input that a reduction engine uses, seen from the engine."""
-        return wiring.Signature(
-            {"offer": Out(self.multicast), "turn": In(self.turn), "done": Out(1), "flit": Out(self.flit)}
-        )
+class Source(wiring.Signature):
+    """A crossbar input, seen from the block that feeds it.
 
-    @property
-    def sink(self) -> wiring.Signature:
-        """A crossbar output, seen from the block that it feeds."""
-        return wiring.Signature(
+    Members
+    -------
+    waiting
+        For each CoS, the outputs whose queue holds a frame.
+    turn
+        The scheduler's decisions: which queue to look up, and which frame to start.
+    done
+        A pulse that announces the end of the frame being sent.
+    flit
+        The frame's beats, with its traffic class.
+    multicast<i>
+        What multicast source i offers: the outputs that still lack its frame, the VC and the class.
+    """
+
+    def __init__(self, geometry: Geometry, multicast_sources: int | None = None) -> None:
+        count = geometry.multicast_sources if multicast_sources is None else multicast_sources
+        super().__init__(
             {
-                "room": Out(self.room),
-                "free": In(1),  # no input has the output
-                "flit": In(self.flit),
-                "origin": In(range(self.config.ports)),  # the input that `flit` comes from
+                "waiting": Out(geometry.waiting),
+                "turn": In(geometry.turn),
+                "done": Out(1),
+                "flit": Out(geometry.flit),
+                **{f"multicast{index}": Out(geometry.multicast) for index in range(count)},
             }
         )
+
+
+class ReplySource(wiring.Signature):
+    """The part of a forwarding crossbar's input that a reduction engine uses, seen from the engine.
+
+    Members
+    -------
+    offer
+        The ports that still lack the next reply, with its VC and class.
+    turn
+        The scheduler's decisions. The top bit of `start_multicast` starts the reply.
+    done
+        A pulse that announces the end of the reply being sent.
+    flit
+        The reply's beats, with its traffic class.
+    """
+
+    def __init__(self, geometry: Geometry) -> None:
+        super().__init__(
+            {
+                "offer": Out(geometry.multicast),
+                "turn": In(geometry.turn),
+                "done": Out(1),
+                "flit": Out(geometry.flit),
+            }
+        )
+
+
+class Sink(wiring.Signature):
+    """A crossbar output, seen from the block that it feeds.
+
+    Members
+    -------
+    room
+        The VCs and classes that may send to this output.
+    free
+        No input holds the output.
+    flit
+        The beats that leave the crossbar, with their traffic class.
+    origin
+        The input that `flit` comes from.
+    """
+
+    def __init__(self, geometry: Geometry) -> None:
+        super().__init__(
+            {
+                "room": Out(geometry.room),
+                "free": In(1),
+                "flit": In(geometry.flit),
+                "origin": In(range(geometry.config.ports)),
+            }
+        )
+
+
+def multicast_offers(source: Any) -> list[Any]:
+    """The `multicast<i>` members of a `Source`, in order."""
+    return [getattr(source, name) for name in source.signature.members if name.startswith("multicast")]

@@ -9,6 +9,8 @@ from typing import Any
 from amaranth.hdl import Value
 from amaranth.lib import data, wiring
 
+from ..common.interfaces import bundle
+
 _PIN_NAMES = {
     "flit": "lane",
     **{f"multicast{source}": f"cast{source}" for source in range(3)},
@@ -30,17 +32,38 @@ def pin_shape(shape: Any) -> Any:
     return data.StructLayout({pin_name(name): pin_shape(field) for name, field in shape.members.items()})
 
 
-def pin_members(signature: wiring.Signature) -> dict[str, wiring.Member]:
-    """The members of a signature as pins."""
-    return {
-        pin_name(name): member.flow(pin_shape(member.shape)) for name, member in signature.members.items()
-    }
+class Pins(wiring.Signature):
+    """A `Source`, `ReplySource` or `Sink` under the names of the pins.
+
+    Members
+    -------
+    waiting
+        For each CoS, the outputs whose queue holds a frame. CoS 2c + v is class c on VC v.
+    turn
+        The scheduler's decisions: which queue to look up, and which frame to start. `queue.kind` is a CoS.
+    done
+        A pulse that announces the end of the frame being sent.
+    lane
+        The frame's beats, with its traffic class.
+    cast<i>, offer
+        What a multicast source offers: the outputs that still lack its frame, the VC and the class.
+    room
+        The VCs and classes that may send to this output.
+    free
+        No input holds the output.
+    origin
+        The input that `lane` comes from.
+    """
+
+    def __init__(self, signature: wiring.Signature) -> None:
+        members = signature.members.items()
+        super().__init__({pin_name(name): member.flow(pin_shape(member.shape)) for name, member in members})
 
 
-def behind_pins(signature: wiring.Signature, pins: Any) -> wiring.PureInterface:
-    """An interface of `signature` that consists of the signals which `pin_members` put in `pins`."""
-    interface = wiring.PureInterface(signature)
+def behind_pins(signature: wiring.Signature, pins: Any) -> Any:
+    """An interface of `signature`, made of the signals that `Pins` put in `pins`."""
+    signals = {}
     for name, member in signature.members.items():
         signal = Value.cast(getattr(pins, pin_name(name)))
-        setattr(interface, name, member.shape(signal) if isinstance(member.shape, data.Layout) else signal)
-    return interface
+        signals[name] = member.shape(signal) if isinstance(member.shape, data.Layout) else signal
+    return bundle(signature, **signals)

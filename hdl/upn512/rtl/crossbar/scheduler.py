@@ -11,15 +11,42 @@ from amaranth.utils import ceil_log2
 
 from ..common.bitsets import RoundRobin, equal_to
 from ..common.pipeline import flop, latch_on
-from .interface import Geometry
+from .interface import Geometry, multicast_offers
 from .starvation_guard import STARVATION_LIMIT, StarvationGuard
 
 
 class Scheduler(wiring.Component):
     """Asks for one free output at a time, or for several over the multicast bus.
 
-    The cycles are those of `interface`. A request that loses is followed by the next four cycles
-    later. What all outputs say arrives as one set for each bit, so no N x N matrix exists.
+    The cycles are those of `interface`. After a request has lost, the next follows four cycles later.
+    The outputs' signals arrive transposed, as one set of outputs for each bit, so no N x N matrix exists.
+
+    Members
+    -------
+    number
+        This input's number.
+    waiting, done, turn, multicast<i>
+        As in `Source`.
+    open
+        For each VC, the outputs that are free and have room.
+    eligible
+        For each traffic class, the outputs at which it may send.
+    blocked
+        For each VC, the outputs that have lacked room for too long to wait for.
+    granting
+        The outputs that make a grant in this cycle.
+    winners
+        The input that each output has granted, as one set of outputs for each bit of its number.
+    request, output
+        A pulse that asks for output `output`.
+    urgent
+        The request is for a starved queue.
+    wants_bus
+        Asks for the multicast bus.
+    bus_owner
+        The input that has the multicast bus.
+    bus_ports
+        The outputs that this input asks for when it has the bus.
     """
 
     def __init__(self, geometry: Geometry, starvation_limit: int = STARVATION_LIMIT) -> None:
@@ -50,7 +77,7 @@ class Scheduler(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         shape, ports = self.geometry, self.geometry.config.ports
-        multicasts = [getattr(self, f"multicast{index}") for index in range(shape.multicast_sources)]
+        multicasts = multicast_offers(self)
         m.submodules.guard = guard = StarvationGuard(shape, self.starvation_limit)
         m.d.comb += [
             guard.waiting.eq(self.waiting),
@@ -88,7 +115,9 @@ class Scheduler(wiring.Component):
         source = Signal(range(shape.cos_count + shape.multicast_sources))
         on_bus, launch, lost_bus = Signal(), Signal(), Signal()
         m.d.comb += launch.eq(idle & (any_output | use_bus))
-        by_cos_then = [latch_on(m, ~launch, value, f"cos_outputs{cos}") for cos, value in enumerate(by_cos)]
+        by_cos_at_launch = [
+            latch_on(m, ~launch, value, f"cos_outputs{cos}") for cos, value in enumerate(by_cos)
+        ]
         next_output = RoundRobin(m, outputs, "output")
         m.d.sync += [
             self.request.eq(launch & ~use_bus),
@@ -99,10 +128,8 @@ class Scheduler(wiring.Component):
             m.d.sync += source.eq(urgent_source)
         next_output.served(self.output, self.request)
         if multicasts:
-            ready_multicasts, any_multicast = (
-                flop(m, ready, "ready_multicasts"),
-                flop(m, ready.any(), "any_multicast"),
-            )
+            ready_multicasts = flop(m, ready, "ready_multicasts")
+            any_multicast = flop(m, ready.any(), "any_multicast")
             bus_first = Signal()
             next_multicast = RoundRobin(m, ready_multicasts, "multicast")
             m.d.comb += [
@@ -121,7 +148,7 @@ class Scheduler(wiring.Component):
             )
 
         # Cycles 2 and 3, while the output decides: pick among the VCs and classes that wait for it.
-        ready_cos = flop(m, Cat(value.bit_select(self.output, 1) for value in by_cos_then), "ready_cos")
+        ready_cos = flop(m, Cat(value.bit_select(self.output, 1) for value in by_cos_at_launch), "ready_cos")
         next_cos = RoundRobin(m, ready_cos, "cos")
         with m.If(asking[1] & ~on_bus & ~self.urgent):
             m.d.sync += source.eq(next_cos.choice)
@@ -138,7 +165,7 @@ class Scheduler(wiring.Component):
             self.turn.queue.cos.eq(cos),
             self.turn.served.eq(flop(m, won, "served")),
             self.turn.start.eq(flop(m, won.any() & from_queue, "start")),
-            self.turn.idle.eq(flop(m, idle & ~was_urgent, "idle")),
+            self.turn.idle.eq(flop(m, idle & ~was_urgent, "shown_idle")),
         ]
         if multicasts:
             starting = Cat(

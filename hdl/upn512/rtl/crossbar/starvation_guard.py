@@ -1,4 +1,4 @@
-"""Keeps an input from passing over one of its queues for ever."""
+"""Keeps an input from starving one of its queues."""
 
 from typing import Any
 
@@ -10,18 +10,37 @@ from ..common.bitsets import one_hot
 from .interface import Geometry
 
 STARVATION_LIMIT = 32
-"""Frames that may pass a waiting one of their own VC and class."""
+"""The most frames that may pass a waiting frame."""
 OTHER_COS_COST = 8
-"""What a frame of another VC or class, or from a multicast source, counts for."""
+"""A frame counts as this many if it has another CoS than the waiting one, or if either is a multicast."""
 _SETTLE_CYCLES = 2
 
 
 class StarvationGuard(wiring.Component):
-    """Watches one queue or multicast source at a time, in turn, until it is served.
+    """Rule X4. It watches one queue or multicast source at a time, and moves on when that one is served.
 
     Inputs and outputs become free at different moments, so a frame could find its output taken every
-    time that its input is free. Once the watched frame has been passed over too often, `urgent`
-    rises, and the input asks for nothing else. Sources are numbered: cos_count first, then multicasts.
+    time that its input is free. Once too many frames have passed the watched one, `urgent` rises, and
+    the input asks for nothing else. A *source* is a CoS, or `cos_count` plus a multicast source's number.
+
+    Members
+    -------
+    waiting
+        For each CoS, the outputs whose queue holds a frame.
+    multicasts
+        What each multicast source offers.
+    eligible
+        For each traffic class, the outputs at which it may send.
+    blocked
+        For each VC, the outputs that have lacked room for too long to wait for.
+    started, started_source, started_ports
+        A frame starts in this cycle, from this source, to these outputs.
+    urgent
+        The watched frame is starved, and its output is worth waiting for.
+    source
+        The source being watched.
+    frame
+        The outputs, VC and class of the watched frame. No outputs means that there is none.
     """
 
     def __init__(self, geometry: Geometry, starvation_limit: int = STARVATION_LIMIT) -> None:

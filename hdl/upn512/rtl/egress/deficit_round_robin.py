@@ -21,11 +21,22 @@ _IDLE_CYCLES = 10
 
 
 class DeficitRoundRobin(wiring.Component):
-    """Deficit round robin over queues that the output cannot see.
+    """Rule X5. The queues are at the inputs, so it shares the output by closing it to one class or another.
 
-    A class is `eligible` while it has beats left in this round. The round ends when no active class
-    has any. A class is active from its first frame until the output idles although the class could
-    send, so a class that is alone never waits.
+    A class is `eligible` until it has overdrawn its quantum for this round. The round ends when no
+    active class is eligible. A class becomes active when it sends, and inactive when it is eligible but
+    leaves the output idle. So a class that is alone never waits.
+
+    Members
+    -------
+    weights
+        Each class's quantum, in units of `WEIGHT_BYTES`. 0 counts as 1.
+    valid, first, tclass
+        A beat leaves in this cycle; it is its frame's first; its traffic class.
+    idle
+        The output is free and has room.
+    eligible
+        The classes that may start a frame.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -37,7 +48,7 @@ class DeficitRoundRobin(wiring.Component):
                 "valid": In(1),
                 "first": In(1),
                 "tclass": In(range(classes)),
-                "idle": In(1),  # the output is free and has room
+                "idle": In(1),
                 "eligible": Out(classes),
             }
         )
@@ -59,13 +70,13 @@ class DeficitRoundRobin(wiring.Component):
         m.d.sync += new_round.eq(~new_round & ~(active & self.eligible).any() & ~self.eligible.all())
 
         bits = max(unit << WEIGHT_BITS, 4 * config.max_frame_beats).bit_length() + 1
-        lefts = [Signal(signed(bits), name=f"left{index}") for index in range(classes)]
-        for index, left in enumerate(lefts):
+        deficits = [Signal(signed(bits), name=f"deficit{index}") for index in range(classes)]
+        for index, deficit in enumerate(deficits):
             weight = self.weights[index]
             quantum = flop(m, (weight | (weight == 0)) * unit, f"quantum{index}")
-            # A debt carries into the next round; what a class left unused does not.
-            refilled = gate(left < 0, left) + quantum
+            # An overdraft carries into the next round. An unused balance does not.
+            refilled = gate(deficit < 0, deficit) + quantum
             with m.If(new_round | sending[index]):
-                m.d.sync += left.eq(Mux(new_round, refilled, left) - gate(sending[index], cost))
-        m.d.comb += self.eligible.eq(Cat(left >= 0 for left in lefts))
+                m.d.sync += deficit.eq(Mux(new_round, refilled, deficit) - gate(sending[index], cost))
+        m.d.comb += self.eligible.eq(Cat(deficit >= 0 for deficit in deficits))
         return m

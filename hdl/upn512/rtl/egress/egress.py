@@ -10,19 +10,33 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
 
 from ..common.beats import beat_layout
-from ..crossbar.interface import Geometry
+from ..crossbar.interface import Geometry, Sink
 from .deficit_round_robin import WEIGHT_BITS, DeficitRoundRobin
 
 
 class Egress(wiring.Component):
-    """Tells the crossbar which VCs and classes the link takes. Beats pass to `o` in the same cycle."""
+    """Tells the crossbar which VCs and traffic classes may send to a link.
+
+    Beats pass through in the same cycle.
+
+    Members
+    -------
+    weights
+        Each traffic class's `class_weight` register.
+    crossbar
+        The output of the forwarding crossbar.
+    link_room
+        The VCs on which the link takes a largest frame.
+    o
+        The frames, to the link.
+    """
 
     def __init__(self, config: SwitchConfig) -> None:
         self.config = config
         super().__init__(
             {
                 "weights": In(data.ArrayLayout(WEIGHT_BITS, config.traffic_classes)),
-                "crossbar": Out(Geometry(config, forwarding=True).sink),
+                "crossbar": Out(Sink(Geometry(config, forwarding=True))),
                 "link_room": In(VCS),
                 "o": Out(beat_layout(config)),
             }

@@ -6,6 +6,7 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
 
 from ..common.bitsets import gate
@@ -13,11 +14,14 @@ from ..common.ram import Ram
 from ..crossbar.interface import Geometry
 
 _UNUSABLE = 2
-"""Cells that stay free, so that the writer never reads the link at the tail while it is written."""
+"""Cells that stay free, so that the link at the free list's tail is never read and written together."""
 
 
 def usable_cells(geometry: Geometry) -> int:
-    """All that credits promise, and where frames cut through one largest frame more, for a rejected copy."""
+    """The cells that credits promise, and in the frame buffer those of one more largest frame.
+
+    The spare cells hold a frame that cut through and that the link then rejected, which has no credits.
+    """
     config = geometry.config
     return VCS * config.credits + (config.max_frame_cells if geometry.forwarding else 0)
 
@@ -28,7 +32,11 @@ def cell_count(geometry: Geometry) -> int:
 
 
 def descriptor_layout(geometry: Geometry) -> data.StructLayout:
-    """A queued frame. It is stored under the first cell of the frame before it, so none can run out."""
+    """A queued frame.
+
+    A descriptor's address is the first cell of the frame ahead of it in its queue. So descriptors cannot run
+    out before cells do.
+    """
     return data.StructLayout(
         {
             "cell": range(cell_count(geometry)),
@@ -43,39 +51,96 @@ def chain_layout(geometry: Geometry) -> data.StructLayout:
     """The cells of a frame that has left."""
     cell = range(cell_count(geometry))
     return data.StructLayout(
-        {"first": cell, "last": cell, "count": range(geometry.config.max_frame_cells + 1), "valid": 1}
+        {
+            "first": cell,
+            "last": cell,
+            "count": range(geometry.config.max_frame_cells + 1),
+            "vc": 1,
+            "charged": 1,  # the frame holds credits
+            "valid": 1,
+        }
     )
 
 
-class CellPool(wiring.Component):
-    """The free list.
+def word_layout(config: SwitchConfig) -> data.StructLayout:
+    """A beat as the buffer stores it."""
+    return data.StructLayout({"data": config.width, "empty": range(config.beat_bytes), "bad": 1})
 
-    A frame is written along the front of the list, so its cells are already chained. Keeping it
-    moves the front; dropping it only goes back to the front. A frame that has left joins the tail
-    whole. After reset a sweep chains the cells, faster than frames can take them.
+
+class Allocation(wiring.Signature):
+    """The free list, seen from the writer.
+
+    Members
+    -------
+    front
+        The first free cell, which is where the arriving frame starts.
+    cell
+        The cell to write.
+    free
+        The number of free cells. The arriving frame's cells count as free until it is kept.
+    step
+        Move `cell` on: it is full, or holds the end of a frame.
+    keep, taken
+        Keep the frame that ends now, which takes `taken` cells.
+    drop
+        Drop the frame that ends now, and move `cell` back to `front`.
+    """
+
+    def __init__(self, geometry: Geometry) -> None:
+        cell = range(cell_count(geometry))
+        super().__init__(
+            {
+                "front": In(cell),
+                "cell": In(cell),
+                "free": In(cell, init=usable_cells(geometry)),
+                "step": Out(1),
+                "keep": Out(1),
+                "taken": Out(range(geometry.config.max_frame_cells + 1)),
+                "drop": Out(1),
+            }
+        )
+
+
+class Traversal(wiring.Signature):
+    """The links between cells, seen from the reader.
+
+    Members
+    -------
+    cell
+        The cell being read.
+    successor
+        The cell after `cell`, one cycle later.
+    released
+        The cells of a frame whose last copy has been read.
+    """
+
+    def __init__(self, geometry: Geometry) -> None:
+        cell = range(cell_count(geometry))
+        super().__init__({"cell": Out(cell), "successor": In(cell), "released": Out(chain_layout(geometry))})
+
+
+class FreeList(wiring.Component):
+    """The free cells, as a linked list. The same links chain the cells of each stored frame.
+
+    A frame is written along the front of the list, so its cells are already chained. Keeping the frame
+    moves the front past them, and dropping it changes nothing. When a frame has left, its whole chain
+    joins the tail. After reset a sweep chains the cells, faster than frames can take them.
+
+    Members
+    -------
+    writer
+        Hands out cells.
+    reader
+        Follows a frame's cells, and takes them back.
     """
 
     def __init__(self, geometry: Geometry) -> None:
         self.geometry = geometry
-        cell = range(cell_count(geometry))
-        super().__init__(
-            {
-                "front": Out(cell),
-                "cell": Out(cell),
-                "step": In(1),  # `cell` is full, or holds the end of a frame that is kept
-                "keep": In(1),
-                "taken": In(range(geometry.config.max_frame_cells + 1)),  # with `keep`
-                "drop": In(1),
-                "free": Out(cell, init=usable_cells(geometry)),
-                "follow": In(cell),
-                "successor": Out(cell),  # of `follow`, a cycle later
-                "released": In(chain_layout(geometry)),
-            }
-        )
+        super().__init__({"writer": In(Allocation(geometry)), "reader": In(Traversal(geometry))})
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        cells, released = cell_count(self.geometry), self.released
+        cells, writer, released = cell_count(self.geometry), self.writer, self.reader.released
         m.submodules.writer_links = writer_links = Ram(range(cells), cells)
         m.submodules.reader_links = reader_links = Ram(range(cells), cells)
 
@@ -93,14 +158,16 @@ class CellPool(wiring.Component):
             m.d.comb += links.write(address, successor, released.valid | sweeping)
 
         cell = Signal(range(cells))
-        m.d.comb += cell.eq(Mux(self.drop, self.front, Mux(self.step, writer_links.read_data, self.cell)))
+        m.d.comb += cell.eq(
+            Mux(writer.drop, writer.front, Mux(writer.step, writer_links.read_data, writer.cell))
+        )
         m.d.comb += writer_links.read(cell)
-        m.d.sync += self.cell.eq(cell)
-        with m.If(self.keep):
-            m.d.sync += self.front.eq(writer_links.read_data)
-        m.d.sync += self.free.eq(
-            self.free + gate(released.valid, released.count) - gate(self.keep, self.taken)
+        m.d.sync += writer.cell.eq(cell)
+        with m.If(writer.keep):
+            m.d.sync += writer.front.eq(writer_links.read_data)
+        m.d.sync += writer.free.eq(
+            writer.free + gate(released.valid, released.count) - gate(writer.keep, writer.taken)
         )
 
-        m.d.comb += [*reader_links.read(self.follow), self.successor.eq(reader_links.read_data)]
+        m.d.comb += [*reader_links.read(self.reader.cell), self.reader.successor.eq(reader_links.read_data)]
         return m

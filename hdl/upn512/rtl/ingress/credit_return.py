@@ -3,36 +3,70 @@
 from typing import Any
 
 from amaranth.hdl import Module, Signal
-from amaranth.lib import data, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
 
 from ..common.bitsets import gate
-from .buffer import credits_layout
+from ..common.pipeline import flop
+from .parser import Parsed
+
+
+class BufferCredits(wiring.Signature):
+    """What an ingress buffer reports for the return of credits.
+
+    Members
+    -------
+    kept
+        With a last beat: the buffer keeps this frame.
+    cells
+        With a last beat: the frame's size in cells, whether it is kept or not.
+    released, released_vc
+        The credits of a frame that has just left, and their VC. 0 in any other cycle.
+    """
+
+    def __init__(self, config: SwitchConfig) -> None:
+        cells = range(config.max_frame_cells + 1)
+        super().__init__({"kept": Out(1), "cells": Out(cells), "released": Out(cells), "released_vc": Out(1)})
 
 
 class CreditReturn(wiring.Component):
-    """Merges credit_return into one credit a cycle for each VC, twice the most that a link can use."""
+    """Returns a frame's credits when it has left its buffer, or at once if neither buffer kept it.
 
-    def __init__(self, config: SwitchConfig, sources: int) -> None:
+    It returns one credit a cycle for each VC, which is at least twice as fast as a link can use them.
+
+    Members
+    -------
+    i
+        The frames that both buffers see.
+    frames, contributions
+        The two buffers.
+    freed
+        The VCs that get a credit back in this cycle.
+    """
+
+    def __init__(self, config: SwitchConfig) -> None:
         self.config = config
+        buffer = In(BufferCredits(config))
         super().__init__(
-            {"sources": In(data.ArrayLayout(credits_layout(config), sources)), "freed": Out(VCS)}
+            {"i": In(Parsed(config)), "frames": buffer, "contributions": buffer, "freed": Out(VCS)}
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        most = len(self.sources) * self.config.max_frame_cells
+        buffers, charged = (self.frames, self.contributions), self.i.charged
+        dropped = gate(charged & ~self.frames.kept & ~self.contributions.kept, self.frames.cells)
+        returns = [(buffer.released, buffer.released_vc) for buffer in buffers]
+        returns.append((flop(m, dropped, "dropped"), flop(m, charged & self.i.beat.vc, "dropped_vc")))
+        most = len(returns) * self.config.max_frame_cells
         for vc in range(VCS):
-            arriving, owed = (
-                Signal(range(most + 1), name=f"arriving{vc}"),
-                Signal(range(4 * most), name=f"owed{vc}"),
-            )
+            arriving = Signal(range(most + 1), name=f"arriving{vc}")
+            backlog = Signal(range(4 * most), name=f"backlog{vc}")
             m.d.sync += [
-                arriving.eq(sum(gate(credits.vc == vc, credits.cells) for credits in self.sources)),
-                owed.eq(owed + arriving - owed.any()),
-                self.freed[vc].eq(owed.any()),
+                arriving.eq(sum(gate(on_vc == vc, cells) for cells, on_vc in returns)),
+                backlog.eq(backlog + arriving - backlog.any()),
+                self.freed[vc].eq(backlog.any()),
             ]
         return m

@@ -19,7 +19,21 @@ GroupCommand = data.StructLayout({"group": GROUP_BITS, "bind": 1, "unbind": 1})
 
 
 class GroupTable(wiring.Component):
-    """A direct-mapped table. `found` and `found_members` follow `look_up` by one cycle."""
+    """A direct-mapped table of groups. A look-up takes one cycle.
+
+    Members
+    -------
+    own
+        The set that holds only this port. A group without it is not entered.
+    command
+        A pulse on `bind` enters `group`, and one on `unbind` empties its entry.
+    members
+        With `command.bind`: the group's members.
+    look_up, group
+        Asks for the entry of `group`.
+    found, found_members
+        Whether the table held the group of the latest look-up, and its members.
+    """
 
     def __init__(self, config: SwitchConfig) -> None:
         self.config = config

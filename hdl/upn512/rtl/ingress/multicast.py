@@ -15,6 +15,21 @@ class MulticastQueue(wiring.Component):
     """A FIFO of frames and their outputs. The oldest is offered to the outputs that still lack it.
 
     It has an entry for each credit of its VC, so only a sender without credits can find it `full`.
+
+    Members
+    -------
+    push, ports, frame
+        Append the descriptor `frame`, which is for the outputs `ports`.
+    full
+        A push would overflow the queue.
+    offer
+        The outputs that still lack the oldest frame, with its VC and class.
+    head
+        The oldest frame's descriptor.
+    start, served
+        The oldest frame starts, to the outputs `served`.
+    final
+        With `start`: no output lacks the frame after this.
     """
 
     def __init__(self, geometry: Geometry) -> None:
@@ -30,7 +45,7 @@ class MulticastQueue(wiring.Component):
                 "head": Out(descriptor_layout(geometry)),
                 "start": In(1),
                 "served": In(ports),
-                "final": Out(1),  # with `start`: these are the frame's last copies
+                "final": Out(1),
             }
         )
 

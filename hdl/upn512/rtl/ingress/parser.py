@@ -17,6 +17,7 @@ from ..common.beats import beat_layout
 from ..common.bitsets import gate, one_hot
 from ..common.events import events_layout
 from ..common.header import HeaderReader
+from ..common.interfaces import bundle
 from ..common.pipeline import delay_beats, flop, latch_on
 from .groups import GroupCommand, GroupTable
 
@@ -39,16 +40,84 @@ def route_layout(config: SwitchConfig) -> data.StructLayout:
     )
 
 
+class Parsed(wiring.Signature):
+    """The frames of a port with the parser's verdicts, seen from the parser.
+
+    Members
+    -------
+    beat
+        The frames.
+    route
+        Where the frame on `beat` goes.
+    charged
+        With a last beat: the link has charged credits for this frame.
+    """
+
+    def __init__(self, config: SwitchConfig) -> None:
+        super().__init__(
+            {"beat": Out(beat_layout(config)), "route": Out(route_layout(config)), "charged": Out(1)}
+        )
+
+
+class ParserControl(wiring.Signature):
+    """What a port's registers tell its parser.
+
+    Members
+    -------
+    settings
+        The registers `shim_ethertype`, `compute_enable` and `check_source`.
+    reach
+        The ports that this port may send to.
+    group_command
+        A pulse on `bind` enters `group` in the table, and one on `unbind` empties its entry.
+    members
+        With `group_command.bind`: the group's members.
+    """
+
+    def __init__(self, config: SwitchConfig) -> None:
+        super().__init__(
+            {
+                "settings": Out(ParserSettings),
+                "reach": Out(config.ports),
+                "group_command": Out(GroupCommand),
+                "members": Out(config.ports),
+            }
+        )
+
+
 def traffic_class(config: SwitchConfig, priority: Any) -> Any:
     """The class of a priority."""
     return Mux(priority < config.traffic_classes, priority, config.traffic_classes - 1)
 
 
 class Parser(wiring.Component):
-    """Applies the ingress checks. `o` is `i` three cycles later, with `route` and `events` beside it.
+    """Applies the ingress checks, rules P1 to P5, with a latency of three cycles.
 
     It takes a beat in every cycle, and frames of any length back to back. A frame that ends `bad` gets
     no verdict and no event.
+
+    Members
+    -------
+    number
+        This port's number. Keep it constant.
+    settings
+        The registers `shim_ethertype`, `compute_enable` and `check_source`.
+    reach
+        The ports that this port may send to.
+    cut_through
+        The ports that take a frame before its end has arrived.
+    group_command
+        A pulse on `bind` enters `group` in the table, and one on `unbind` empties its entry.
+    members
+        With `group_command.bind`: the group's members.
+    i
+        The frames.
+    o
+        The same frames, three cycles later.
+    route
+        Where the frame on `o` goes.
+    events
+        Beside a last beat on `o`: a pulse for the first check that the frame failed.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -67,13 +136,20 @@ class Parser(wiring.Component):
                 "events": Out(events_layout(PARSER_EVENTS)),
             }
         )
+        self.control = bundle(
+            ParserControl(config).flip(),
+            settings=self.settings,
+            reach=self.reach,
+            group_command=self.group_command,
+            members=self.members,
+        )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config = self.config
         own = flop(m, one_hot(self.number, config.ports), "own")
 
-        # Capture: the header so far.
+        # Capture: collect the header.
         captured = delay_beats(m, self.i, 1, "captured")
         header = HeaderReader(m, config, self.i, captured.data)
         field = header.field
@@ -81,7 +157,7 @@ class Parser(wiring.Component):
         with m.If(self.i.valid):
             m.d.sync += beats.eq(Mux(self.i.first, 1, beats + 1))
 
-        # Classify: every test that needs one field or two, and the group's entry.
+        # Classify: make the tests that need only header fields, and look up the group.
         classified = delay_beats(m, captured, 1, "classified")
         to_group = field("target_prefix") == GROUP_PREFIX
         to_port = (field("target_prefix") == PORT_PREFIX) & (field("target") < config.ports)
@@ -106,7 +182,7 @@ class Parser(wiring.Component):
         port_set = note("port_set", one_hot(field("target"), config.ports))
         request, dispatch = note("request", is_request), note("dispatch", field("kind") == Kind.DISPATCH)
         whole_group = note("whole_group", field("whole_group"))
-        possible = note("possible", self._possible(header, to_group))
+        well_formed = note("well_formed", self._well_formed(header, to_group))
         needed = note("needed", field("payload_offset") + gate(~is_request, field("length")))
         arrived = note("arrived", (beats * config.beat_bytes - captured.empty).as_unsigned())
         header_ends = flop(m, header.at[FIELDS["priority"].offset // config.beat_bytes], "header_ends")
@@ -120,7 +196,7 @@ class Parser(wiring.Component):
             groups.group.eq(Mux(to_group, field("target"), field("group"))),
         ]
 
-        # Decide: the tests on sets of ports, and the first cause that applies.
+        # Decide: make the tests on sets of ports. The first check that fails is counted.
         members, listed = groups.found_members, header.listed_ports
         uses_list = shim & (request | dispatch)
         addressed = Signal(config.ports)
@@ -130,13 +206,13 @@ class Parser(wiring.Component):
             m.d.comb += addressed.eq(own | listed | gate(whole_group, members))
         with m.Else():
             m.d.comb += addressed.eq(Mux(multicast, members & ~own, port_set))
-        stranger = uses_list & (header.unknown_port | (listed & ~members).any())
+        lists_non_member = uses_list & (header.unknown_port | (listed & ~members).any())
         alone = multicast & ~shim & ~(members & ~own).any()
         failures = {
             "drop_source": forged,
             "drop_unknown": ~known,
-            "drop_malformed": shim & (~possible | (arrived < needed)),
-            "drop_group": (shim | multicast) & (~groups.found | stranger | alone),
+            "drop_malformed": shim & (~well_formed | (arrived < needed)),
+            "drop_group": (shim | multicast) & (~groups.found | lists_non_member | alone),
             "drop_tenant": (addressed & ~self.reach).any(),
         }
         passed = classified.valid & classified.last & ~classified.bad
@@ -161,8 +237,8 @@ class Parser(wiring.Component):
         m.d.comb += self.o.eq(delay_beats(m, classified, 1, "decided"))
         return m
 
-    def _possible(self, header: HeaderReader, to_group: Any) -> Any:
-        """Whether the shim's fields make sense, the frame's length aside."""
+    def _well_formed(self, header: HeaderReader, to_group: Any) -> Any:
+        """Whether the shim passes rule P3, but for the check of the frame's length."""
         config, field = self.config, header.field
         kind, offset, listed, length = (
             field("kind"),

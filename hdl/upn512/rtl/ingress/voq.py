@@ -1,4 +1,4 @@
-"""The unicast queues of an input: one for each output, VC and class."""
+"""The virtual output queues of an input: one for each output, VC and traffic class."""
 
 from typing import Any
 
@@ -17,8 +17,16 @@ from .cells import cell_count, descriptor_layout
 class VirtualOutputQueues(wiring.Component):
     """Linked lists of descriptors, with their heads and tails in RAM.
 
-    Pushes come at least two cycles apart, and show in `waiting` two cycles later. `head` follows
-    `turn.probe` by one cycle, and `turn.start` then removes it.
+    Members
+    -------
+    push, queue, frame
+        Append the descriptor `frame` to `queue`. Pushes must be at least two cycles apart.
+    waiting
+        For each CoS, the outputs whose queue holds a frame. A push shows two cycles later.
+    turn
+        `probe` looks up the head of a queue, and `start` in the next cycle removes it.
+    head
+        The head of the queue that was probed.
     """
 
     def __init__(self, geometry: Geometry) -> None:
@@ -53,18 +61,17 @@ class VirtualOutputQueues(wiring.Component):
         occupied = Array(waiting)[self.queue.cos].bit_select(self.queue.port, 1)
         behind = latch_on(m, self.push, occupied & ~(emptying & (popped == self.queue)), "behind")
         pushing = flop(m, self.push, "pushing")
-        pushed, frame = (
-            latch_on(m, self.push, self.queue, "pushed"),
-            latch_on(m, self.push, self.frame, "pushed_frame"),
-        )
+        pushed = latch_on(m, self.push, self.queue, "pushed")
+        frame = latch_on(m, self.push, self.frame, "pushed_frame")
 
         # Push, second cycle: link the frame in.
         m.d.comb += push_tails.write(Value.cast(pushed), frame.cell, pushing)
         m.d.comb += pop_tails.write(Value.cast(pushed), frame.cell, pushing)
         m.d.comb += links.write(push_tails.read_data, frame, pushing & behind)
-        founding = pushing & ~behind
+        first_in_queue = pushing & ~behind
 
-        # Pop: the head is the only frame if it is the tail, and no push has come since the probe.
+        # Pop. The queue empties if its head is also its tail. The tail was read with the probe, so it
+        # misses a push that is linked in in that cycle or in this one.
         m.d.comb += heads.read(Value.cast(turn.queue), turn.probe)
         m.d.comb += pop_tails.read(Value.cast(turn.queue), turn.probe)
         m.d.comb += self.head.eq(heads.read_data)
@@ -73,11 +80,13 @@ class VirtualOutputQueues(wiring.Component):
         following = flop(m, turn.start & ~emptying, "following")
         m.d.comb += links.read(self.head.cell, following)
 
-        # The new head waits a cycle if a push needs the RAM.
+        # Write the next frame as the new head. That waits a cycle if a push needs the RAM.
         advancing = Signal()
-        m.d.sync += advancing.eq(following | (advancing & founding))
+        m.d.sync += advancing.eq(following | (advancing & first_in_queue))
         m.d.comb += heads.write(
-            Mux(founding, pushed, popped), Mux(founding, frame, links.read_data), founding | advancing
+            Mux(first_in_queue, pushed, popped),
+            Mux(first_in_queue, frame, links.read_data),
+            first_in_queue | advancing,
         )
 
         for cos, outputs in enumerate(waiting):

@@ -20,9 +20,20 @@ from ..ingress.parser import traffic_class
 from .layouts import HEADING, TEMPLATE, claim_layout, reply_layout
 
 
-def _store_signature(config: SwitchConfig, bank_bytes: int) -> wiring.Signature:
-    words = 2 * config.slots * bank_bytes // config.beat_bytes
-    return wiring.Signature({"valid": Out(1), "address": Out(range(words)), "data": Out(config.width)})
+class StoreWrite(wiring.Signature):
+    """The write port of a RAM with `bank_bytes` for each bank of each slot.
+
+    Members
+    -------
+    valid, data
+        Write this beat.
+    address
+        From the low bits up: the word, the bank and the slot.
+    """
+
+    def __init__(self, config: SwitchConfig, bank_bytes: int) -> None:
+        words = 2 * config.slots * bank_bytes // config.beat_bytes
+        super().__init__({"valid": Out(1), "address": Out(range(words)), "data": Out(config.width)})
 
 
 def _header_bits(values: dict[str, Any]) -> Any:
@@ -36,9 +47,26 @@ def _header_bits(values: dict[str, Any]) -> Any:
 
 
 class Builder(wiring.Component):
-    """Holds each bank's template and result, and sends a reply as a crossbar source.
+    """Holds each bank's template and result, and sends a reply from them at one beat a cycle (rule S13).
 
-    Addresses in both stores are the word, then the bank, then the slot.
+    Members
+    -------
+    number, ethertype
+        The owner's port and the shim's EtherType, for the reply's header.
+    template
+        Stores the owner's header bytes.
+    result
+        Stores the ALU's rounded words.
+    damaged
+        The slots whose results must leave poisoned (rule S15).
+    start, reply
+        Send `reply`, which must also have been valid in the cycle before.
+    claim
+        The bank that is being sent.
+    done, flit
+        As in `ReplySource`.
+    ecc
+        The two RAMs' error injection and events.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -47,8 +75,8 @@ class Builder(wiring.Component):
             {
                 "number": In(range(config.ports)),
                 "ethertype": In(FIELDS["ethertype"].bits),
-                "template": In(_store_signature(config, MAX_PAYLOAD_OFFSET)),
-                "result": In(_store_signature(config, config.slot_bytes)),
+                "template": In(StoreWrite(config, MAX_PAYLOAD_OFFSET)),
+                "result": In(StoreWrite(config, config.slot_bytes)),
                 "damaged": In(config.slots),
                 "start": In(1),
                 "reply": In(reply_layout(config)),
@@ -73,10 +101,8 @@ class Builder(wiring.Component):
         # The reply's size is worked out while it is on offer.
         padded = Mux(self.reply.end < MIN_LENGTH, MIN_LENGTH, self.reply.end)
         last_byte = flop(m, (padded - 1)[: len(self.reply.end)], "last_byte")
-        reply, empty = (
-            latch_on(m, self.start, self.reply, "reply"),
-            latch_on(m, self.start, ~last_byte[:shift], "empty"),
-        )
+        reply = latch_on(m, self.start, self.reply, "reply")
+        empty = latch_on(m, self.start, ~last_byte[:shift], "empty")
         is_result = latch_on(m, self.start, self.reply.kind == Kind.RESULT, "is_result")
         sending, index = Signal(), Signal(range(config.max_frame_beats + 1))
         left, word = Signal.like(index), Signal.like(index)
@@ -94,7 +120,7 @@ class Builder(wiring.Component):
             self.claim.result.eq(is_result),
         ]
 
-        # Read: the fixed bytes of this beat, and its words in the stores.
+        # Read: make the beat's header bytes, and fetch its template and result words.
         in_header = index < reply.template.payload_offset[shift:]
         whole, partial = index < reply.end[shift:], (index == reply.end[shift:]) & reply.end[:shift].any()
         from_template = sending & is_result & in_header & (index >= HEADER_BYTES // size)
@@ -116,7 +142,7 @@ class Builder(wiring.Component):
             m.d.sync += about.beat.bad.eq(is_result & self.damaged.bit_select(reply.place.slot, 1))
             m.d.sync += about.tclass.eq(traffic_class(config, reply.heading.priority))
 
-        # Merge.
+        # Merge the three, byte by byte.
         def bytes_of(ram: DataRam, chosen: Any) -> Any:
             return ram.read_data & Cat(bit.replicate(8) for bit in chosen)
 

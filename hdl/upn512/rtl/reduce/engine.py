@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -17,19 +17,24 @@ from ..common.bitsets import gate, one_hot
 from ..common.data_ram import EccSignature, join_ecc
 from ..common.events import events_layout
 from ..common.header import HeaderReader
+from ..common.interfaces import bundle
 from ..common.pipeline import delay_beats, flop, latch_on
-from ..crossbar.interface import MATCH_CYCLES, REPLY_SOURCE, Geometry
-from ..crossbar.pins import behind_pins, pin_members
+from ..crossbar.interface import MATCH_CYCLES, REPLY_SOURCE, Geometry, ReplySource
+from ..crossbar.pins import Pins, behind_pins
 from .alu import Alu
 from .builder import Builder
-from .layouts import slot_command_layout
+from .layouts import EngineControl, slot_command_layout
 from .owed import OwedTable
 from .replier import LOAD_TO_FIRST_BEAT, Replier
 from .slots import HEADER, SLOT_EVENTS, VERDICT_STEP, Slots
 
 
 def _early_payloads_lag(beat_bytes: int) -> bool:
-    """Whether the earliest payload of a frame could reach a word too soon after the latest of the last."""
+    """Whether a payload that directly follows its header needs one more cycle on its way to the ALU.
+
+    The ALU needs `Alu.spacing` cycles between two beats for one word. They are closest when a frame with the
+    largest `payload_offset` is followed by one with the smallest.
+    """
     earliest, latest = payload_offset(beat_bytes) // beat_bytes, MAX_PAYLOAD_OFFSET // beat_bytes
     closest = max(MATCH_CYCLES - latest, 1) + earliest
     assert closest + 1 >= Alu.spacing
@@ -39,10 +44,49 @@ def _early_payloads_lag(beat_bytes: int) -> bool:
 class Engine(wiring.Component):
     """Takes contributions at a beat a cycle, and is a multicast source of the forwarding crossbar.
 
-    Frames on `i` have passed the parser, start at least `MATCH_CYCLES` apart, and come from port
-    `origin`. `bad` on any beat means that its data was damaged in a RAM. `offer`, `turn`, `done` and
-    `flit` have the timing of the crossbar's interface. A result can leave while its last contribution
-    still arrives.
+    ```
+    i -+-> slots -> table of replies owed -> replier -> offer
+       |     | verdict                          v
+       +-> delay -> ALU --------------------> builder -> replies
+    ```
+
+    A result can start to leave while its last contribution is still arriving.
+
+    Members
+    -------
+    number
+        The owner's port. Keep it constant.
+    ethertype
+        The shim's EtherType, for the headers of replies.
+    command
+        A pulse on `go` binds a slot, or with `bind` low unbinds it.
+    members
+        With a bind: the slot's members.
+    binding
+        The command is in progress. Hold `command` and `members` until this falls.
+    i
+        PUSH, REQUEST and ANSWER frames that have passed the parser. They start at least seven cycles apart.
+        `bad` on any beat means that a RAM has damaged its data.
+    origin
+        With a first beat: the port that the frame comes from.
+    offer
+        The ports that still lack the next reply, with its VC and class.
+    turn
+        The crossbar scheduler's decisions. Bit 2 of `start_cast` starts the reply.
+    done
+        A pulse that announces the end of the reply being sent.
+    lane
+        The reply's beats, with its traffic class.
+    bound
+        The slots that are bound.
+    busy
+        The slots with a started generation or a reply owed.
+    missing
+        The ranks in the latest MISSING reply.
+    events
+        A pulse for each `reduce_*` counter.
+    ecc
+        Error injection and events of the accumulators, templates and results.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -57,7 +101,7 @@ class Engine(wiring.Component):
                 "binding": Out(1),
                 "i": In(beat_layout(config)),
                 "origin": In(range(config.ports)),
-                **pin_members(shape.reply_source),
+                **Pins(ReplySource(shape)).members,
                 "bound": Out(config.slots),
                 "busy": Out(config.slots),
                 "missing": Out(config.ports),
@@ -65,7 +109,9 @@ class Engine(wiring.Component):
                 "ecc": Out(EccSignature),
             }
         )
-        self.replies = behind_pins(shape.reply_source, self)
+        self.replies = behind_pins(ReplySource(shape), self)
+        control = EngineControl(config).flip()
+        self.control = bundle(control, **{name: getattr(self, name) for name in control.members})
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -77,7 +123,7 @@ class Engine(wiring.Component):
         m.submodules.builder = builder = Builder(config)
         join_ecc(m, self.ecc, alu.ecc, builder.ecc)
 
-        # The header goes to the slots, and the beats after it wait for their verdict.
+        # Contributions: the header goes to the slots, and the beats after it wait for the verdict.
         captured = delay_beats(m, self.i, 1, "captured")
         header = HeaderReader(m, config, self.i, captured.data)
         header_ends, body_starts = (HEADER_BYTES - 1) // size, HEADER_BYTES // size
@@ -94,17 +140,12 @@ class Engine(wiring.Component):
         body = delay_beats(m, captured, VERDICT_STEP + header_ends - body_starts, "body")
         self._feed(m, body, slots, alu, builder)
 
-        # Results and other replies.
+        # Replies: the slots note what is owed, the replier offers it, and the builder sends it.
+        wiring.connect(m, slots.status, replier.slots)
+        wiring.connect(m, replier.owed, owed.replier)
         start = self.replies.turn.start_multicast[REPLY_SOURCE]
         m.d.comb += [
-            owed.update.eq(Mux(slots.owed.valid, slots.owed, replier.update)),
-            replier.table_busy.eq(slots.owed.valid),
-            replier.pending.eq(owed.pending),
-            replier.sets.eq(owed.sets),
-            replier.record.eq(slots.record),
-            replier.bound.eq(slots.bound),
-            replier.frozen.eq(slots.frozen),
-            replier.open_banks.eq(slots.open_banks),
+            owed.update.eq(slots.owed),
             replier.settling.eq(self._settling(m, slots.verdict, alu.latency + _early_payloads_lag(size))),
             replier.turn.eq(self.replies.turn),
             builder.number.eq(self.number),
@@ -116,8 +157,9 @@ class Engine(wiring.Component):
             self.replies.flit.eq(builder.flit),
         ]
 
-        m.d.comb += [self.binding.eq(slots.binding), self.bound.eq(slots.bound)]
-        m.d.sync += self.busy.eq(slots.started | Cat(replies.any() for replies in owed.pending))
+        # Status and events.
+        m.d.comb += [self.binding.eq(slots.binding), self.bound.eq(slots.status.bound)]
+        m.d.sync += self.busy.eq(slots.started | Cat(replies.any() for replies in owed.replier.pending))
         m.d.comb += [self.events[name].eq(slots.events[name]) for name in SLOT_EVENTS]
         reports = start & (replier.reply.kind == Kind.MISSING)
         m.d.comb += self.events.reduce_missing.eq(flop(m, reports, "reported"))
@@ -171,9 +213,9 @@ class Engine(wiring.Component):
             m.d.sync += builder.damaged.eq((builder.damaged | arrived | stored) & ~slots.rebound)
 
     def _settling(self, m: Module, verdict: Any, latency: int) -> Any:
-        """The slots whose result must not be loaded yet, lest the builder overtake the ALU.
+        """The slots whose result the builder would read before the ALU has written it.
 
-        Both move a beat a cycle, so it is enough that the first word is written before it is read.
+        Both move one beat a cycle, so the builder only has to wait for the first word.
         """
         size = self.config.beat_bytes
         head_start = LOAD_TO_FIRST_BEAT + payload_offset(size) // size

@@ -2,7 +2,8 @@
 
 from enum import IntEnum
 
-from amaranth.lib import data
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.shim import FIELDS, SIGNATURE
@@ -16,7 +17,7 @@ TEMPLATE = ("next_ethertype", "payload_offset", "listed")
 
 
 class Reply(IntEnum):
-    """The sets of ports that a slot may owe something."""
+    """What a slot may owe. It keeps one set of ports for each."""
 
     RESULT = 0
     NOTICE = 1
@@ -28,6 +29,41 @@ def slot_command_layout() -> data.StructLayout:
     """A bind or an unbind. All fields stay as they are until the engine is no longer `binding`."""
     sizes = {name: FIELDS[name].bits for name in ("generation", "epoch", "group", "slot")}
     return data.StructLayout({**sizes, "bind": 1, "go": 1})
+
+
+class EngineControl(wiring.Signature):
+    """A reduction engine, seen from its port's registers.
+
+    Members
+    -------
+    ethertype
+        The shim's EtherType, for the headers of replies.
+    command
+        A pulse on `go` binds a slot, or with `bind` low unbinds it.
+    members
+        With a bind: the slot's members.
+    binding
+        The command is in progress. Hold `command` and `members` until this falls.
+    bound
+        The slots that are bound.
+    busy
+        The slots with a started generation or a reply owed.
+    missing
+        The ranks in the latest MISSING reply.
+    """
+
+    def __init__(self, config: SwitchConfig) -> None:
+        super().__init__(
+            {
+                "ethertype": Out(FIELDS["ethertype"].bits),
+                "command": Out(slot_command_layout()),
+                "members": Out(config.ports),
+                "binding": In(1),
+                "bound": In(config.slots),
+                "busy": In(config.slots),
+                "missing": In(config.ports),
+            }
+        )
 
 
 def bank_layout(config: SwitchConfig) -> data.StructLayout:
@@ -59,7 +95,7 @@ def verdict_layout(config: SwitchConfig) -> data.StructLayout:
 
 
 def owed_update_layout(config: SwitchConfig) -> data.StructLayout:
-    """A change to what a slot owes: `clear` the ports in the sets of `cleared`, then `add`."""
+    """A change to what a slot owes. The ports `clear` leave the sets `cleared`, then `add` joins each."""
     return data.StructLayout(
         {
             "add": data.ArrayLayout(config.ports, len(Reply)),
@@ -72,7 +108,7 @@ def owed_update_layout(config: SwitchConfig) -> data.StructLayout:
 
 
 def record_layout(config: SwitchConfig) -> data.StructLayout:
-    """What a frame leaves behind for replies. The flags are high for one cycle, that of the owed update."""
+    """What later replies need from a frame. The flags are pulses, in the cycle of the frame's owed update."""
     return data.StructLayout(
         {
             "missing": config.ports,
@@ -100,3 +136,49 @@ def reply_layout(config: SwitchConfig) -> data.StructLayout:
             "end": range(config.max_frame_bytes),  # of the payload, in bytes
         }
     )
+
+
+class SlotStatus(wiring.Signature):
+    """What the slots tell the replier.
+
+    Members
+    -------
+    record
+        What later replies need from the frame that has just been judged.
+    bound, frozen
+        The slots that are bound, and those that are frozen.
+    open_banks
+        For each slot, the bank of its open generation.
+    """
+
+    def __init__(self, config: SwitchConfig) -> None:
+        flags = Out(config.slots)
+        super().__init__(
+            {"record": Out(record_layout(config)), "bound": flags, "frozen": flags, "open_banks": flags}
+        )
+
+
+class OwedAccess(wiring.Signature):
+    """The table of replies owed, seen from the replier.
+
+    Members
+    -------
+    update
+        Reads a slot's sets, and removes the ports that have been served.
+    busy
+        The slots use the table in this cycle, so `update` is ignored.
+    sets
+        The sets of the slot that was updated one cycle ago.
+    pending
+        For each slot, its sets that are not empty. An update shows two cycles later.
+    """
+
+    def __init__(self, config: SwitchConfig) -> None:
+        super().__init__(
+            {
+                "update": Out(owed_update_layout(config)),
+                "busy": In(1),
+                "sets": In(data.ArrayLayout(config.ports, len(Reply))),
+                "pending": In(data.ArrayLayout(len(Reply), config.slots)),
+            }
+        )

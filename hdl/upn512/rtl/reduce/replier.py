@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
-from amaranth.lib import data, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
@@ -17,20 +17,34 @@ from ..common.pipeline import flop
 from ..common.ram import Ram
 from ..crossbar.interface import MATCH_CYCLES, REPLY_SOURCE, Geometry
 from ..ingress.parser import traffic_class
-from .layouts import HEADING, TEMPLATE, Reply, claim_layout, owed_update_layout, record_layout, reply_layout
+from .layouts import HEADING, TEMPLATE, OwedAccess, Reply, SlotStatus, claim_layout, reply_layout
 
 LOAD_TO_FIRST_BEAT = 8
 """The fewest cycles from reading a slot's record to building the reply's first beat."""
 _IDLE_CYCLES = 32
-"""How long an idle input offers one reply in vain before it tries another."""
+"""How long a reply stays on offer at an idle input, if nobody takes it and another reply waits."""
 
 
 class Replier(wiring.Component):
-    """Offers one owed reply at a time, in turn, to the ports that lack it.
+    """Offers one owed reply at a time to the ports that lack it, and goes round the replies in turn.
 
-    It moves on when all have it, when the slot outdates it, or when nobody takes it while another
-    waits, so a port without room holds up nobody else. `reply` stays valid for as long as the
-    scheduler may still start it.
+    It moves on when every port has the reply, when the reply becomes void, or when nobody takes it while
+    another waits. So a port without room holds up no other port.
+
+    Members
+    -------
+    slots
+        The state of the slots.
+    settling
+        The slots whose result is not yet far enough through the ALU to be sent.
+    owed
+        The table of replies owed.
+    offer, turn
+        As in `ReplySource`.
+    reply
+        The reply on offer. It stays valid for as long as the scheduler may still start it.
+    claim
+        The bank that `reply` needs.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -38,15 +52,9 @@ class Replier(wiring.Component):
         shape = Geometry(config, forwarding=True)
         super().__init__(
             {
-                "record": In(record_layout(config)),
-                "bound": In(config.slots),
-                "frozen": In(config.slots),
-                "open_banks": In(config.slots),
-                "settling": In(config.slots),  # the result is not far enough through the ALU
-                "pending": In(data.ArrayLayout(len(Reply), config.slots)),
-                "sets": In(data.ArrayLayout(config.ports, len(Reply))),
-                "table_busy": In(1),
-                "update": Out(owed_update_layout(config)),
+                "slots": In(SlotStatus(config)),
+                "settling": In(config.slots),
+                "owed": Out(OwedAccess(config)),
                 "offer": Out(shape.multicast),
                 "turn": In(shape.turn),
                 "reply": Out(reply_layout(config)),
@@ -56,7 +64,7 @@ class Replier(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        config, record, update, reply = self.config, self.record, self.update, self.reply
+        config, record, update, reply = self.config, self.slots.record, self.owed.update, self.reply
         start = self.turn.start_multicast[REPLY_SOURCE]
 
         # Records are written only while the owed table is busy, so no read meets a write.
@@ -69,14 +77,14 @@ class Replier(wiring.Component):
             *awaited.write(record.place.slot, record.missing, record.sets_missing),
         ]
 
-        usable = self.bound & ~self.settling
-        due = flop(m, Cat(gate(usable[slot], self.pending[slot]) for slot in range(config.slots)), "due")
+        usable = self.slots.bound & ~self.settling
+        due = flop(m, Cat(gate(usable[slot], self.owed.pending[slot]) for slot in range(config.slots)), "due")
         next_due = RoundRobin(m, due, "due")
         chosen = Signal(range(len(due)))
         row, slot = chosen[: ceil_log2(len(Reply))], chosen[ceil_log2(len(Reply)) :]
         others_wait = flop(m, (due & ~one_hot(chosen, len(due))).any(), "others_wait")
         about_open = row.matches(Reply.STATUS, Reply.PULL)
-        place = Cat(self.open_banks.bit_select(slot, 1) == about_open, slot)
+        place = Cat(self.slots.open_banks.bit_select(slot, 1) == about_open, slot)
 
         lacking, served, loading = Signal(config.ports), Signal(config.ports), Signal()
         void, unreported = Signal(), Signal()
@@ -93,11 +101,11 @@ class Replier(wiring.Component):
             update.clear.eq(served),
             update.cleared.eq(gate(unreported, 1 << row)),
         ]
-        m.d.comb += update.valid.eq(loading | (unreported & ~void & ~self.table_busy))
-        with m.If(~self.table_busy):
+        m.d.comb += update.valid.eq(loading | (unreported & ~void & ~self.owed.busy))
+        with m.If(~self.owed.busy):
             m.d.sync += unreported.eq(0)
         outdated = record.outdates | (record.freezes & (row == Reply.STATUS))
-        with m.If((outdated & (record.place.slot == slot)) | ~self.bound.bit_select(slot, 1)):
+        with m.If((outdated & (record.place.slot == slot)) | ~self.slots.bound.bit_select(slot, 1)):
             m.d.sync += void.eq(1)
         with m.If(start):
             m.d.sync += [
@@ -115,8 +123,8 @@ class Replier(wiring.Component):
             with m.State("LOAD"):
                 with m.If(~usable.bit_select(slot, 1)):
                     m.next = "PICK"
-                with m.Elif(~self.table_busy):
-                    kind = Mux(self.frozen.bit_select(slot, 1), Kind.ERROR, Kind.MISSING)
+                with m.Elif(~self.owed.busy):
+                    kind = Mux(self.slots.frozen.bit_select(slot, 1), Kind.ERROR, Kind.MISSING)
                     for reason, code in (
                         (Reply.RESULT, Kind.RESULT),
                         (Reply.NOTICE, Kind.NOTICE),
@@ -128,11 +136,15 @@ class Replier(wiring.Component):
                     m.d.sync += [self.claim.result.eq(row == Reply.RESULT), prepared.eq(kind)]
                     m.next = "PREPARE"
             with m.State("PREPARE"):
-                m.d.sync += [lacking.eq(self.sets[row]), waited.eq(0), self.offer.vc.eq(row != Reply.PULL)]
+                m.d.sync += [
+                    lacking.eq(self.owed.sets[row]),
+                    waited.eq(0),
+                    self.offer.vc.eq(row != Reply.PULL),
+                ]
                 m.d.sync += self.offer.tclass.eq(traffic_class(config, headings.read_data.priority))
                 m.next = "OFFER"
             with m.State("OFFER"):
-                # A busy input tries the next reply too, but long after the starvation guard would act.
+                # At a busy input the offer lasts much longer, so that the starvation guard acts first.
                 cost = Mux(self.turn.idle, timeout // _IDLE_CYCLES, 1)
                 m.d.sync += waited.eq(Mux(start | ~others_wait, 0, waited + cost))
                 with m.If(~lacking.any()):

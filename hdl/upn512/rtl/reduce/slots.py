@@ -20,26 +20,51 @@ from .layouts import (
     HEADING,
     TEMPLATE,
     Reply,
+    SlotStatus,
     claim_layout,
     owed_update_layout,
-    record_layout,
     slot_command_layout,
     verdict_layout,
 )
 
 HEADER = ("kind", "whole_group", "slot", *HEADING, *TEMPLATE)
 FETCH, COMPARE, JUDGE, EXPECT, COMMIT = 0, 1, 2, 5, 6
-"""The steps, in cycles after a header. A request's list is still arriving in the two between."""
+"""The steps, in cycles after a header. Cycles 3 and 4 wait for the rest of a request's list of ports."""
 VERDICT_STEP = JUDGE + 1
 SLOT_EVENTS = tuple(name for name in ENGINE_EVENTS if name != "reduce_missing")
 
 
 class Slots(wiring.Component):
-    """Applies the slot rules to one header at a time, in the steps above.
+    """Applies the slot rules S1 to S11 to one header at a time, in the steps above, and binds slots (S14).
 
-    `header` and `origin` count in the cycle of `arrived`, which comes at most every seventh cycle.
-    `listed` counts five cycles later. `verdict` changes three cycles after `arrived`, and `owed` and
-    `record` follow in the sixth.
+    Members
+    -------
+    number
+        The owner's port.
+    arrived
+        A pulse: `header` and `origin` are valid. At most one in seven cycles.
+    header
+        The fields of a PUSH, REQUEST or ANSWER.
+    origin
+        The rank that sent it.
+    listed
+        The ports that a REQUEST lists. It is read five cycles after `arrived`.
+    claims
+        The banks that the replier and the builder still need.
+    command, members, binding
+        As in `EngineControl`.
+    rebound
+        A pulse for the slot whose command takes effect.
+    verdict
+        What to do with the rest of the frame. It changes three cycles after `arrived`.
+    owed
+        The change to the replies owed, six cycles after `arrived`.
+    status
+        What the replier needs to know.
+    started
+        The slots whose open generation has started.
+    events
+        A pulse for each counter that the frame moves.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -58,11 +83,8 @@ class Slots(wiring.Component):
                 "rebound": Out(config.slots),
                 "verdict": Out(verdict_layout(config)),
                 "owed": Out(owed_update_layout(config)),
-                "record": Out(record_layout(config)),
-                "bound": Out(config.slots),
+                "status": Out(SlotStatus(config)),
                 "started": Out(config.slots),
-                "frozen": Out(config.slots),
-                "open_banks": Out(config.slots),
                 "events": Out(events_layout(SLOT_EVENTS)),
             }
         )
@@ -92,13 +114,16 @@ class Slots(wiring.Component):
         wanted = self.header.slot[:slot_bits]
         for ram in (bindings, generations, signatures, awaited, receivers):
             m.d.comb += ram.read(wanted, self.arrived)
-        header, sender = (
-            note(FETCH, "header", self.header),
-            note(FETCH, "sender", one_hot(self.origin, ports)),
-        )
+        header = note(FETCH, "header", self.header)
+        sender = note(FETCH, "sender", one_hot(self.origin, ports))
         successor = note(FETCH, "successor", (self.header.generation + 1)[:generation_bits])
-        flags = {"bound": self.bound, "started": self.started, "frozen": self.frozen, "pulling": pulling}
-        flags |= {"kept": kept, "accumulating": accumulating, "bank": self.open_banks}
+        flags = {
+            "bound": self.status.bound,
+            "started": self.started,
+            "frozen": self.status.frozen,
+            "pulling": pulling,
+        }
+        flags |= {"kept": kept, "accumulating": accumulating, "bank": self.status.open_banks}
         was = {name: note(FETCH, f"was_{name}", bits.bit_select(wanted, 1)) for name, bits in flags.items()}
         slot, members = header.slot[:slot_bits], bindings.read_data.members
 
@@ -123,27 +148,27 @@ class Slots(wiring.Component):
         claimed = Cat(claim.valid & claim.result & (claim.place.as_value() == place) for claim in self.claims)
         bank_busy = note(COMPARE, "bank_busy", claimed.any())
 
-        # Judge: the first rule that applies.
+        # Judge: find the first rule of docs/protocol.md that applies.
         same_mode = was["pulling"] != push
+        unrequested = answer & ~(was["started"] & was["pulling"])
+        would_tear = ~was["started"] & bank_busy  # S10
         rules = {
-            "stale": ~current,
-            "stranger": ~member,
-            "late": finished,
-            "unasked": ~is_open
-            | (answer & ~(was["started"] & was["pulling"]))
-            | (~was["started"] & bank_busy),
-            "refused": was["frozen"],
-            "starts": ~was["started"],
-            "repeats": same_mode & (request | ~awaits),
-            "freezes": ~same_mode | ~agrees,
-            "joins": Const(1),
+            "S1": ~current,  # another binding: drop
+            "S2": ~member,  # not a member: drop
+            "S3": finished,  # the finished generation: reply again
+            "S4": ~is_open | unrequested | would_tear,  # not for the open generation: drop
+            "S5": was["frozen"],  # reply ERROR
+            "S6": ~was["started"],  # start the generation
+            "S7": same_mode & (request | ~awaits),  # a repeat: reply MISSING
+            "S8": ~same_mode | ~agrees,  # a mismatch: freeze
+            "S9": Const(1),  # add
         }
         applies, undecided = {}, Const(1)
         for name, condition in rules.items():
             applies[name] = undecided & condition
             undecided &= ~condition
-        rule = {name: note(JUDGE, name, condition) for name, condition in applies.items()}
-        accepted = applies["starts"] | applies["joins"]
+        rule = {name: note(JUDGE, f"rule_{name}", condition) for name, condition in applies.items()}
+        accepted = applies["S6"] | applies["S9"]
         self._give_verdict(
             m, step[JUDGE], header, place, accepted & ~request, accepted & from_owner & ~answer
         )
@@ -151,9 +176,9 @@ class Slots(wiring.Component):
             m.d.sync += [self.verdict.first.eq(~was["accumulating"]), self.verdict.final.eq(~remaining.any())]
 
         # Find who is still missing, once the list of a request is in.
-        advances = rule["starts"] | rule["joins"]
+        advances = rule["S6"] | rule["S9"]
         asked = Mux(header.whole_group, members, self.listed & members)
-        missing_now = Mux(rule["starts"] & request, asked, remaining)
+        missing_now = Mux(rule["S6"] & request, asked, remaining)
         missing = note(EXPECT, "missing", missing_now)
         completes = note(EXPECT, "completes", advances & ~missing_now.any())
         named = gate(header.destination < ports, one_hot(header.destination, ports))
@@ -161,11 +186,11 @@ class Slots(wiring.Component):
             EXPECT, "wants_result", Mux(push, members & Mux(header.destination == TO_GROUP, -1, named), own)
         )
 
-        # Commit, or in any other cycle finish a bind.
-        commit, command, owed, record = step[COMMIT], self.command, self.owed, self.record
+        # Commit. A command uses the same write ports, in a cycle without a commit.
+        commit, command, owed, record = step[COMMIT], self.command, self.owed, self.status.record
         rebinding = self._close_for_command(m, step)
         target = Mux(commit, slot, command.slot[:slot_bits])
-        starts, completed, freezes = commit & rule["starts"], commit & completes, commit & rule["freezes"]
+        starts, completed, freezes = commit & rule["S6"], commit & completes, commit & rule["S8"]
         m.d.comb += [
             *bindings.write(target, Cat(self.members | own, command.epoch, command.group), rebinding),
             *generations.write(target, Mux(commit, successor, command.generation), completed | rebinding),
@@ -176,30 +201,30 @@ class Slots(wiring.Component):
         changed = one_hot(target, slots)
         for bits, sets, clears in (
             (self.started, starts & ~completes, completed | rebinding),
-            (self.frozen, freezes, rebinding),
+            (self.status.frozen, freezes, rebinding),
             (pulling, starts & request, starts),
             (accumulating, commit & self.verdict.add & ~completes, completed | rebinding),
             (kept, completed, rebinding),
-            (self.open_banks, completed & ~was["bank"], completed),
+            (self.status.open_banks, completed & ~was["bank"], completed),
         ):
             with m.If(sets | clears):
                 m.d.sync += bits.eq(bits & ~changed | gate(sets, changed))
 
         asks_again = gate(commit & ~answer, sender)
-        late = gate(rule["late"], asks_again)
+        repeats_finished = gate(rule["S3"], asks_again)
         had_result = gate(was["kept"], receivers.read_data)
         m.d.comb += [
             owed.valid.eq(commit | rebinding),
             owed.slot.eq(target),
             owed.clear.eq(-1),
             owed.cleared.eq(gate(completed | rebinding, -1)),
-            owed.add[Reply.RESULT].eq(gate(completed, wants_result) | late & had_result),
-            owed.add[Reply.NOTICE].eq(gate(completed & push, members & ~wants_result) | late & ~had_result),
-            owed.add[Reply.STATUS].eq(
-                gate(freezes, members) | gate(rule["refused"] | rule["repeats"], asks_again)
+            owed.add[Reply.RESULT].eq(gate(completed, wants_result) | repeats_finished & had_result),
+            owed.add[Reply.NOTICE].eq(
+                gate(completed & push, members & ~wants_result) | repeats_finished & ~had_result
             ),
+            owed.add[Reply.STATUS].eq(gate(freezes, members) | gate(rule["S5"] | rule["S7"], asks_again)),
             owed.add[Reply.PULL].eq(
-                gate(starts & request, missing) | gate(commit & rule["repeats"] & request, awaited.read_data)
+                gate(starts & request, missing) | gate(commit & rule["S7"] & request, awaited.read_data)
             ),
             record.missing.eq(missing),
             record.heading.eq(Cat(header[name] for name in HEADING)),
@@ -216,11 +241,11 @@ class Slots(wiring.Component):
         counted = {
             "reduce_added": self.verdict.add,
             "reduce_completed": completes,
-            "reduce_repeat": rule["late"] | rule["repeats"],
-            "reduce_mismatch": rule["refused"] | rule["freezes"],
-            "reduce_drop_epoch": rule["stale"],
-            "reduce_drop_member": rule["stranger"],
-            "reduce_drop_generation": rule["unasked"],
+            "reduce_repeat": rule["S3"] | rule["S7"],
+            "reduce_mismatch": rule["S5"] | rule["S8"],
+            "reduce_drop_epoch": rule["S1"],
+            "reduce_drop_member": rule["S2"],
+            "reduce_drop_generation": rule["S4"],
         }
         m.d.sync += [self.events[name].eq(commit & happened) for name, happened in counted.items()]
         return m
@@ -241,20 +266,23 @@ class Slots(wiring.Component):
             ]
 
     def _close_for_command(self, m: Module, step: Any) -> Any:
-        """Unbind the command's slot at once. High in the cycle in which nothing uses the slot any more."""
+        """Unbind the command's slot at once. Return a pulse for when no header or reply still uses it."""
         command, slots = self.command, self.config.slots
         slot = command.slot[: len(self.owed.slot)]
         chosen = flop(m, one_hot(slot, slots), "commanded")
         quiet, rebinding = Signal(range(2 * COMMIT)), Signal()
         in_use = Cat(claim.valid & (claim.place.slot == slot) for claim in self.claims).any()
-        drained = quiet == COMMIT + 2  # longer than a header that saw the slot bound can take
+        drained = quiet == COMMIT + 2  # by then every header that saw the slot bound has committed
         m.d.sync += rebinding.eq(self.binding & drained & ~rebinding & ~step[EXPECT])
         m.d.sync += quiet.eq(Mux(self.binding & ~in_use, quiet + ~drained, 0))
         with m.If(command.go & (command.slot < slots)):
             m.d.sync += self.binding.eq(1)
         with m.If(rebinding):
-            m.d.sync += [self.binding.eq(0), self.bound.eq(self.bound | gate(command.bind, chosen))]
+            m.d.sync += [
+                self.binding.eq(0),
+                self.status.bound.eq(self.status.bound | gate(command.bind, chosen)),
+            ]
         with m.Elif(self.binding):
-            m.d.sync += self.bound.eq(self.bound & ~chosen)
+            m.d.sync += self.status.bound.eq(self.status.bound & ~chosen)
         m.d.comb += self.rebound.eq(gate(rebinding, chosen))
         return rebinding

@@ -1,4 +1,4 @@
-"""Operands aimed at the corners of exact summation. Each kind gives bit patterns `[ranks, count]`."""
+"""Operands aimed at the corners of exact summation. Each pattern gives the bits of `[ranks, count]`."""
 
 from collections.abc import Callable
 
@@ -118,7 +118,7 @@ def specials(rng: Generator, shape: FloatFormat, size: Size) -> Array:
     return np.where(rng.random(size) * size[0] < 1.5, rare, shape.sign_bit)
 
 
-KINDS: tuple[Callable[[Generator, FloatFormat, Size], Array], ...] = (
+PATTERNS: tuple[Callable[[Generator, FloatFormat, Size], Array], ...] = (
     spread,
     close,
     ties,
@@ -136,8 +136,8 @@ def aimed_operands(rng: Generator, dtype: DType, ranks: int, count: int) -> Arra
         centres = rng.choice([0, 1 << 31, 1 << 16], (ranks, count))
         offsets = rng.integers(-(1 << 31), 1 << 31, (ranks, count)) >> rng.integers(0, 32, count)
         return from_bits(centres * rng.integers(0, 2, count) + offsets, dtype)
-    each = (ranks, count // len(KINDS) + 1)
-    bits = np.hstack([kind(rng, dtype.format, each) for kind in KINDS])
+    each = (ranks, count // len(PATTERNS) + 1)
+    bits = np.hstack([pattern(rng, dtype.format, each) for pattern in PATTERNS])
     return from_bits(bits[:, rng.permutation(bits.shape[1])[:count]], dtype)
 
 

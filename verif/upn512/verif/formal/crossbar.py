@@ -5,7 +5,7 @@ from typing import Any
 from amaranth.hdl import Array, Cat, Module, Mux, Signal
 
 from upn512.protocol import SwitchConfig
-from upn512.rtl.crossbar import Crossbar, Geometry
+from upn512.rtl.crossbar import Crossbar, Geometry, Sink, Source
 from upn512.rtl.crossbar.arbiter import Arbiter
 from upn512.rtl.crossbar.pins import behind_pins
 
@@ -44,8 +44,8 @@ class CrossbarHarness(Harness):
         m = Module()
         m.submodules.crossbar = crossbar = self.crossbar
         ports, shape = range(self.ports), crossbar.geometry
-        sources = [behind_pins(shape.source, getattr(crossbar, f"in{port}")) for port in ports]
-        sinks = [behind_pins(shape.sink, getattr(crossbar, f"out{port}")) for port in ports]
+        sources = [behind_pins(Source(shape), getattr(crossbar, f"in{port}")) for port in ports]
+        sinks = [behind_pins(Sink(shape), getattr(crossbar, f"out{port}")) for port in ports]
         for port, sink in enumerate(sinks):
             room = self.room.word_select(port, shape.vcs) if self.most_passed is None else -1
             m.d.comb += [sink.room.vcs.eq(room), sink.room.classes.eq(-1)]

@@ -24,7 +24,7 @@ class RuleWatch:
         elif events.get("reduce_drop_epoch"):
             yield "S1.other_epoch" if slot.epoch != fields["epoch"] else "S1.other_group"
         elif events.get("reduce_drop_member"):
-            yield "S2.stranger"
+            yield "S2.non_member"
         elif events.get("reduce_drop_generation"):
             behind = (slot.open - fields["generation"]) % (1 << 32)
             yield "S4." + {0: "unasked_answer", 1: "nothing_finished", 2: "too_old"}.get(behind, "ahead")

@@ -103,8 +103,8 @@ class Frames:
 
     def operand(self, dtype: int, length: int) -> bytes:
         """Elements of similar size, so that sums cancel and round, among some zeros, limits and NaNs."""
-        random, kind = self.random, DType(dtype)
-        bits, shape = 8 * kind.itemsize, kind.format
+        random, operand = self.random, DType(dtype)
+        bits, shape = 8 * operand.itemsize, operand.format
 
         def element() -> int:
             value, draw = random.getrandbits(bits), random.random()
@@ -115,7 +115,9 @@ class Frames:
                 return sign | random.choice([0, 0, 1, shape.largest, shape.highest, shape.canonical_nan])
             return sign | (shape.bias - 1 << shape.fraction_bits) + value % (4 << shape.fraction_bits)
 
-        return b"".join(element().to_bytes(kind.itemsize, "little") for _ in range(length // kind.itemsize))
+        return b"".join(
+            element().to_bytes(operand.itemsize, "little") for _ in range(length // operand.itemsize)
+        )
 
     def computation(self, kind: Kind, source: int, target: int, **fields: Any) -> bytes:
         """A frame with a shim. Its payload, carrier and padding are random unless `fields` give them."""

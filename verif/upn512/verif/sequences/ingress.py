@@ -161,9 +161,12 @@ class IngressProbes:
         beyond = self.random.choice([config.ports, 0x8000 | self.port])
         yield "P4.lists_no_port", push(Kind.REQUEST, ports=(*[self.port] * (MAX_LISTED - 1), beyond))
         yield "P4.passes_list_of_a_push", push(ports=(beyond,))
-        for stranger in sorted(set(range(config.ports)) - set(self.members))[:1]:
-            yield "P4.request_lists_stranger", push(Kind.REQUEST, ports=(stranger, self.port))
-            yield "P4.dispatch_lists_stranger", frames.dispatch(self.port, self.group, (self.port, stranger))
+        for non_member in sorted(set(range(config.ports)) - set(self.members))[:1]:
+            yield "P4.request_lists_non_member", push(Kind.REQUEST, ports=(non_member, self.port))
+            yield (
+                "P4.dispatch_lists_non_member",
+                frames.dispatch(self.port, self.group, (self.port, non_member)),
+            )
 
     def beyond_reach(self, outsider: int) -> Iterator[Probe]:
         """For when the member `outsider` has been taken out of the reach."""

@@ -12,21 +12,21 @@ from upn512.protocol.shim import FIELDS, SIGNATURE, TO_GROUP, Kind
 from .frames import Frames
 
 GENERATIONS = 1 << FIELDS["generation"].bits
-POLITE = {"advance": 1}
+ADVANCING = {"advance": 1}
 """Only what completes generations."""
 RETRYING = {
     "advance": 12,
     "repeat": 3,
-    "late": 2,
+    "finished": 2,
     "old": 1,
     "ahead": 1,
     "epoch": 1,
-    "stranger": 1,
+    "non_member": 1,
     "unasked": 1,
 }
-NAGGING = {"advance": 2, "repeat": 2, "late": 2}
+REPEATING = {"advance": 2, "repeat": 2, "finished": 2}
 """Mostly what asks for a reply again."""
-QUARRELLING = RETRYING | {"signature": 1, "mode": 1}
+MISMATCHING = RETRYING | {"signature": 1, "mode": 1}
 """Also what freezes a slot."""
 
 
@@ -97,7 +97,7 @@ class SlotTraffic:
     ) -> tuple[int, Kind]:
         random, started = self.random, slot.started
         members = list(ports_in(slot.members))
-        strangers = [port for port in range(self.frames.config.ports) if port not in members]
+        non_members = [port for port in range(self.frames.config.ports) if port not in members]
         any_kind = random.choice([Kind.PUSH, Kind.PUSH, Kind.REQUEST, Kind.ANSWER])
         match action:
             case "repeat" if started:
@@ -105,14 +105,15 @@ class SlotTraffic:
                 if started.pull and (not seen or random.random() < 0.5):
                     return self.owner, Kind.REQUEST
                 return random.choice(seen), kind
-            case "late" | "old" | "ahead":
-                step = {"late": -1, "old": -2, "ahead": random.choice([1, 1 << random.randrange(32)])}[action]
+            case "finished" | "old" | "ahead":
+                ahead = random.choice([1, 1 << random.randrange(32)])
+                step = {"finished": -1, "old": -2, "ahead": ahead}[action]
                 fields["generation"] = (slot.open + step) % GENERATIONS
                 return random.choice(members), any_kind
             case "epoch":
                 fields[random.choice(["epoch", "group"])] ^= 1 << random.randrange(16)
-            case "stranger" if strangers:
-                return random.choice(strangers), Kind.PUSH
+            case "non_member" if non_members:
+                return random.choice(non_members), Kind.PUSH
             case "unasked":
                 return rank, Kind.ANSWER
             case "mode" if started:

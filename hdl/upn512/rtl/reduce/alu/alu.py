@@ -25,6 +25,17 @@ class Alu(wiring.Component):
 
     `failed` gives the tag of a beat that read a double error, in the cycle of `ecc.failed`, well
     before the beat's result. The word is then wrong until its next first beat.
+
+    Members
+    -------
+    i
+        A beat of operands, with the address of its accumulator word, its operation and a tag.
+    o
+        The rounded result of a final beat, with that beat's address and tag.
+    ecc
+        The accumulator RAMs' error injection and events.
+    failed
+        The tag of a beat that read a double error.
     """
 
     latency = LATENCY

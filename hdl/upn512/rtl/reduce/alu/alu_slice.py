@@ -47,7 +47,19 @@ class _Placement(NamedTuple):
 
 
 class AluSlice(wiring.Component):
-    """Takes a beat in any cycle; `result` is a final beat's after `LATENCY` cycles."""
+    """Takes a beat in any cycle.
+
+    Members
+    -------
+    valid, command, operand
+        A beat: its operation and this slice's 32 bits of its data.
+    address
+        The accumulator word.
+    result
+        The rounded elements, `LATENCY` cycles after a final beat.
+    ecc
+        The accumulator RAM's error injection and events.
+    """
 
     def __init__(self, dtypes: Iterable[DType], *, operands: int, words: int, ecc: bool) -> None:
         self.dtypes = tuple(dtypes)
@@ -78,7 +90,7 @@ class AluSlice(wiring.Component):
             pipe.wait_until(READ_CYCLE)
             m.d.comb += ram.read(pipe["address"], pipe.valid & ~pipe["first"])
             pipe.advance("capture")
-            # A register for each unit, though some share bits: slices of one would be copied every cycle.
+            # A register for each unit, though some share bits: parts of one would be copied every cycle.
             pipe.advance("add", **{s.name: Mux(pipe["first"], 0, ram.read_data[s.state]) for s in placements})
             assert pipe.cycle == STORED_CYCLE
             for placement in placements:
@@ -93,7 +105,7 @@ class AluSlice(wiring.Component):
             pipe.wait_until(WRITE_CYCLE)
             updated = Signal(width)
             for index, placement in enumerate(placements):
-                # A later placement borrows bits of an earlier one, and only for its own beats.
+                # A later unit borrows bits of an earlier one, and only for its own beats.
                 borrows = any(other.state.stop > placement.state.start for other in placements[:index])
                 with m.If(pipe["users"][index] if borrows else 1):
                     m.d.comb += updated[placement.state].eq(placement.unit.updated)
@@ -106,8 +118,8 @@ class AluSlice(wiring.Component):
     def _placements(self) -> list[_Placement]:
         """A Sum unit for each byte in which a float can end, and the unit for everything else.
 
-        Only FP8 elements end in the even bytes. Their sums take RAM bits of the byte above, whose own
-        sum is short at such a time.
+        Only FP8 elements end in the even bytes. The unit of the byte above then also holds an FP8 sum, which
+        is short, so the even byte's unit borrows the rest of its RAM bits.
         """
         command, floats = self.command, float_formats(self.dtypes)
         summing = (command.op == Op.SUM) & is_one_of(command.dtype, floats)

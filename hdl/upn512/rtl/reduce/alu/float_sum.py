@@ -44,21 +44,21 @@ class FloatSum(Unit):
         negative = self.operand[-1]
         significands: dict[DType, Any] = {}
         exponents: dict[DType, Any] = {}
-        kinds: dict[DType, Any] = {}
+        infinities: dict[DType, Any] = {}
         for dtype, shape in self.accumulator.formats.items():
             element = self.operand[-8 * dtype.itemsize :]
             exponents[dtype] = exponent = element[shape.fraction_bits : -1]
             significand = Cat(element[: shape.fraction_bits], exponent.any())
             significands[dtype] = pad_below(significand, self.accumulator.precision)
             infinity = Mux(is_special(element, shape), Mux(negative, 0b10, 0b01), 0)
-            kinds[dtype] = Mux(is_nan(element, shape), 0b11, infinity)
+            infinities[dtype] = Mux(is_nan(element, shape), 0b11, infinity)
         code = self.command.dtype
         exponent = by_type(code, exponents)
         pipe.advance(
             "shift_bits",
             significand=by_type(code, significands),
             shift=(exponent - exponent.any())[: len(exponent)],
-            seen=Cat(~negative, by_type(code, kinds)),
+            seen=Cat(~negative, by_type(code, infinities)),
         )
 
     def _align(self, pipe: Pipeline) -> None:

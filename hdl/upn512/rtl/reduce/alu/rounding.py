@@ -1,7 +1,7 @@
 """From a fixed-point sum to the nearest floating-point element.
 
-A negative sum is never negated, which would take another full-width carry. Its complement is one unit
-short of its magnitude, and the decision to round up makes good that unit.
+A negative sum is never negated, which would take another full-width carry. It is only complemented,
+which gives its magnitude less one. The decision whether to round up accounts for the missing one.
 """
 
 from typing import Any

@@ -24,11 +24,19 @@ COMMAND = data.StructLayout({"op": 2, "dtype": 3, "saturate": 1, "first": 1, "fi
 class Unit(wiring.Component):
     """Folds operands into a state that its slice keeps in RAM.
 
-    A beat is `valid`, `command` and `operand`. The alu_slice shows the old state on `stored` at
-    `STORED_CYCLE`, as zeros for a first beat, and takes `updated` at `WRITE_CYCLE`. `result` is zero
-    except at `RESULT_CYCLE` of a final beat.
+    With `cleared`, `updated` is never unknown after reset. ECC needs that, because the check bits also
+    cover the state of a unit that is idle.
 
-    If `cleared`, `updated` is never unknown after reset: even an idle unit's bits go under check bits.
+    Members
+    -------
+    valid, command, operand
+        A beat: its operation and this unit's bits of its data.
+    stored
+        The old state, at `STORED_CYCLE`. It is zero for a first beat.
+    updated
+        The new state, at `WRITE_CYCLE`.
+    result
+        The rounded result, at `RESULT_CYCLE` of a final beat. It is zero in any other cycle.
     """
 
     def __init__(self, operand_bits: int, state_bits: int, *, cleared: bool) -> None:

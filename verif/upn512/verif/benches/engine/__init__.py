@@ -6,7 +6,7 @@ from upn512.protocol import DType, Op
 from upn512.protocol.config import MAX_PAYLOAD_OFFSET
 from upn512.protocol.ethernet import MIN_LENGTH
 from upn512.protocol.shim import HEADER_BYTES, SIGNATURE, TO_GROUP, Computation, Kind, payload_offset
-from upn512.verif.sequences.slots import GENERATIONS, NAGGING, POLITE, QUARRELLING, RETRYING
+from upn512.verif.sequences.slots import ADVANCING, GENERATIONS, MISMATCHING, REPEATING, RETRYING
 
 from .environment import BENCH, EngineEnv
 
@@ -63,7 +63,7 @@ async def random_rules(env: EngineEnv) -> None:
     for _ in range(24):
         _some_ports_shut(env)
         await env.send(
-            env.traffic().sequence(10, env.random.choice([POLITE, RETRYING, RETRYING, QUARRELLING]))
+            env.traffic().sequence(10, env.random.choice([ADVANCING, RETRYING, RETRYING, MISMATCHING]))
         )
         for slot, state in list(env.model.slots.items()):
             if env.random.random() < (0.7 if state.frozen else 0.1):
@@ -80,11 +80,21 @@ async def each_rule(env: EngineEnv) -> None:
     for pull in (False, True, False):
         traffic = env.traffic(pull=pull, destination=env.port)
         steps = [
-            traffic.step(0, "late"),
+            traffic.step(0, "finished"),
             traffic.step(0, "unasked"),
             traffic.step(0, "advance", whole_group=pull),
         ]
-        strays = ["repeat", "repeat", "repeat", "old", "ahead", "epoch", "epoch", "stranger", *["late"] * 4]
+        strays = [
+            "repeat",
+            "repeat",
+            "repeat",
+            "old",
+            "ahead",
+            "epoch",
+            "epoch",
+            "non_member",
+            *["finished"] * 4,
+        ]
         steps += [*(traffic.step(0, action) for action in strays), *traffic.generation(0)]
         for step in steps:
             await env.send([step])
@@ -122,7 +132,7 @@ async def each_disagreement(env: EngineEnv) -> None:
         await env.send(traffic.generation(0))
         await env.send([traffic.step(0, "advance", whole_group=pull), traffic.step(0, action)])
         await env.drain()
-        await env.send(traffic.step(0, then) for then in ("advance", "late", "mode"))
+        await env.send(traffic.step(0, then) for then in ("advance", "finished", "mode"))
         await env.drain()
 
 
@@ -180,12 +190,12 @@ async def binding_in_traffic(env: EngineEnv) -> None:
 @BENCH.test()
 async def stalled_port(env: EngineEnv) -> None:
     """A reply that nobody takes holds up no other, whether the input is idle or busy."""
-    for resting in (True, False):
+    for idle in (True, False):
         await env.bind(0, range(env.config.ports))
         traffic = env.traffic(pull=True)
         await env.send([traffic.step(0, "advance", ports=(), whole_group=False)])
         await env.settle()
-        env.taker.open, env.taker.idle, before = [0, -1], resting, len(env.replies)
+        env.taker.open, env.taker.idle, before = [0, -1], idle, len(env.replies)
         await env.send([traffic.step(0, "advance", whole_group=True)])
         await env.cycles(20)
         await env.send([traffic.step(0, "repeat", whole_group=True)])
@@ -214,7 +224,7 @@ async def busy_table(env: EngineEnv) -> None:
     for _ in range(40):
         for slot in range(env.config.slots):
             await env.bind(slot, everyone)
-        sending = env.beside(env.send(env.traffic(length=0).sequence(24, NAGGING), gaps=range(8)))
+        sending = env.beside(env.send(env.traffic(length=0).sequence(24, REPEATING), gaps=range(8)))
         while not sending.done():
             env.taker.open = [env.random.getrandbits(env.config.ports) for _ in range(2)]
             await env.cycles(env.random.randint(1, 30))

@@ -19,18 +19,18 @@ from upn512.protocol.registers import (
 )
 from upn512.rtl.control.counters import low_bits
 
-from .environment import BENCH, STATUS_INPUTS, RegistersEnv
+from .environment import BENCH, RegistersEnv
 
 __all__ = ["BENCH"]
 
 
-def _registers(env: RegistersEnv, port: int, *kinds: Access) -> Iterator[tuple[Register, int | None]]:
-    """The global registers and those of one port that have one of these kinds of access."""
+def _registers(env: RegistersEnv, port: int, *accesses: Access) -> Iterator[tuple[Register, int | None]]:
+    """The global registers and those of one port that have one of these types of access."""
     yield from (
-        (register, None) for register in global_registers(env.config).values() if register.access in kinds
+        (register, None) for register in global_registers(env.config).values() if register.access in accesses
     )
     yield from (
-        (register, port) for register in port_registers(env.config).values() if register.access in kinds
+        (register, port) for register in port_registers(env.config).values() if register.access in accesses
     )
 
 
@@ -44,7 +44,7 @@ async def reset_values(env: RegistersEnv) -> None:
     for register, page in _registers(env, port, Access.SETTING):
         await env.bus.write(register.name, ~register.reset % (1 << register.bits), page)
     await env.reset()
-    for register, page in _registers(env, port, *(kind for kind in Access if kind.readable)):
+    for register, page in _registers(env, port, *(access for access in Access if access.readable)):
         await env.bus.check(register.name, page)
     env.cover("registers.reset_values")
 
@@ -234,7 +234,9 @@ async def refused_accesses(env: RegistersEnv) -> None:
         if random.random() < 0.5:
             taken = await env.bus.write_word(address, random.getrandbits(32))
             env.cover(f"registers.write.{'okay' if taken else 'slverr'}")
-        elif offset not in [port_registers(env.config)[name].offset for name in STATUS_INPUTS[1:3]]:
+        elif offset not in [
+            port_registers(env.config)[name].offset for name in ("slots_bound", "slots_busy")
+        ]:
             env.cover(f"registers.read.{'okay' if await env.bus.check_word(address) else 'slverr'}")
     (scratch,) = env.bus.addresses("scratch")
     for address, data in (

@@ -17,7 +17,13 @@ from upn512.verif.kit.pins import Pin, StructPin
 
 from .design import RegisterBlock
 
-STATUS_INPUTS = ("buffer_cells", "slots_bound", "slots_busy", "missing")
+STATUS_INPUTS = {
+    "buffer_cells": "buffer_cells",
+    "slots_bound": "engine_bound",
+    "slots_busy": "engine_busy",
+    "missing": "engine_missing",
+}
+"""The pin behind each status register that is not the link's."""
 
 
 class PortStub(Part):
@@ -28,19 +34,22 @@ class PortStub(Part):
         self.port, self._model = port, model
         names = (
             "events",
-            "binding",
+            "engine_binding",
             "link_settings",
-            "reach",
+            "parser_reach",
+            "parser_members",
+            "engine_members",
+            "engine_ethertype",
             "cut_through",
             "weights",
             "ecc_inject",
-            *STATUS_INPUTS,
+            *STATUS_INPUTS.values(),
         )
         self.pins = {name: Pin(self.dut, f"p{port}_{name}") for name in names}
         self._status = StructPin(self.dut, f"p{port}_link_status", STATUS_LAYOUT)
         self._parser = StructPin(self.dut, f"p{port}_parser_settings", ParserSettings)
-        self._group = StructPin(self.dut, f"p{port}_group_command", GroupCommand)
-        self._slot = StructPin(self.dut, f"p{port}_slot_command", slot_command_layout())
+        self._group = StructPin(self.dut, f"p{port}_parser_group_command", GroupCommand)
+        self._slot = StructPin(self.dut, f"p{port}_engine_command", slot_command_layout())
 
     def restart(self) -> None:
         self.busy_events = 0
@@ -56,8 +65,8 @@ class PortStub(Part):
     def show(self, values: dict[str, int]) -> None:
         """Drive every status input."""
         self._status.drive(self._status.pack(**{field.name: values[field.name] for field in LINK_STATUS}))
-        for name in STATUS_INPUTS:
-            self.pins[name].drive(values[name])
+        for name, pin in STATUS_INPUTS.items():
+            self.pins[pin].drive(values[name])
 
     def sample(self) -> None:
         self.binding = max(0, self.binding - 1)
@@ -82,7 +91,7 @@ class PortStub(Part):
     def drive(self) -> None:
         events = self.busy_events | self.random_events & self.random.getrandbits(len(COUNTERS))
         self.pins["events"].drive(events)
-        self.pins["binding"].drive(self.binding > 0)
+        self.pins["engine_binding"].drive(self.binding > 0)
         if events:
             for bit, name in enumerate(COUNTERS):
                 if events >> bit & 1:
@@ -94,7 +103,10 @@ class PortStub(Part):
         settings = state.settings | self._model.settings
         expected = {
             "link_settings": pack_settings({field.name: settings[field.name] for field in LINK_SETTINGS}),
-            "reach": state.rules.reach,
+            "parser_reach": state.rules.reach,
+            "parser_members": settings["members"],
+            "engine_members": settings["members"],
+            "engine_ethertype": settings["shim_ethertype"],
             "cut_through": settings["cut_through"],
             "weights": sum(settings[f"class_weight{c}"] << 8 * c for c in range(self.config.traffic_classes)),
             "ecc_inject": settings.get("ecc_inject", 0),

@@ -3,7 +3,7 @@
 from upn512.protocol.shim import FIELDS, Kind
 from upn512.verif.agents.ports import Transmit
 from upn512.verif.sequences.collectives import SlotRun
-from upn512.verif.sequences.slots import QUARRELLING, SlotTraffic
+from upn512.verif.sequences.slots import MISMATCHING, SlotTraffic
 
 from .environment import BENCH, SwitchEnv
 from .forwarding import mixed_traffic
@@ -57,7 +57,7 @@ async def slot_rules(env: SwitchEnv) -> None:
     owner, _, *others = env.random.sample(env.ports, env.config.ports)
     for _ in range(3):
         await env.bind_slot([owner], env.config.slots - 1, group, others)
-        for rank, frame in SlotTraffic(env.frames, env.model.ports[owner].engine).sequence(18, QUARRELLING):
+        for rank, frame in SlotTraffic(env.frames, env.model.ports[owner].engine).sequence(18, MISMATCHING):
             await env.send([Transmit(rank, frame, int(FIELDS["kind"].read(frame) == Kind.ANSWER))])
         for name in ("slots_bound", "slots_busy", "missing", "irq_cause"):
             await env.bus.check(name, owner)
