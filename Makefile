@@ -11,7 +11,7 @@ OUT = build/verilog
 option = $(if $(2),$(1) '$(subst ','\'',$(2))')
 SWITCH = $(call option,--config,$(CONFIG)) $(call option,--ports,$(PORTS)) $(call option,--width,$(WIDTH))
 
-.PHONY: help demo test test-install test-netlist test-matrix verilog regress nightly formal mutation arithmetic faults soak lint format docs lock setup clean venv venv-dev
+.PHONY: help demo test test-install test-netlist test-matrix test-release verilog regress nightly formal mutation arithmetic faults soak lint format docs lock setup clean venv venv-dev
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -30,6 +30,9 @@ test-netlist: venv-dev setup ## Run the plain-Verilog bench on a synthesised gat
 
 test-matrix: venv-dev setup ## All-reduce every type and operation on 3, 5 and 8 ports at widths 64 and 256
 	$(BIN)/pytest -m matrix tests/host/collectives $(ARGS)
+
+test-release: venv-dev setup ## Check the whole released interface, with the JSON keys of the slow commands
+	$(BIN)/pytest -m 'release or not release' tests/release $(ARGS)
 
 verilog: venv ## Write the switch's Verilog [OUT=build/verilog CONFIG= PORTS= WIDTH=]
 	$(strip $(UPN) generate $(call option,--out,$(OUT)) $(SWITCH))
