@@ -7,7 +7,6 @@ import pytest
 from upn512.bench.link import bring_up
 from upn512.engine import open_fabric
 from upn512.engine.media import MEDIA, assumed, codeword_loss
-from upn512.engine.sizing import line_rate_sizes
 from upn512.protocol import InputError, SwitchConfig
 from upn512.protocol.ethernet import ethernet_frame, port_address
 from upn512.protocol.link import wire_cycles
@@ -89,7 +88,7 @@ def test_the_warning_comes_where_the_rate_begins_to_fall(engine):
 @pytest.mark.parametrize(("width", "link_delay"), [(64, 2000), (512, 280)])
 def test_the_sizes_that_a_warning_names_reach_line_rate(width, link_delay):
     small = SwitchConfig(ports=2, width=width)
-    sized = replace(small, **line_rate_sizes(small, link_delay)._asdict())
+    sized = small.sized_for(link_delay)
     assert rate_and_warnings(sized, "model", link_delay) == (pytest.approx(1, abs=0.01), [])
     rate, (warning,) = rate_and_warnings(replace(sized, buffer_bytes=small.buffer_bytes), "model", link_delay)
     assert rate < 0.9

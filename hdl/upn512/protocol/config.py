@@ -1,15 +1,19 @@
 """The generation options of a switch, and the sizes that follow from them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 from .errors import InputError
 from .operands import DType
+from .presets import find_preset
 
 VCS = 2
 """Virtual channels on a link: requests and responses."""
 
 FCS_BYTES = 4
 MIN_FRAME_BYTES = 64
+FRAME_OVERHEAD_BYTES = 20
+"""The preamble and the gap, which Ethernet's line rate charges to every frame."""
 MAX_PAYLOAD_OFFSET = 128
 """The most header bytes that may stand before the payload of a computational frame."""
 
@@ -30,10 +34,22 @@ _RANGES = {
 }
 _POWERS_OF_TWO = ("slot_bytes", "groups", "replay_bytes")
 
+_ACK_PIPELINE_CYCLES = 14
+_CREDIT_PIPELINE_CYCLES = 64
+_SLOT_PIPELINE_CYCLES = 82
+"""What a round trip spends inside blocks: for an ACK, for a credit, and from a contribution to its result."""
+_ANSWER_WAIT = 0.75
+"""The share of the longest wait for an ACK or credit that the buffers cover. Most waits are shorter."""
+
 
 def ceil_div(a: int, b: int) -> int:
     """The quotient, rounded up."""
     return -(-a // b)
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as the Python number or bool that it holds. Any other value is returned as it is."""
+    return value.item() if getattr(value, "shape", None) == () else value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +77,8 @@ class SwitchConfig:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value = getattr(self, field.name)
+            value = plain(getattr(self, field.name))
+            object.__setattr__(self, field.name, value)
             if field.type in (int, bool) and type(value) is not field.type:
                 kind = "a whole number" if field.type is int else "true or false"
                 raise InputError(f"{field.name} must be {kind}, not {value!r}")
@@ -76,10 +93,56 @@ class SwitchConfig:
                 raise InputError(f"{name} must be a power of two, not {getattr(self, name)}")
         self._check_sizes()
 
+    @classmethod
+    def preset(cls, name: str, *, link_delay: int | None = None, **settings: Any) -> Self:
+        """The switch of a preset, with `settings` overriding its fields.
+
+        Buffers and slots that `settings` leave open are the defaults, raised to what line rate needs
+        over links of `link_delay` cycles. That delay is the preset's own unless given.
+        """
+        preset = find_preset(name)
+        link_delay = preset.link_delay if link_delay is None else link_delay
+        settings = {"width": preset.width} | settings
+        largest: dict[str, Any] = {field: _RANGES[field][1] for field in ("buffer_bytes", "replay_bytes")}
+        needed = cls(**(largest | settings)).line_rate_sizes(link_delay)
+        return cls(**(_raised(cls(), needed) | settings))
+
+    def sized_for(self, link_delay: int) -> Self:
+        """This switch with its buffers and slots raised for line rate, as far as their ranges allow."""
+        sized = replace(self, **_raised(self, self.line_rate_sizes(link_delay)))
+        # Larger buffers are acknowledged in larger batches, which can raise the need again.
+        return self if sized == self else sized.sized_for(link_delay)
+
+    def line_rate_sizes(self, link_delay: int) -> dict[str, int]:
+        """The least buffers and slots that keep links of this delay full, even if past a field's range."""
+        link_delay = plain(link_delay)
+        if type(link_delay) is not int or link_delay < 0:
+            raise InputError(f"the link delay must be a whole number of cycles, not {link_delay!r}")
+        beat, frame = self.beat_bytes, self.max_frame_bytes - FCS_BYTES
+        in_flight = 2 * link_delay * beat
+        # An ACK or a credit can wait behind the partner's own frame, or for its batch to fill.
+        answer = int(_ANSWER_WAIT * max(frame, self.control_spacing))
+        # A frame stays in the replay buffer until it is acknowledged, and the next needs room before then.
+        replay = 2 * frame + answer + in_flight + (_ACK_PIPELINE_CYCLES + LOOKAHEAD_BEATS) * beat
+        # A frame holds credits while the sender stores it, while it is sent, and while the switch reads it.
+        credit = 3 * frame + answer + in_flight + _CREDIT_PIPELINE_CYCLES * beat
+        return {
+            "replay_bytes": _power_of_two(replay),
+            "buffer_bytes": (self.cells(credit) + self.reserve_cells) * self.cell_bytes,
+            # The smallest group has the fewest engines to spread its chunks over.
+            "slots": self.line_rate_slots(2, link_delay),
+        }
+
+    def line_rate_slots(self, ranks: int, link_delay: int) -> int:
+        """The slots that a group needs in each member's engine to push full chunks at line rate."""
+        # A slot is taken while a chunk is stored, all contributions enter the engine, and the result returns.
+        flight = (2 * link_delay + _SLOT_PIPELINE_CYCLES) * self.beat_bytes
+        return ceil_div(ranks + 2 + ceil_div(flight, self.slot_bytes), ranks)
+
     def _check_sizes(self) -> None:
         slot_frame = MAX_PAYLOAD_OFFSET + max(self.slot_bytes, ceil_div(self.ports, 8)) + FCS_BYTES
         buffer = self.reserve_cells * self.cell_bytes
-        replay = (self.max_frame_beats + LOOKAHEAD_BEATS + 1) * self.beat_bytes
+        replay = _power_of_two((self.max_frame_beats + LOOKAHEAD_BEATS + 1) * self.beat_bytes)
         for name, least, reason in (
             ("max_frame_bytes", slot_frame, "a slot's result with its headers"),
             ("buffer_bytes", buffer, "the credits that a sender reserves for a largest frame"),
@@ -127,9 +190,22 @@ class SwitchConfig:
         """Credits that a sender must hold before it shows room for another frame."""
         return self.max_frame_cells + ceil_div(LOOKAHEAD_BEATS, self.cell_beats) + LOOKAHEAD_FRAMES
 
+    @property
+    def control_spacing(self) -> int:
+        """Bytes of frames that a link's receiver takes between two batches of ACKs and credits."""
+        return min(2048, self.buffer_bytes // 8, self.replay_bytes // 8)
+
     def cells(self, length: int) -> int:
         """Credits that a frame of `length` bytes, without its FCS, costs."""
         return ceil_div(length, self.cell_bytes)
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def _raised(config: SwitchConfig, needed: dict[str, int]) -> dict[str, Any]:
+    return {name: min(max(getattr(config, name), size), _RANGES[name][1]) for name, size in needed.items()}
 
 
 def _checked_dtypes(dtypes: object) -> tuple[DType, ...]:

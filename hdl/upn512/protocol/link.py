@@ -292,7 +292,7 @@ def fabric_settings(config: SwitchConfig, link_delay: int) -> dict[str, int]:
     """LLR, credits and re-initialisation on, for a link with `link_delay` cycles each way."""
     if not 0 <= link_delay <= MAX_LINK_DELAY:
         raise InputError(f"the link delay must be from 0 to {MAX_LINK_DELAY} cycles, not {link_delay}")
-    spacing = min(2048, config.buffer_bytes // 8, config.replay_bytes // 8)
+    spacing = config.control_spacing
     largest = int(wire_cycles(config, config.max_frame_bytes - FCS_BYTES)) + 1
     # The frame itself, then a partner that has just begun a frame when its ACK falls due.
     timer = 2 * largest + spacing // config.beat_bytes + 2 * link_delay + _TURNAROUND_CYCLES

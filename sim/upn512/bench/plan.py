@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from upn512.engine.media import CODEWORD_BYTES, MEDIA, NS_PER_METRE, Figure, Medium, assumed, published
-from upn512.engine.sizing import line_rate_sizes
 from upn512.protocol import InputError, SwitchConfig
 from upn512.protocol.config import VCS, ceil_div
 from upn512.protocol.link import fabric_settings
@@ -133,8 +132,11 @@ def _design(
 
 
 def _sized_for(config: SwitchConfig, link_delay: int, medium: str) -> SwitchConfig:
-    try:
-        needed = line_rate_sizes(config, link_delay)._asdict()
-        return replace(config, **{name: max(size, getattr(config, name)) for name, size in needed.items()})
-    except InputError as error:
-        raise InputError(f"no switch can fill a {medium} link of {link_delay} cycles: {error}") from error
+    sized = config.sized_for(link_delay)
+    needed = sized.line_rate_sizes(link_delay)
+    for name in ("replay_bytes", "buffer_bytes"):
+        if needed[name] > (most := getattr(sized, name)):
+            raise InputError(
+                f"no switch can fill a {medium} link of {link_delay} cycles: {name} is at most {most}"
+            )
+    return sized

@@ -1,0 +1,29 @@
+"""Named port speeds, each with its clock and link. `SwitchConfig.preset` sizes a switch for one."""
+
+from typing import NamedTuple
+
+from .errors import InputError
+
+
+class Preset(NamedTuple):
+    """A port speed, and the link that goes with it."""
+
+    name: str
+    width: int
+    clock_mhz: float
+    link_delay: int
+    """Cycles, one way."""
+
+
+DEFAULT_PRESET = Preset("10g", 64, 156.25, 16)
+PRESETS = {
+    preset.name: preset
+    for preset in (DEFAULT_PRESET, Preset("100g", 128, 800.0, 200), Preset("400g", 512, 800.0, 480))
+}
+
+
+def find_preset(name: str) -> Preset:
+    """The preset of that name, in any letter case."""
+    if (key := str(name).strip().lower()) not in PRESETS:
+        raise InputError(f"the preset must be one of {', '.join(PRESETS)}, not {name!r}")
+    return PRESETS[key]
