@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from upn512.protocol.config import VCS
 from upn512.protocol.link import CREDIT_BITS, QUIET_CYCLES, REPEAT_CYCLES, WordType
 
-from .layouts import CREDIT_BODY, EVENTS_LAYOUT, OfferedWord, ReceivedWord
+from .layouts import CREDIT_BODY, EVENTS_LAYOUT, OfferedWord, ReceivedWord, Ticks, balance_signature
 
 
 def _counts(body: Any) -> list[Any]:
@@ -21,11 +21,28 @@ def _is(word_rx: Any, word_type: WordType) -> Any:
 
 
 class CreditSender(wiring.Component):
-    """Counts the credits consumed and holds the partner's limit.
+    """Counts the credits consumed, and keeps the partner's limit.
 
-    `charge` takes one credit of a VC and shows in `available` two cycles later. `available` is 0
-    until the handshake completes; `lost` starts it again. `empty` says that every charged frame has
-    arrived or never will, and must fall within a cycle of a charge.
+    Members
+    -------
+    enable
+        While it is low, there are no credits and no word is sent.
+    first_count
+        The count of consumed credits to start from.
+    charge
+        Consumes one credit of each of these VCs. The balance shows it two cycles later.
+    empty
+        Every charged frame has arrived, or never will. It must fall within a cycle of a charge.
+    resync
+        Starts the handshake again.
+    word_rx
+        Received control words. CREDIT and CREDIT_ECHO have an effect.
+    word_tx
+        CC_INIT or CC_UPDATE, while one is due.
+    balance
+        The credits of each VC.
+    events
+        A pulse for each event that this block sees.
     """
 
     def __init__(
@@ -40,11 +57,10 @@ class CreditSender(wiring.Component):
                 "first_count": In(bits),
                 "charge": In(VCS),
                 "empty": In(1),
-                "lost": In(1),
+                "resync": In(1),
                 "word_rx": In(ReceivedWord),
                 "word_tx": Out(OfferedWord),
-                "synced": Out(1),
-                "available": Out(data.ArrayLayout(bits, VCS)),
+                "balance": Out(balance_signature(bits)),
                 "events": Out(EVENTS_LAYOUT),
             }
         )
@@ -54,9 +70,10 @@ class CreditSender(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         echo = _is(self.word_rx, WordType.CREDIT_ECHO)
-        usable = self.enable & ~self.lost
-        m.d.sync += self.synced.eq(usable & (self.synced | echo))
-        m.d.comb += self.events.credit_sync.eq(usable & ~self.synced & echo)
+        synced = self.balance.synced
+        usable = self.enable & ~self.resync
+        m.d.sync += synced.eq(usable & (synced | echo))
+        m.d.comb += self.events.credit_sync.eq(usable & ~synced & echo)
 
         for vc, (consumed, limit) in enumerate(zip(self.consumed, self.limit, strict=True)):
             m.d.sync += consumed.eq(Mux(self.enable, consumed + self.charge[vc], self.first_count))
@@ -65,26 +82,46 @@ class CreditSender(wiring.Component):
             # The top quarter of the range is a debt: frames sent before credits were on overdrew the buffer.
             balance = Signal(self.bits, name=f"balance{vc}")
             m.d.comb += [balance.eq(limit - consumed), _counts(self.word_tx.body)[vc].eq(consumed)]
-            m.d.sync += self.available[vc].eq(Mux(self.synced & ~balance[-2:].all(), balance, 0))
+            m.d.sync += self.balance.available[vc].eq(Mux(synced & ~balance[-2:].all(), balance, 0))
 
         # The count is reported only by an empty sender, so the report never overtakes a frame.
         idle = Signal(range(self.period))
-        owed = Signal()
+        report_pending = Signal()
         with m.If(self.enable & self.empty):
-            m.d.sync += [idle.eq(idle + 1), owed.eq((idle == self.quiet) | (owed & ~self.word_tx.taken))]
+            m.d.sync += [
+                idle.eq(idle + 1),
+                report_pending.eq((idle == self.quiet) | (report_pending & ~self.word_tx.taken)),
+            ]
         with m.Else():
-            m.d.sync += [idle.eq(0), owed.eq(0)]
+            m.d.sync += [idle.eq(0), report_pending.eq(0)]
         m.d.comb += [
-            self.word_tx.valid.eq(owed & self.empty),
-            CREDIT_BODY(self.word_tx.body).type.eq(Mux(self.synced, WordType.CC_UPDATE, WordType.CC_INIT)),
+            self.word_tx.valid.eq(report_pending & self.empty),
+            CREDIT_BODY(self.word_tx.body).type.eq(Mux(synced, WordType.CC_UPDATE, WordType.CC_INIT)),
         ]
         return m
 
 
 class CreditReceiver(wiring.Component):
-    """Advertises, for each VC, the credits received plus the buffer that is free.
+    """Advertises a limit for each VC: the credits received, plus the cells that are free.
 
-    `held` runs on while credits are off, so a handshake at any time finds the true free space.
+    `held` keeps counting while credits are off, so a handshake at any time finds the true free space.
+
+    Members
+    -------
+    enable
+        While it is low, no word is sent.
+    ticks
+        The period of CREDIT.
+    charged
+        For each VC, the cells of a frame that has just been accepted.
+    freed
+        For each VC, the cells that the user has just given back.
+    word_rx
+        Received control words. CC_INIT and CC_UPDATE have an effect.
+    word_tx
+        CREDIT or CREDIT_ECHO, while one is due.
+    held
+        For each VC, the cells that received frames still hold.
     """
 
     def __init__(self, *, credits: int, amount: Any, bits: int = CREDIT_BITS) -> None:
@@ -94,7 +131,7 @@ class CreditReceiver(wiring.Component):
         super().__init__(
             {
                 "enable": In(1),
-                "spacing_tick": In(1),
+                "ticks": In(Ticks),
                 "charged": In(data.ArrayLayout(amount, VCS)),
                 "freed": In(data.ArrayLayout(amount, VCS)),
                 "word_rx": In(ReceivedWord),
@@ -123,7 +160,7 @@ class CreditReceiver(wiring.Component):
         reported = Signal()
         asked = Signal()
         returned = Signal()
-        echo_owed = Signal()
+        echo_pending = Signal()
         changed = Signal()
         due = Signal()
         kept = ~self.word_tx.taken
@@ -132,13 +169,13 @@ class CreditReceiver(wiring.Component):
             asked.eq(init),
             returned.eq(self.freed.as_value().any()),
             self.synced.eq(self.enable & (self.synced | reported)),
-            echo_owed.eq(self.enable & (asked | (echo_owed & kept))),
+            echo_pending.eq(self.enable & (asked | (echo_pending & kept))),
             changed.eq(returned | reported | (changed & kept)),
-            due.eq(self.spacing_tick | asked | (due & kept)),
+            due.eq(self.ticks.spacing | asked | (due & kept)),
         ]
         m.d.comb += [
             self.word_tx.valid.eq(self.synced & (due | changed)),
             self.word_tx.urgent.eq(self.synced & due),
-            CREDIT_BODY(self.word_tx.body).type.eq(Mux(echo_owed, WordType.CREDIT_ECHO, WordType.CREDIT)),
+            CREDIT_BODY(self.word_tx.body).type.eq(Mux(echo_pending, WordType.CREDIT_ECHO, WordType.CREDIT)),
         ]
         return m

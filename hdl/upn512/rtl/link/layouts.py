@@ -14,6 +14,8 @@ from upn512.protocol.link import (
     SEQ_FIELDS,
 )
 
+from ..common.beats import beat_layout
+
 SETTINGS_LAYOUT = data.StructLayout({setting.name: setting.bits for setting in LINK_SETTINGS})
 STATUS_LAYOUT = data.StructLayout({field.name: field.bits for field in LINK_STATUS})
 EVENTS_LAYOUT = data.StructLayout({event.name: 1 for event in LINK_EVENTS})
@@ -27,17 +29,17 @@ ReceivedWord = wiring.Signature({"valid": Out(1), "body": Out(BODY_BITS)})
 OfferedWord = wiring.Signature({"valid": Out(1), "urgent": Out(1), "body": Out(BODY_BITS), "taken": In(1)})
 """An offer of a control word, which may change or be withdrawn in any cycle.
 
-A `valid` word takes a place that no frame wants; an `urgent` one, always also valid, goes ahead of
-waiting frames. `taken` is high in the cycle whose `body` is sent.
+A `valid` word is sent when it would delay no frame. If it is also `urgent`, it goes ahead of waiting
+frames. `taken` is high in the cycle in which `body` is sent.
 """
 
 Arrival = wiring.Signature(
     {
         "start": Out(1),  # an intact LLR preamble, numbered `seq`
         "seq": Out(SEQ_FIELDS["seq"]),
-        "end": Out(1),  # of the frame that started before this cycle
-        "good": Out(1),
-        "poisoned": Out(1),
+        "end": Out(1),  # the frame that started before this cycle ends
+        "good": Out(1),  # with `end`: its FCS is right
+        "poisoned": Out(1),  # with `end`: its FCS is the poisoned one
         "expected": In(1),  # from the cycle after `start`: the frame is the next in order
     }
 )
@@ -45,15 +47,36 @@ Arrival = wiring.Signature(
 
 Departure = wiring.Signature(
     {
-        "allowed": Out(1),
-        "retained": Out(1),  # a frame that starts now is an LLR frame, numbered `seq`
+        "allowed": Out(1),  # a frame may start in this cycle
+        "numbered": Out(1),  # a frame that starts now is an LLR frame, and has the number `seq`
         "seq": Out(SEQ_FIELDS["seq"]),
-        "start": In(1),
-        "done": In(1),  # with the last beat, so possibly with `start`
+        "start": In(1),  # the MAC takes a frame's first beat
+        "done": In(1),  # the MAC takes its last beat, which may also be its first
         "poisoned": In(1),  # with `done`
     }
 )
-"""The LLR sender's leave to send a frame. Starts are at least two cycles apart."""
+"""The LLR sender permits frames, and the sending MAC reports them. Starts are at least two cycles apart."""
+
+Ticks = wiring.Signature({"spacing": Out(1), "repeat": Out(1)})
+"""A pulse once in `ctlos_target_spacing` bytes of line time, and one once in `REPEAT_CYCLES`."""
+
+FramePolicy = wiring.Signature({"admit": Out(1), "discard": Out(1)})
+"""What the LLR sender's state asks for new frames. With neither bit, they are blocked."""
+
+
+def balance_signature(bits: int) -> wiring.Signature:
+    """The credits `available` on each VC. They are 0 until the handshake has made the ends `synced`."""
+    return wiring.Signature({"available": Out(data.ArrayLayout(bits, VCS)), "synced": Out(1)})
+
+
+def head_signature(config: SwitchConfig) -> wiring.Signature:
+    """The next `beat` to send. It stays until a cycle with `take`."""
+    return wiring.Signature({"beat": Out(beat_layout(config)), "take": In(1)})
+
+
+def chars_signature(config: SwitchConfig) -> wiring.Signature:
+    """A beat of XGMII characters, and the control bit of each."""
+    return wiring.Signature({"chars": Out(config.width), "control": Out(config.beat_bytes)})
 
 
 def free_layout(config: SwitchConfig) -> data.ArrayLayout:

@@ -1,7 +1,13 @@
 """The link block: MAC, link layer retry and credits.
 
-tx -> ReplayBuffer -> TxScheduler -> TxEncoder -> txd      rxd -> RxDecoder -> RxFramer -> rx
-tx_room <- Admission <- CreditSender, LlrSender            LlrReceiver, CreditReceiver <- rx_free
+tx ------> ReplayBuffer -----> TxScheduler -> TxEncoder -> txd
+             |        |          ^      ^
+tx_room <- Admission  |   frames |      | control words
+             ^        v          |      |
+           CreditSender, LlrSender, LlrReceiver, CreditReceiver <- rx_free
+                                 ^      ^
+                          frames |      | control words
+rx <------------------------ RxFramer <- RxDecoder <------ rxd
 """
 
 from typing import Any
@@ -18,7 +24,7 @@ from ..common.beats import beat_layout
 from ..common.data_ram import EccSignature
 from .admission import Admission
 from .credits import CreditReceiver, CreditSender
-from .layouts import EVENTS_LAYOUT, SETTINGS_LAYOUT, STATUS_LAYOUT, free_layout
+from .layouts import EVENTS_LAYOUT, SETTINGS_LAYOUT, STATUS_LAYOUT, chars_signature, free_layout
 from .llr_receiver import LlrReceiver
 from .llr_sender import LlrSender
 from .replay_buffer import ReplayBuffer, depth_bits
@@ -43,8 +49,8 @@ def common_ports(config: SwitchConfig) -> dict[str, Any]:
     }
 
 
-def _share(m: Module, place: Any, first: Any, second: Any) -> None:
-    """Offer two blocks' words for one place on the wire."""
+def _arbitrate(m: Module, place: Any, first: Any, second: Any) -> None:
+    """Offer two blocks' words for one place on the wire. `first` has priority."""
     m.d.comb += [
         place.valid.eq(first.valid | second.valid),
         place.urgent.eq(first.urgent | second.urgent),
@@ -57,8 +63,35 @@ def _share(m: Module, place: Any, first: Any, second: Any) -> None:
 class Link(wiring.Component):
     """One end of a link, with pushed frame streams on its user side. docs/link-layer.md has the rules.
 
-    With `contiguous`, a pushed frame has no gaps and starts to leave at once; without, it leaves
-    when whole.
+    With `contiguous`, the beats of a pushed frame come in consecutive cycles, and it starts to leave at
+    once. Without it, a frame leaves when it has been stored whole.
+
+    Members
+    -------
+    rxd, rxc
+        The receive pins: XGMII characters, and the control bit of each.
+    txd, txc
+        The transmit pins.
+    settings
+        The link's settings. They may change in any cycle.
+    status
+        The link's state, credits and signal.
+    events
+        A one-cycle pulse for each event, to be counted.
+    ecc
+        Error injection and error events of the replay buffer.
+    tx
+        The frames to send, without FCS.
+    tx_room
+        The VCs on which another frame may be pushed.
+    tx_llr
+        Frames that start now leave with LLR.
+    rx
+        The received frames, without FCS.
+    rx_charged
+        With a last beat: the frame holds credits, which the user must give back.
+    rx_free
+        For each VC, the credits that the user gives back in this cycle.
     """
 
     paced = False
@@ -94,69 +127,55 @@ class Link(wiring.Component):
         m.submodules.scheduler = scheduler = TxScheduler(config)
         m.submodules.encoder = encoder = TxEncoder(config)
 
-        credits_on = settings.credit_enable & settings.port_enable
-        m.d.comb += [block.settings.eq(settings) for block in (monitor, admission, buffer, sender)]
-
         # Receive.
+        line = chars_signature(config).create(path=("line",))
+        m.d.sync += [line.chars.eq(self.rxd), line.control.eq(self.rxc)]
+        wiring.connect(m, line, decoder.line, monitor.line)
         wiring.connect(m, decoder.aligned, framer.aligned)
         wiring.connect(m, framer.arrival, receiver.arrival)
         wiring.connect(m, decoder.llr, receiver.word_rx, sender.word_rx)
         wiring.connect(m, decoder.credit, credit_receiver.word_rx, credit_sender.word_rx)
-        m.d.comb += [
-            decoder.enable.eq(settings.port_enable),
-            decoder.rxd.eq(self.rxd),
-            decoder.rxc.eq(self.rxc),
-            monitor.char.eq(decoder.char),
-            monitor.control.eq(decoder.control),
-            receiver.enable.eq(settings.mode_local & settings.port_enable),
-            receiver.spacing_tick.eq(monitor.spacing_tick),
-            receiver.repeat_tick.eq(monitor.repeat_tick),
-            credit_receiver.enable.eq(credits_on),
-            credit_receiver.spacing_tick.eq(monitor.spacing_tick),
-            self.rx.eq(framer.rx),
-            self.rx_charged.eq(framer.charged),
-        ]
+        m.d.comb += [self.rx.eq(framer.rx), self.rx_charged.eq(framer.charged)]
         self._count_cells(m, credit_receiver)
 
         # Admit.
+        wiring.connect(m, buffer.occupancy, admission.occupancy)
+        wiring.connect(m, sender.policy, admission.policy)
+        wiring.connect(m, credit_sender.balance, admission.balance)
         m.d.comb += [
             buffer.tx.eq(self.tx),
-            buffer.refuse.eq(admission.refuse),
-            credit_sender.enable.eq(credits_on),
-            credit_sender.first_count.eq(settings.init_credit),
             credit_sender.charge.eq(buffer.charge),
             credit_sender.empty.eq(sender.empty),
-            credit_sender.lost.eq(sender.window.purging),
-            admission.pushed.eq(self.tx.valid),
-            admission.open.eq(sender.open),
-            admission.discarding.eq(sender.discarding),
-            admission.available.eq(credit_sender.available),
-            admission.synced.eq(credit_sender.synced),
-            admission.used_beats.eq(buffer.used_beats),
-            admission.used_frames.eq(buffer.used_frames),
-            admission.queue_ok.eq(buffer.queue_ok),
+            credit_sender.resync.eq(sender.window.purging),
             self.tx_room.eq(admission.room),
-            self.tx_llr.eq(sender.departure.retained),
+            self.tx_llr.eq(sender.departure.numbered),
         ]
         if self.paced:
             m.d.comb += [self.tx_enough.eq(admission.enough), self.tx_space.eq(admission.space)]
 
         # Send.
-        wiring.connect(m, wiring.flipped(self.ecc), buffer.ecc)
         wiring.connect(m, sender.window, buffer.window)
+        wiring.connect(m, buffer.head, scheduler.head)
         wiring.connect(m, sender.departure, scheduler.departure)
-        wiring.connect(m, scheduler.plan, encoder.plan)
-        _share(m, scheduler.llr, sender.word_tx, receiver.word_tx)
-        _share(m, scheduler.credit, credit_sender.word_tx, credit_receiver.word_tx)
+        _arbitrate(m, scheduler.llr, sender.word_tx, receiver.word_tx)
+        _arbitrate(m, scheduler.credit, credit_sender.word_tx, credit_receiver.word_tx)
+        wiring.connect(m, scheduler.schedule, encoder.schedule)
+        m.d.comb += [self.txd.eq(encoder.txd), self.txc.eq(encoder.txc)]
+
+        # Settings, time and signal.
+        wiring.connect(m, wiring.flipped(self.ecc), buffer.ecc)
+        wiring.connect(m, monitor.ticks, sender.ticks, receiver.ticks, credit_receiver.ticks)
+        credits_on = settings.credit_enable & settings.port_enable
+        m.d.comb += [block.settings.eq(settings) for block in (monitor, admission, buffer, sender)]
         m.d.comb += [
-            sender.signal_lost.eq(monitor.signal_lost),
-            sender.repeat_tick.eq(monitor.repeat_tick),
+            decoder.enable.eq(settings.port_enable),
+            receiver.enable.eq(settings.mode_local & settings.port_enable),
+            credit_receiver.enable.eq(credits_on),
+            credit_sender.enable.eq(credits_on),
+            credit_sender.first_count.eq(settings.init_credit),
             scheduler.enable.eq(settings.port_enable),
             scheduler.tagged.eq(settings.mode_remote | settings.credit_enable),
-            scheduler.head.eq(buffer.head),
-            buffer.take.eq(scheduler.take),
-            self.txd.eq(encoder.txd),
-            self.txc.eq(encoder.txc),
+            sender.signal_lost.eq(monitor.signal_lost),
         ]
 
         # Report.
@@ -169,9 +188,9 @@ class Link(wiring.Component):
         return m
 
     def _count_cells(self, m: Module, credit_receiver: CreditReceiver) -> None:
-        """Book the cells of each charged frame, and the credits given back."""
+        """Tell the credit receiver the cells of each charged frame, and the cells given back."""
         rx = self.rx
-        # Starts at a whole cell, so that the upper bits are the cells begun.
+        # The count starts one cell high, so its upper bits are the length in cells, rounded up.
         beats = Signal(
             range(self.config.max_frame_beats + 2 * self.config.cell_beats), init=self.config.cell_beats
         )
@@ -200,16 +219,16 @@ class Link(wiring.Component):
             & ~monitor.signal_lost
             & (~settings.mode_remote | self.tx_llr)
             & (~settings.mode_local | (receiver.state != RxState.OFF))
-            & (~settings.credit_enable | credit_sender.synced)
+            & (~settings.credit_enable | credit_sender.balance.synced)
         )
         m.d.comb += [
             status.ready.eq(ready),
             status.llr_tx_state.eq(sender.state),
             status.llr_rx_state.eq(receiver.state),
             status.signal_lost.eq(monitor.signal_lost),
-            status.credits_synced.eq(credit_sender.synced),
+            status.credits_synced.eq(credit_sender.balance.synced),
             status.tx_empty.eq(sender.empty),
         ]
         for vc in range(VCS):
-            m.d.comb += status[f"tx_credits_vc{vc}"].eq(credit_sender.available[vc])
+            m.d.comb += status[f"tx_credits_vc{vc}"].eq(credit_sender.balance.available[vc])
             m.d.comb += status[f"rx_held_vc{vc}"].eq(credit_receiver.held[vc])

@@ -8,13 +8,30 @@ from amaranth.lib.wiring import In, Out
 
 from upn512.protocol.link import SEQ_BITS, RxState, WordType
 
-from .layouts import EVENTS_LAYOUT, SEQ_BODY, Arrival, OfferedWord, ReceivedWord
+from .layouts import EVENTS_LAYOUT, SEQ_BODY, Arrival, OfferedWord, ReceivedWord, Ticks
 
 
 class LlrReceiver(wiring.Component):
     """Accepts frames in order and answers with ACK, NACK, INIT_ECHO and RESTART.
 
     One frame may end in the cycle in which the next starts.
+
+    Members
+    -------
+    enable
+        While it is low, the state is OFF and no word is sent.
+    ticks
+        The periods of ACK and RESTART.
+    word_rx
+        Received control words. Only INIT has an effect.
+    word_tx
+        The word to send.
+    arrival
+        The start, number and end of each LLR frame, and whether it is the expected one.
+    state
+        The receiver's state.
+    events
+        A pulse for each event that this block sees.
     """
 
     def __init__(self, *, seq_bits: int = SEQ_BITS) -> None:
@@ -24,8 +41,7 @@ class LlrReceiver(wiring.Component):
         super().__init__(
             {
                 "enable": In(1),
-                "spacing_tick": In(1),
-                "repeat_tick": In(1),
+                "ticks": In(Ticks),
                 "word_rx": In(ReceivedWord),
                 "word_tx": Out(OfferedWord),
                 "arrival": In(Arrival),
@@ -80,7 +96,7 @@ class LlrReceiver(wiring.Component):
             events.llr_rx_replay.eq(started & repeated),
         ]
 
-        echo_owed = self._answer(m, accepted)
+        echo_pending = self._respond(m, accepted)
         with m.If(accepted):
             m.d.sync += [self.next_seq.eq(self.next_seq + 1), state.eq(RxState.SEND_ACKS)]
         with m.Elif(
@@ -91,7 +107,7 @@ class LlrReceiver(wiring.Component):
         with m.If(init | ~self.enable):
             m.d.sync += [
                 state.eq(Mux(self.enable, RxState.SEND_ACKS, RxState.OFF)),
-                echo_owed.eq(self.enable),
+                echo_pending.eq(self.enable),
                 self.next_seq.eq(word.seq),
                 arrival.expected.eq(0),
                 started.eq(0),
@@ -99,15 +115,15 @@ class LlrReceiver(wiring.Component):
             ]
         return m
 
-    def _answer(self, m: Module, accepted: Any) -> Any:
+    def _respond(self, m: Module, accepted: Any) -> Any:
         """Offer the word that the state calls for. Return the flag that asks for an echo."""
         word_tx, state, events = self.word_tx, self.state, self.events
         word = SEQ_BODY(word_tx.body)
-        echo_owed = Signal()
+        echo_pending = Signal()
         changed = Signal()
         due = Signal()
-        m.d.comb += word.seq.eq((self.next_seq - ~echo_owed)[: self.seq_bits])
-        with m.If(echo_owed):
+        m.d.comb += word.seq.eq((self.next_seq - ~echo_pending)[: self.seq_bits])
+        with m.If(echo_pending):
             m.d.comb += [
                 word.type.eq(WordType.INIT_ECHO),
                 word_tx.urgent.eq(1),
@@ -131,10 +147,10 @@ class LlrReceiver(wiring.Component):
             m.d.comb += [word.type.eq(WordType.RESTART), word.seq.eq(0), word_tx.urgent.eq(due)]
         m.d.comb += word_tx.valid.eq(word_tx.urgent | (changed & (state == RxState.SEND_ACKS)))
 
-        tick = Mux(state == RxState.OFF, self.repeat_tick, self.spacing_tick)
+        tick = Mux(state == RxState.OFF, self.ticks.repeat, self.ticks.spacing)
         m.d.sync += [
-            echo_owed.eq(echo_owed & ~word_tx.taken),
+            echo_pending.eq(echo_pending & ~word_tx.taken),
             changed.eq(accepted | (changed & ~events.llr_tx_ack_ctl_os)),
             due.eq(self.enable & (tick | (due & ~word_tx.taken))),
         ]
-        return echo_owed
+        return echo_pending

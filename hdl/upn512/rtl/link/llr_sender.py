@@ -8,12 +8,21 @@ from amaranth.lib.wiring import In, Out
 
 from upn512.protocol.link import NO_REPLAY_LIMIT, SEQ_BITS, FrameAction, TxState, WordType
 
-from .layouts import EVENTS_LAYOUT, SEQ_BODY, SETTINGS_LAYOUT, Departure, OfferedWord, ReceivedWord
+from .layouts import (
+    EVENTS_LAYOUT,
+    SEQ_BODY,
+    SETTINGS_LAYOUT,
+    Departure,
+    FramePolicy,
+    OfferedWord,
+    ReceivedWord,
+    Ticks,
+)
 from .timers import timeout
 
 
 def window_signature(depth_bits: int) -> wiring.Signature:
-    """The sender's hold on a buffer of fewer than `2 ** depth_bits` frames.
+    """How the sender controls a replay buffer of fewer than `2 ** depth_bits` frames.
 
     Frames have ids in the order written. Ids wrap at twice the depth and, unlike sequence numbers,
     run on through flushes and while LLR is off.
@@ -23,7 +32,7 @@ def window_signature(depth_bits: int) -> wiring.Signature:
             "written": In(depth_bits + 1),  # the id after the last whole frame
             "writing": In(1),  # frame `written` has begun
             "bytes_ok": In(1),  # fewer than `outstanding_bytes_max` bytes are out
-            "refused": In(1),  # the buffer discarded a frame, so the discard event is in use
+            "refused": In(1),  # the buffer discarded a new frame, which takes this cycle's discard event
             "oldest": Out(depth_bits + 1),  # frames before this are free
             "rewind": Out(1),  # read again from `oldest`
             "purging": Out(1),  # take no new frame
@@ -35,6 +44,31 @@ class LlrSender(wiring.Component):
     """Numbers frames, frees them on ACKs, and replays or flushes them. It never sees their data.
 
     An ACK or NACK takes effect two cycles after it is received.
+
+    Members
+    -------
+    settings
+        The link's settings.
+    signal_lost
+        The link has no signal. This stops the replay timer and runs `pcs_lost_timeout`.
+    ticks
+        The period of INIT.
+    word_rx
+        Received control words. ACK, NACK, INIT_ECHO and RESTART have an effect.
+    word_tx
+        INIT, while it is due.
+    departure
+        Whether a frame may start, its number, and the MAC's report of its start and end.
+    window
+        The frames that the replay buffer holds, and the orders to free, rewind and purge.
+    state
+        The sender's state.
+    policy
+        Whether new frames are admitted, discarded or blocked.
+    empty
+        No frame is stored, on the wire or unacknowledged.
+    events
+        A pulse for each event that this block sees.
     """
 
     def __init__(self, *, depth_bits: int, seq_bits: int = SEQ_BITS) -> None:
@@ -48,14 +82,13 @@ class LlrSender(wiring.Component):
             {
                 "settings": In(SETTINGS_LAYOUT),
                 "signal_lost": In(1),
-                "repeat_tick": In(1),
+                "ticks": In(Ticks),
                 "word_rx": In(ReceivedWord),
                 "word_tx": Out(OfferedWord),
                 "departure": Out(Departure),
                 "window": Out(window_signature(depth_bits)),
                 "state": Out(TxState),
-                "open": Out(1),  # the state admits frames
-                "discarding": Out(1),  # the state wants them thrown away
+                "policy": Out(FramePolicy),
                 "empty": Out(1),
                 "events": Out(EVENTS_LAYOUT),
             }
@@ -67,22 +100,22 @@ class LlrSender(wiring.Component):
         self.acked_seq = Signal(seq_bits)  # the number of frame `acked`
         self.cursor_seq = Signal(seq_bits)
         self.busy = Signal()
-        self.retained = Signal()  # the frame on the wire is an LLR frame
-        self.fresh = Signal()  # and this is its first copy
-        self.halted = Signal()  # a rewind waits for the end of the frame on the wire
-        self.retrying = Signal()  # in ADVANCE or REPLAY
+        self.numbered = Signal()  # the frame on the wire is an LLR frame
+        self.first_copy = Signal()  # and this is its first copy
+        self.rewind_due = Signal()  # a rewind waits for the end of the frame on the wire
+        self.llr_active = Signal()  # in ADVANCE or REPLAY
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.d.comb += self.retrying.eq((self.state == TxState.ADVANCE) | (self.state == TxState.REPLAY))
+        m.d.comb += self.llr_active.eq((self.state == TxState.ADVANCE) | (self.state == TxState.REPLAY))
         self._send(m)
-        progress, nacked, echoed, restart = self._listen(m)
+        progress, nacked, echoed, restart = self._receive_words(m)
         self._rewind(m)
-        self._decide(m, progress, nacked, echoed, restart)
-        self._announce(m)
+        self._next_state(m, progress, nacked, echoed, restart)
+        self._send_init(m)
         return m
 
-    def _restarts(self) -> Any:
+    def _reinitialises(self) -> Any:
         """Whether FLUSH gives way to INIT as soon as the buffer is purged."""
         return self.settings.re_init_on_flush & ~self.signal_lost
 
@@ -91,16 +124,16 @@ class LlrSender(wiring.Component):
         action = Signal(2)
         with m.If(~settings.port_enable):
             m.d.comb += action.eq(FrameAction.DISCARD)
-        with m.Elif((self.state == TxState.INIT) | ((self.state == TxState.FLUSH) & self._restarts())):
+        with m.Elif((self.state == TxState.INIT) | ((self.state == TxState.FLUSH) & self._reinitialises())):
             m.d.comb += action.eq(settings.init_llr_frame_action)
         with m.Elif(self.state == TxState.FLUSH):
             m.d.comb += action.eq(settings.flush_llr_frame_action)
         with m.Else():
             m.d.comb += action.eq(FrameAction.BEST_EFFORT)
         m.d.sync += [
-            self.open.eq((action == FrameAction.BEST_EFFORT) & ~window.purging),
-            self.discarding.eq((action == FrameAction.DISCARD) & ~window.purging),
-            self.empty.eq((self.acked == window.written) & ~window.writing & ~self.busy & ~self.halted),
+            self.policy.admit.eq((action == FrameAction.BEST_EFFORT) & ~window.purging),
+            self.policy.discard.eq((action == FrameAction.DISCARD) & ~window.purging),
+            self.empty.eq((self.acked == window.written) & ~window.writing & ~self.busy & ~self.rewind_due),
         ]
 
         ahead = Signal.like(self.cursor)
@@ -108,42 +141,42 @@ class LlrSender(wiring.Component):
         overtaken = ahead[-1]
         within_limits = Signal()
         below = (ahead < settings.outstanding_frames_max) & window.bytes_ok
-        m.d.sync += within_limits.eq(~self.retrying | overtaken | (ahead == 0) | below)
+        m.d.sync += within_limits.eq(~self.llr_active | overtaken | (ahead == 0) | below)
         with m.If(~overtaken | window.purging):
             m.d.sync += window.oldest.eq(self.acked)
 
         m.d.comb += [
-            departure.allowed.eq(self.open & within_limits & ~self.halted & ~window.rewind),
-            departure.retained.eq(self.retrying),
+            departure.allowed.eq(self.policy.admit & within_limits & ~self.rewind_due & ~window.rewind),
+            departure.numbered.eq(self.llr_active),
             departure.seq.eq(self.cursor_seq),
         ]
-        retained, fresh = self.retained, self.fresh
+        numbered, first_copy = self.numbered, self.first_copy
         with m.If(departure.start):
             m.d.sync += [
                 self.busy.eq(1),
                 self.cursor.eq(self.cursor + 1),
-                retained.eq(self.retrying),
-                fresh.eq(self.cursor == self.finished),
+                numbered.eq(self.llr_active),
+                first_copy.eq(self.cursor == self.finished),
             ]
-            with m.If(self.retrying):
+            with m.If(self.llr_active):
                 m.d.sync += self.cursor_seq.eq(self.cursor_seq + 1)
 
-        # A frame is booked in the cycle after its last beat, which keeps the MAC's paths short.
+        # A frame counts as sent in the cycle after its last beat, which keeps the MAC's paths short.
         done = Signal()
         poisoned = Signal()
         m.d.sync += [done.eq(departure.done), poisoned.eq(departure.poisoned)]
         with m.If(done):
             m.d.sync += self.busy.eq(departure.start)
-            m.d.comb += self.events.llr_tx_ok.eq(retained & ~poisoned)
-            m.d.comb += self.events.llr_tx_poisoned.eq(retained & poisoned)
-            with m.If(fresh):
+            m.d.comb += self.events.llr_tx_ok.eq(numbered & ~poisoned)
+            m.d.comb += self.events.llr_tx_poisoned.eq(numbered & poisoned)
+            with m.If(first_copy):
                 m.d.sync += self.finished.eq(self.finished + 1)
                 with m.If(departure.start):
-                    m.d.sync += fresh.eq(1)
-            with m.If(~retained):
+                    m.d.sync += first_copy.eq(1)
+            with m.If(~numbered):
                 m.d.sync += self.acked.eq(self.acked + 1)
 
-    def _listen(self, m: Module) -> tuple[Any, Any, Any, Any]:
+    def _receive_words(self, m: Module) -> tuple[Any, Any, Any, Any]:
         """Apply ACKs and NACKs. Return the pulses progress, nacked, echoed and restart."""
         word = SEQ_BODY(self.word_rx.body)
 
@@ -153,7 +186,7 @@ class LlrSender(wiring.Component):
         number = Signal(self.seq_bits)
         offset = Signal(self.seq_bits)  # from the oldest unacknowledged frame; all ones repeats an ACK
         outstanding = Signal.like(self.acked)
-        answer = Signal()
+        ack_or_nack = Signal()
         negative = Signal()
         echo = Signal()
         restart = Signal()
@@ -161,11 +194,11 @@ class LlrSender(wiring.Component):
             number.eq(word.seq),
             offset.eq(word.seq - self.acked_seq),
             outstanding.eq(self.finished - self.acked),
-            # Straight after another, `offset` would be measured from a stale number.
-            answer.eq((word_rx(WordType.ACK) | word_rx(WordType.NACK)) & self.retrying & ~answer),
+            # The second of two in a row is ignored: `acked_seq` has not followed the first yet.
+            ack_or_nack.eq((word_rx(WordType.ACK) | word_rx(WordType.NACK)) & self.llr_active & ~ack_or_nack),
             negative.eq(word_rx(WordType.NACK)),
             echo.eq(word_rx(WordType.INIT_ECHO) & (self.state == TxState.INIT)),
-            restart.eq(word_rx(WordType.RESTART) & self.retrying),
+            restart.eq(word_rx(WordType.RESTART) & self.llr_active),
         ]
         m.d.comb += [
             self.events.llr_rx_ack_ctl_os.eq(word_rx(WordType.ACK)),
@@ -177,7 +210,7 @@ class LlrSender(wiring.Component):
         nacked = Signal()
         frees = ~offset[self.depth_bits :].any() & (offset[: self.depth_bits] < outstanding)
         m.d.sync += [progress.eq(0), nacked.eq(0)]
-        with m.If(answer & self.retrying):
+        with m.If(ack_or_nack & self.llr_active):
             m.d.sync += [progress.eq(frees), nacked.eq(negative & (frees | offset.all()))]
             m.d.comb += self.events.llr_rx_ack_nack_seq_error.eq(~frees & ~offset.all())
             with m.If(frees):
@@ -191,7 +224,7 @@ class LlrSender(wiring.Component):
         window = self.window
         rewind = Signal()
         m.d.sync += window.rewind.eq(rewind)
-        with m.If(self.halted & ~self.busy):
+        with m.If(self.rewind_due & ~self.busy):
             with m.If(~window.purging):
                 m.d.comb += rewind.eq(1)
             with m.Elif(self.acked != window.written):
@@ -206,7 +239,7 @@ class LlrSender(wiring.Component):
                 upper = self.acked_seq[self.depth_bits :]
                 m.d.sync += upper.eq(upper + 1)
         with m.If(rewind):
-            m.d.sync += [self.halted.eq(0), self.cursor.eq(self.acked), window.oldest.eq(self.acked)]
+            m.d.sync += [self.rewind_due.eq(0), self.cursor.eq(self.acked), window.oldest.eq(self.acked)]
         with m.If(rewind | (self.state == TxState.FLUSH)):
             m.d.sync += self.cursor_seq.eq(self.acked_seq)
         with m.If(self.state == TxState.OFF):
@@ -215,27 +248,27 @@ class LlrSender(wiring.Component):
                 self.acked_seq.eq(self.settings.init_seq),
             ]
 
-    def _decide(self, m: Module, progress: Any, nacked: Any, echoed: Any, restart: Any) -> None:
+    def _next_state(self, m: Module, progress: Any, nacked: Any, echoed: Any, restart: Any) -> None:
         settings, events, state, purging = self.settings, self.events, self.state, self.window.purging
         waiting = Signal()
-        m.d.comb += waiting.eq(self.retrying & (self.finished != self.acked))
-        stuck = Signal()
-        m.d.sync += stuck.eq(waiting & ~progress)
-        timing = stuck & ~self.halted & ~self.signal_lost
-        timed_out = timeout(m, "replay", timing, settings.replay_timer_max) & stuck & ~progress
-        aged = timeout(m, "age", stuck, settings.data_age_timeout) & self.retrying
-        dark = timeout(m, "signal", self.signal_lost, settings.pcs_lost_timeout)
+        m.d.comb += waiting.eq(self.llr_active & (self.finished != self.acked))
+        no_progress = Signal()
+        m.d.sync += no_progress.eq(waiting & ~progress)
+        timing = no_progress & ~self.rewind_due & ~self.signal_lost
+        timed_out = timeout(m, "replay", timing, settings.replay_timer_max) & no_progress & ~progress
+        aged = timeout(m, "age", no_progress, settings.data_age_timeout) & self.llr_active
+        signal_timed_out = timeout(m, "signal", self.signal_lost, settings.pcs_lost_timeout)
 
         replays = Signal.like(settings.replay_count_max)
         at_limit = Signal()
         limited = settings.replay_count_max != NO_REPLAY_LIMIT
         m.d.sync += at_limit.eq(limited & (replays >= settings.replay_count_max) & ~progress)
-        with m.If(progress | ~self.retrying):
+        with m.If(progress | ~self.llr_active):
             m.d.sync += replays.eq(0)
         # An error character ends a frame early, so its NACK can come while it is still being sent.
-        again = ~self.halted & ((nacked & (waiting | self.busy)) | (timed_out & waiting))
+        replay_due = ~self.rewind_due & ((nacked & (waiting | self.busy)) | (timed_out & waiting))
 
-        purge = [purging.eq(1), self.halted.eq(1)]
+        purge = [purging.eq(1), self.rewind_due.eq(1)]
 
         def flush(cause: Any) -> None:
             m.d.sync += [state.eq(TxState.FLUSH), *purge]
@@ -245,15 +278,15 @@ class LlrSender(wiring.Component):
         m.d.sync += was_enabled.eq(settings.port_enable)
         with m.If(~settings.port_enable | ~settings.mode_remote):
             m.d.sync += state.eq(TxState.OFF)
-            with m.If(self.retrying | (was_enabled & ~settings.port_enable)):
+            with m.If(self.llr_active | (was_enabled & ~settings.port_enable)):
                 m.d.sync += purge
         with m.Elif(state == TxState.OFF):
             with m.If(~purging):
                 m.d.sync += state.eq(TxState.INIT)
         with m.Elif(state == TxState.FLUSH):
-            with m.If(self._restarts() & ~purging):
+            with m.If(self._reinitialises() & ~purging):
                 m.d.sync += state.eq(TxState.INIT)
-        with m.Elif(dark):
+        with m.Elif(signal_timed_out):
             flush(events.flush_signal_loss)
         with m.Elif(state == TxState.INIT):
             with m.If(echoed):
@@ -262,26 +295,26 @@ class LlrSender(wiring.Component):
             flush(events.flush_partner_reset)
         with m.Elif(aged):
             flush(events.flush_data_age)
-        with m.Elif(again):
+        with m.Elif(replay_due):
             m.d.comb += events.replay_timeout.eq(~nacked)
             with m.If(at_limit & ~progress):
                 flush(events.flush_replay_limit)
             with m.Else():
                 m.d.sync += [
                     state.eq(TxState.REPLAY),
-                    self.halted.eq(1),
+                    self.rewind_due.eq(1),
                     replays.eq(Mux(progress, 1, replays + 1)),
                 ]
                 m.d.comb += events.llr_tx_replay.eq(1)
-        with m.Elif(~self.halted & (self.cursor == self.finished)):
+        with m.Elif(~self.rewind_due & (self.cursor == self.finished)):
             m.d.sync += state.eq(TxState.ADVANCE)
 
-    def _announce(self, m: Module) -> None:
-        """Offer INIT at once in state INIT, and again at every `repeat_tick`."""
+    def _send_init(self, m: Module) -> None:
+        """Offer INIT at once in state INIT, and again at every repeat tick."""
         word = SEQ_BODY(self.word_tx.body)
         init_sent = Signal()
         asking = self.state == TxState.INIT
-        m.d.sync += init_sent.eq(asking & ~self.repeat_tick & (init_sent | self.word_tx.taken))
+        m.d.sync += init_sent.eq(asking & ~self.ticks.repeat & (init_sent | self.word_tx.taken))
         m.d.comb += [
             self.word_tx.valid.eq(asking & ~init_sent),
             self.word_tx.urgent.eq(self.word_tx.valid),

@@ -14,21 +14,51 @@ from ..common.beats import beat_layout
 from ..common.data_ram import DataRam, EccSignature, join_ecc
 from ..common.ram import Ram
 from .checks import bytes_of
-from .layouts import SETTINGS_LAYOUT
+from .layouts import SETTINGS_LAYOUT, head_signature
 from .llr_sender import window_signature
 
 
 def depth_bits(config: SwitchConfig) -> int:
-    """The buffer has a table entry for each smallest frame that would fit; this is their log."""
+    """Log2 of the most frames that the buffer could hold, which are all of the smallest size."""
     return (config.replay_bytes // MIN_FRAME_BYTES).bit_length() - 1
 
 
-class ReplayBuffer(wiring.Component):
-    """Stores pushed frames until the LLR sender frees them, and reads them out, again after a rewind.
+def occupancy_signature(config: SwitchConfig) -> wiring.Signature:
+    """How full the buffer is, and which new frames it must discard."""
+    return wiring.Signature(
+        {
+            "pushed": Out(1),  # a beat is pushed now, which the counts do not show yet
+            "used_beats": Out(range(config.replay_bytes // config.beat_bytes + 1)),
+            "used_frames": Out(depth_bits(config) + 1),
+            "queue_ok": Out(1),  # at most `queue_bytes_max` bytes wait to be sent
+            "refuse": In(VCS),  # discard the frames of these VCs that begin now
+        }
+    )
 
-    A beat shows on `head` three cycles after it was pushed, and stays until `take`. Frames come out
-    padded to the smallest size and with unused bytes zero. Frame boundaries live in a RAM of their
-    own, so a data error can only poison a frame.
+
+class ReplayBuffer(wiring.Component):
+    """Stores pushed frames until the LLR sender frees them. It reads them out, and again after a rewind.
+
+    A beat shows on `head` three cycles after it was pushed. Frames come out padded to the smallest size,
+    with their unused bytes zero. Frame boundaries have a RAM of their own, so a data error can do no
+    more than poison a frame.
+
+    Members
+    -------
+    settings
+        The link's settings.
+    tx
+        The frames to store.
+    occupancy
+        How full the buffer is, and the VCs whose new frames it must discard.
+    charge
+        A pulse on a frame's VC for each cell of it that is stored.
+    window
+        The frames that are stored, and the LLR sender's orders to free, rewind and purge.
+    head
+        The next beat to send.
+    ecc
+        Error injection and error events of the data RAM.
     """
 
     def __init__(self, config: SwitchConfig, *, contiguous: bool) -> None:
@@ -40,14 +70,10 @@ class ReplayBuffer(wiring.Component):
             {
                 "settings": In(SETTINGS_LAYOUT),
                 "tx": In(beat_layout(config)),
-                "refuse": In(VCS),  # discard frames that begin now
-                "charge": Out(VCS),  # a stored beat began a cell
+                "occupancy": Out(occupancy_signature(config)),
+                "charge": Out(VCS),
                 "window": In(window_signature(depth_bits(config))),
-                "head": Out(beat_layout(config)),
-                "take": In(1),
-                "used_beats": Out(range(self.beats + 1)),
-                "used_frames": Out(depth_bits(config) + 1),
-                "queue_ok": Out(1),
+                "head": Out(head_signature(config)),
                 "ecc": Out(EccSignature),
             }
         )
@@ -77,12 +103,12 @@ class ReplayBuffer(wiring.Component):
         sent = Signal.like(self.read)
         queued = Signal.like(self.read)
         m.d.sync += [
-            self.used_beats.eq(self.write - self.tail),
-            self.used_frames.eq(window.written - window.oldest),
+            self.occupancy.used_beats.eq(self.write - self.tail),
+            self.occupancy.used_frames.eq(window.written - window.oldest),
             sent.eq(self.read - self.tail),
             queued.eq(self.write - self.read),
             window.bytes_ok.eq(sent < in_beats(self.settings.outstanding_bytes_max)),
-            self.queue_ok.eq(queued <= in_beats(self.settings.queue_bytes_max)),
+            self.occupancy.queue_ok.eq(queued <= in_beats(self.settings.queue_bytes_max)),
         ]
         return m
 
@@ -90,11 +116,12 @@ class ReplayBuffer(wiring.Component):
         config, window, tx = self.config, self.window, self.tx
         refused = Signal()
         storing = Signal()
-        m.d.comb += refused.eq(Mux(tx.vc, self.refuse[1], self.refuse[0]) | window.purging)
+        m.d.comb += refused.eq(self.occupancy.refuse.bit_select(tx.vc, 1) | window.purging)
         m.d.comb += storing.eq(tx.valid & Mux(tx.first, ~refused, window.writing))
+        m.d.comb += self.occupancy.pushed.eq(tx.valid)
         m.d.sync += window.refused.eq(tx.valid & tx.first & refused)
 
-        # A smallest frame is shorter than a cell, so the place in the first cell tells a short one.
+        # A frame that needs padding ends in its first cell, so `place` is enough to find one.
         place = Signal(range(config.cell_beats))
         past_first_cell = Signal()
         least_empty = self.min_beats * config.beat_bytes - MIN_DATA_BYTES
@@ -141,7 +168,7 @@ class ReplayBuffer(wiring.Component):
 
     def _fetch(self, m: Module, payload: DataRam, marks: Ram, rewinding: Any) -> None:
         """Two stages that stall together: the RAMs' outputs, then `head`."""
-        head = self.head
+        head = self.head.beat
         fetched = Signal()
         beat = Signal(self.config.width, reset_less=True)
         mark = Signal(self.marks_layout)
@@ -159,14 +186,14 @@ class ReplayBuffer(wiring.Component):
 
         advance = Signal()
         stored = Signal()
-        padding = self.take & mark.last & ~long_enough
+        padding = self.head.take & mark.last & ~long_enough
         m.d.comb += [
-            advance.eq(~valid | (self.take & (~mark.last | long_enough))),
+            advance.eq(~valid | (self.head.take & (~mark.last | long_enough))),
             stored.eq(self.read != (self.write if self.contiguous else self.whole)),
             payload.read(self.read, advance & stored),
             marks.read(self.read, advance & stored),
         ]
-        with m.If(self.take):
+        with m.If(self.head.take):
             m.d.sync += grown.eq(Mux(head.last, 0, Cat(1, grown)))
 
         damaged = Signal()

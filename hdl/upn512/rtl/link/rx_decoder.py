@@ -10,7 +10,7 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.link import BODY_BITS, CHECK_BITS, PLAIN_BODY, WORD_BYTES, Char, WordType
 
 from .checks import check_of
-from .layouts import EVENTS_LAYOUT, SEQ_BODY, ReceivedWord
+from .layouts import EVENTS_LAYOUT, SEQ_BODY, ReceivedWord, chars_signature
 
 WORD_BITS = 8 * WORD_BYTES
 _CHECKED = data.StructLayout({"body": BODY_BITS, "preamble": 1, "word": 1, "intact": 1})
@@ -24,16 +24,27 @@ def aligned_signature(config: SwitchConfig) -> wiring.Signature:
             "control": Out(config.beat_bytes),
             "start": Out(1),  # this beat ends with a preamble, so data follows
             # Three cycles after `start`:
-            "sound": Out(1),  # the preamble was intact
-            "tag": Out(SEQ_BODY),  # its body; all zero for a plain one
+            "preamble_ok": Out(1),  # the preamble was intact
+            "preamble_body": Out(SEQ_BODY),  # its body; all zero for a plain one
         }
     )
 
 
 class RxDecoder(wiring.Component):
-    """Registers the pins, aligns frames and checks words.
+    """Aligns frames and checks words.
 
-    A beat is aligned two cycles after it is on the pins, and a word is received after four.
+    Members
+    -------
+    enable
+        While it is low, frames and words are ignored.
+    line
+        The received beat.
+    aligned
+        The same characters, shifted so that each frame's data starts in lane 0.
+    llr, credit
+        The intact control words of LLR and of credits.
+    events
+        A pulse for each event that this block sees.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -41,10 +52,7 @@ class RxDecoder(wiring.Component):
         super().__init__(
             {
                 "enable": In(1),
-                "rxd": In(config.width),
-                "rxc": In(config.beat_bytes),
-                "char": Out(8),  # lane 0, registered
-                "control": Out(1),
+                "line": In(chars_signature(config)),
                 "aligned": Out(aligned_signature(config)),
                 "llr": Out(ReceivedWord),
                 "credit": Out(ReceivedWord),
@@ -55,10 +63,7 @@ class RxDecoder(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         aligned, size = self.aligned, self.config.beat_bytes
-        chars = Signal(self.config.width)
-        control = Signal(size)
-        m.d.sync += [chars.eq(self.rxd), control.eq(self.rxc)]
-        m.d.comb += [self.char.eq(chars[:8]), self.control.eq(control[0])]
+        chars, control = self.line.chars, self.line.control
 
         # Data starts half a beat late after a start in lane 4, and eight bytes late on a wide port.
         late = WORD_BYTES // 2 if size == WORD_BYTES else WORD_BYTES
@@ -75,32 +80,35 @@ class RxDecoder(wiring.Component):
                 m.d.sync += [aligned.chars.eq(chars), aligned.control.eq(control)]
             first = llr = credit = self._check(m, "only", 0)
         else:
-            slots = size // WORD_BYTES
-            first = self._check(m, "first", slots - 1)
-            llr = self._check(m, "llr", slots - 2)
-            credit = first if slots == 2 else self._check(m, "credit", slots - 3)
+            columns = size // WORD_BYTES
+            first = self._check(m, "first", columns - 1)
+            llr = self._check(m, "llr", columns - 2)
+            credit = first if columns == 2 else self._check(m, "credit", columns - 3)
 
         m.d.comb += aligned.start.eq(self._leads(-1, Char.START))
-        tag = SEQ_BODY(first.body)
-        tagged = tag.type == WordType.FRAME
-        sound = first.intact & (tagged | (first.body == PLAIN_BODY))
-        m.d.sync += [aligned.sound.eq(first.preamble & sound), aligned.tag.eq(Mux(tagged, first.body, 0))]
+        preamble_body = SEQ_BODY(first.body)
+        tagged = preamble_body.type == WordType.FRAME
+        preamble_ok = first.intact & (tagged | (first.body == PLAIN_BODY))
+        m.d.sync += [
+            aligned.preamble_ok.eq(first.preamble & preamble_ok),
+            aligned.preamble_body.eq(Mux(tagged, first.body, 0)),
+        ]
         m.d.comb += [
-            self.events.rx_bad_preamble.eq(first.preamble & ~sound),
+            self.events.rx_bad_preamble.eq(first.preamble & ~preamble_ok),
             self.events.rx_bad_control_word.eq((llr.word & ~llr.intact) | (credit.word & ~credit.intact)),
         ]
         for word_rx, checked in ((self.llr, llr), (self.credit, credit)):
             m.d.comb += [word_rx.valid.eq(checked.word & checked.intact), word_rx.body.eq(checked.body)]
         return m
 
-    def _leads(self, slot: int, char: Char) -> Any:
-        """Whether an eight-byte slot of the aligned beat begins with `char`."""
-        lane = slot * WORD_BYTES % self.config.beat_bytes
+    def _leads(self, column: int, char: Char) -> Any:
+        """Whether an eight-byte column of the aligned beat begins with `char`."""
+        lane = column * WORD_BYTES % self.config.beat_bytes
         return self.enable & self.aligned.control[lane] & (self.aligned.chars.word_select(lane, 8) == char)
 
-    def _check(self, m: Module, name: str, slot: int) -> Any:
-        """What a slot of the aligned beat held two cycles ago."""
-        raw = self.aligned.chars.word_select(slot, WORD_BITS)
+    def _check(self, m: Module, name: str, column: int) -> Any:
+        """What a column of the aligned beat held two cycles ago."""
+        raw = self.aligned.chars.word_select(column, WORD_BITS)
         body, check = raw[8 : 8 + BODY_BITS], raw[-CHECK_BITS:]
         syndrome = Signal(CHECK_BITS, name=f"{name}_syndrome")
         seen = Signal(_CHECKED, name=f"{name}_seen")
@@ -108,9 +116,9 @@ class RxDecoder(wiring.Component):
         m.d.sync += [
             syndrome.eq(check_of(body) ^ check),
             seen.body.eq(body),
-            seen.preamble.eq(self._leads(slot, Char.START)),
-            seen.word.eq(self._leads(slot, Char.WORD)),
-            seen.intact.eq(~self.aligned.control.word_select(slot, WORD_BYTES)[1:].any()),
+            seen.preamble.eq(self._leads(column, Char.START)),
+            seen.word.eq(self._leads(column, Char.WORD)),
+            seen.intact.eq(~self.aligned.control.word_select(column, WORD_BYTES)[1:].any()),
             checked.eq(seen),
             checked.intact.eq(seen.intact & ~syndrome.any()),
         ]

@@ -23,10 +23,23 @@ def _residues(size: int, flipped: int) -> list[int]:
 
 
 class RxFramer(wiring.Component):
-    """Finds each frame's end, judges it and passes it up four cycles after it was aligned.
+    """Finds each frame's end, checks its length and FCS, and passes it up four cycles after it was aligned.
 
-    The stages are `cut`, `summed`, `judged` and `rx`. The sum includes the control character that
-    ends the frame, so anything but a terminate fails the FCS.
+    The stages are `delimited`, `crc`, `checked` and `rx`. The CRC includes the control character that
+    ends the frame, so any ending but a terminate fails the check.
+
+    Members
+    -------
+    aligned
+        Received beats, in which each frame's data starts in lane 0.
+    arrival
+        The start, number and end of each LLR frame, and whether the LLR receiver expects it.
+    rx
+        The frames, without preamble or FCS.
+    charged
+        With a last beat: the frame holds credits.
+    events
+        A pulse for each event that this block sees.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -46,7 +59,7 @@ class RxFramer(wiring.Component):
                 "valid": 1,
                 "first": 1,
                 "end": 1,
-                "spill": 1,  # ends with nothing but FCS, so the beat before is the last
+                "spill": 1,  # the ending beat holds only FCS, so the beat before it has the last data
                 "runt": 1,
                 "giant": 1,
             }
@@ -55,39 +68,39 @@ class RxFramer(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         size = self.config.beat_bytes
-        cut, cut_data = self._cut(m)
+        delimited, delimited_data = self._delimit(m)
 
-        summed = Signal(self.marks)
-        summed_data = Signal(self.config.width, reset_less=True)
+        crc = Signal(self.marks)
+        crc_data = Signal(self.config.width, reset_less=True)
         mixed = Signal(self.config.width)
         state = Signal(FCS_BITS, reset_less=True)
         residue = Signal(FCS_BITS, reset_less=True)
         poisoned_residue = Signal(FCS_BITS, reset_less=True)
-        m.d.comb += mixed.eq(cut_data ^ Mux(cut.first, FCS_START, state))
+        m.d.comb += mixed.eq(delimited_data ^ Mux(delimited.first, FCS_START, state))
         m.d.sync += [
-            summed.eq(cut),
-            summed.spill.eq(cut.end & (cut.lane <= FCS_BYTES)),
-            summed_data.eq(cut_data),
+            crc.eq(delimited),
+            crc.spill.eq(delimited.end & (delimited.lane <= FCS_BYTES)),
+            crc_data.eq(delimited_data),
         ]
-        with m.If(cut.valid):
+        with m.If(delimited.valid):
             m.d.sync += state.eq(fcs_advance(mixed))
-        with m.If(cut.end):
-            m.d.sync += residue.eq(table(cut.lane, _residues(size, 0), FCS_BITS))
-            m.d.sync += poisoned_residue.eq(table(cut.lane, _residues(size, POISON), FCS_BITS))
+        with m.If(delimited.end):
+            m.d.sync += residue.eq(table(delimited.lane, _residues(size, 0), FCS_BITS))
+            m.d.sync += poisoned_residue.eq(table(delimited.lane, _residues(size, POISON), FCS_BITS))
 
-        judged = Signal(self.marks)
-        judged_data = Signal(self.config.width, reset_less=True)
-        legal = summed.end & ~summed.runt & ~summed.giant
+        checked = Signal(self.marks)
+        checked_data = Signal(self.config.width, reset_less=True)
+        legal = crc.end & ~crc.runt & ~crc.giant
         m.d.sync += [
-            judged.eq(summed),
-            judged_data.eq(summed_data),
+            checked.eq(crc),
+            checked_data.eq(crc_data),
             self.arrival.good.eq(legal & (state == residue)),
             self.arrival.poisoned.eq(legal & (state == poisoned_residue)),
         ]
-        self._pass_up(m, judged, judged_data, summed)
+        self._pass_up(m, checked, checked_data, crc)
         return m
 
-    def _cut(self, m: Module) -> tuple[Any, Any]:
+    def _delimit(self, m: Module) -> tuple[Any, Any]:
         """End a frame at its first control character, or at the largest size."""
         config, aligned, size = self.config, self.aligned, self.config.beat_bytes
         reached = aligned.control
@@ -112,40 +125,44 @@ class RxFramer(wiring.Component):
         with m.Elif(inside):
             m.d.sync += [beats.eq(beats + 1), at_limit.eq(beats == limit_beats - 1)]
 
-        cut = Signal(self.marks)
-        cut_data = Signal(config.width, reset_less=True)
+        delimited = Signal(self.marks)
+        delimited_data = Signal(config.width, reset_less=True)
         m.d.sync += [
-            cut_data.eq(aligned.chars & bytes_of(kept)),
-            cut.lane.eq(Mux(giant, limit_lane, lane_of(ending))),
-            cut.valid.eq(inside),
-            cut.first.eq(first),
-            cut.end.eq(end),
-            cut.runt.eq(beats < MIN_FRAME_BYTES // size),
-            cut.giant.eq(giant),
+            delimited_data.eq(aligned.chars & bytes_of(kept)),
+            delimited.lane.eq(Mux(giant, limit_lane, lane_of(ending))),
+            delimited.valid.eq(inside),
+            delimited.first.eq(first),
+            delimited.end.eq(end),
+            delimited.runt.eq(beats < MIN_FRAME_BYTES // size),
+            delimited.giant.eq(giant),
         ]
-        return cut, cut_data
+        return delimited, delimited_data
 
     def _pass_up(self, m: Module, beat: Any, payload: Any, following: Any) -> None:
         aligned, arrival, events = self.aligned, self.arrival, self.events
-        # The preamble's verdict comes in the cycle before its frame's first beat.
-        sound = Signal()
+        # The preamble has been checked a cycle before its frame's first beat gets here.
+        preamble_ok = Signal()
         llr = Signal()
         vc = Signal()
         with m.If(following.first):
-            m.d.sync += [sound.eq(aligned.sound), llr.eq(aligned.tag.llr), vc.eq(aligned.tag.vc)]
-        ended = beat.end & sound
-        wanted = sound & (~llr | arrival.expected)
+            m.d.sync += [
+                preamble_ok.eq(aligned.preamble_ok),
+                llr.eq(aligned.preamble_body.llr),
+                vc.eq(aligned.preamble_body.vc),
+            ]
+        ended = beat.end & preamble_ok
+        wanted = preamble_ok & (~llr | arrival.expected)
         was_passing = Signal()
         passing = Mux(beat.first, wanted, was_passing)
         good = wanted & arrival.good
         charged = good | (wanted & llr & arrival.poisoned)
         m.d.sync += was_passing.eq(passing)
         m.d.comb += [
-            arrival.start.eq(aligned.sound & aligned.tag.llr),
-            arrival.seq.eq(aligned.tag.seq),
+            arrival.start.eq(aligned.preamble_ok & aligned.preamble_body.llr),
+            arrival.seq.eq(aligned.preamble_body.seq),
             arrival.end.eq(ended & llr),
             events.rx_frames.eq(good),
-            events.rx_poisoned.eq(sound & arrival.poisoned),
+            events.rx_poisoned.eq(preamble_ok & arrival.poisoned),
             events.rx_runt.eq(ended & beat.runt),
             events.rx_giant.eq(ended & beat.giant),
             events.rx_bad_fcs.eq(ended & ~beat.runt & ~beat.giant & ~arrival.good & ~arrival.poisoned),
@@ -153,31 +170,31 @@ class RxFramer(wiring.Component):
 
         out = Signal(beat_layout(self.config))
         out_charged = Signal()
-        unjudged = Signal()  # `out` is a last beat whose FCS is only now in the judged stage
-        shown = beat.valid & ~beat.spill & passing
+        unchecked = Signal()  # `out` is a last beat whose FCS is only now in the checked stage
+        passed_up = beat.valid & ~beat.spill & passing
         spills = ~beat.end & following.spill
         m.d.sync += [
             out.data.eq(payload),
-            out.valid.eq(shown),
-            out.first.eq(shown & beat.first),
-            out.last.eq(shown & (beat.end | spills)),
+            out.valid.eq(passed_up),
+            out.first.eq(passed_up & beat.first),
+            out.last.eq(passed_up & (beat.end | spills)),
             out.empty.eq(Mux(beat.end, FCS_BYTES - beat.lane, Mux(spills, FCS_BYTES - following.lane, 0))),
             out.vc.eq(vc),
-            out.bad.eq(shown & beat.end & ~good),
-            out_charged.eq(shown & beat.end & charged),
-            unjudged.eq(shown & spills),
+            out.bad.eq(passed_up & beat.end & ~good),
+            out_charged.eq(passed_up & beat.end & charged),
+            unchecked.eq(passed_up & spills),
         ]
         if self.config.beat_bytes >= MIN_FRAME_BYTES:
-            # A good frame of one beat waits a cycle, lest it end straight after the frame before.
+            # Good frames must end two cycles apart, so a frame of one beat waits for a cycle.
             held = Signal()
-            m.d.sync += held.eq(shown & beat.first & spills)
+            m.d.sync += held.eq(passed_up & beat.first & spills)
             with m.If(beat.first & spills):
-                m.d.sync += [out.valid.eq(0), out.first.eq(0), out.last.eq(0), unjudged.eq(0)]
+                m.d.sync += [out.valid.eq(0), out.first.eq(0), out.last.eq(0), unchecked.eq(0)]
             with m.If(held):
                 m.d.sync += [out.data.eq(out.data), out.valid.eq(1), out.first.eq(1), out.last.eq(1)]
                 m.d.sync += [out.bad.eq(~good), out_charged.eq(charged)]
         m.d.comb += [
             self.rx.eq(out),
-            self.rx.bad.eq(out.bad | (unjudged & ~good)),
-            self.charged.eq(out_charged | (unjudged & charged)),
+            self.rx.bad.eq(out.bad | (unchecked & ~good)),
+            self.charged.eq(out_charged | (unchecked & charged)),
         ]

@@ -16,7 +16,15 @@ from .link import Link, common_ports
 
 
 class _PacedLink(Link):
-    """Takes beats while any space is left, so a largest frame need not wait for all of its own."""
+    """Takes beats while any space is left, so that a frame need not wait for room for a largest one.
+
+    Members
+    -------
+    tx_enough
+        The VCs on which a largest frame can begin now.
+    tx_space
+        A beat can be pushed in this cycle.
+    """
 
     paced = True
 
@@ -24,9 +32,38 @@ class _PacedLink(Link):
 class StreamLink(wiring.Component):
     """One end of a link. Frames are stored whole before they leave, and passed up as they arrive.
 
-    `s_axis_tuser` is the VC (bit 0, read on the first beat) and poison (bit 1, on the last).
-    `m_axis_tuser` is the VC, and on the last beat bad (bit 1) and charged (bit 2). A frame offered
-    while `tx_room` is high for its VC never waits for credit. docs/link-layer.md has the rules.
+    docs/link-layer.md has the rules.
+
+    Members
+    -------
+    rxd, rxc
+        The receive pins: XGMII characters, and the control bit of each.
+    txd, txc
+        The transmit pins.
+    settings
+        The link's settings. They may change in any cycle.
+    status
+        The link's state, credits and signal.
+    events
+        A one-cycle pulse for each event, to be counted.
+    ecc
+        Error injection and error events of the replay buffer.
+    s_axis_tdata, s_axis_tvalid, s_axis_tready, s_axis_tlast
+        The frames to send, without FCS.
+    s_axis_tkeep
+        The bytes in use. Only a last beat may be partial, and its bytes start in lane 0.
+    s_axis_tuser
+        Bit 0, on the first beat: the VC. Bit 1, on the last beat: poison the frame.
+    tx_room
+        The VCs on which a frame that is first offered now will not wait for credits.
+    tx_giant
+        A pulse for each frame that was too long. It leaves cut short and poisoned.
+    m_axis_tdata, m_axis_tkeep, m_axis_tvalid, m_axis_tlast
+        The received frames, without FCS. There is no `tready`: credits are the back-pressure.
+    m_axis_tuser
+        Bit 0: the VC. On the last beat, bit 1: the frame is bad; bit 2: it holds credits.
+    credit_return
+        For each VC, the credits that the user gives back in this cycle.
     """
 
     def __init__(self, config: SwitchConfig) -> None:

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from upn512.protocol import SwitchConfig
 from upn512.protocol.link import REPEAT_CYCLES, SIGNAL_CYCLES, Char
 
-from .layouts import EVENTS_LAYOUT, SETTINGS_LAYOUT
+from .layouts import EVENTS_LAYOUT, SETTINGS_LAYOUT, Ticks, chars_signature
 
 
 def timeout(m: Module, name: str, running: Any, limit: Any) -> Any:
@@ -25,10 +25,20 @@ def timeout(m: Module, name: str, running: Any, limit: Any) -> Any:
 
 
 class LineMonitor(wiring.Component):
-    """Keeps the link's time and watches its signal.
+    """Makes the periodic ticks, and detects signal loss.
 
-    `spacing_tick` pulses once in `ctlos_target_spacing` bytes of line time, and `repeat_tick` once in
-    `REPEAT_CYCLES`. `char` and `control` are lane 0 of the received beat.
+    Members
+    -------
+    settings
+        The link's settings.
+    line
+        The received beat.
+    ticks
+        The periods of repeated control words.
+    signal_lost
+        The receiver sees fault ordered sets or error characters.
+    events
+        A pulse for each event that this block sees.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -36,10 +46,8 @@ class LineMonitor(wiring.Component):
         super().__init__(
             {
                 "settings": In(SETTINGS_LAYOUT),
-                "char": In(8),
-                "control": In(1),
-                "spacing_tick": Out(1),
-                "repeat_tick": Out(1),
+                "line": In(chars_signature(config)),
+                "ticks": Out(Ticks),
                 "signal_lost": Out(1),
                 "events": Out(EVENTS_LAYOUT),
             }
@@ -51,16 +59,16 @@ class LineMonitor(wiring.Component):
         elapsed = Signal(len(beats), init=1)
         # At least 16 cycles apart, or due words alone could fill the line.
         due = (elapsed >= beats) & elapsed[4:].any()
-        m.d.sync += [self.spacing_tick.eq(due), elapsed.eq(elapsed + 1)]
+        m.d.sync += [self.ticks.spacing.eq(due), elapsed.eq(elapsed + 1)]
         with m.If(due):
             m.d.sync += elapsed.eq(1)
 
         phase = Signal(range(REPEAT_CYCLES))
-        m.d.sync += [phase.eq(phase + 1), self.repeat_tick.eq(phase == 0)]
+        m.d.sync += [phase.eq(phase + 1), self.ticks.repeat.eq(phase == 0)]
 
         faulty = Signal()
         streak = Signal(range(SIGNAL_CYCLES))
-        m.d.sync += faulty.eq(self.control & ((self.char == Char.SEQUENCE) | (self.char == Char.ERROR)))
+        m.d.sync += faulty.eq(self.line.control[0] & self.line.chars[:8].matches(Char.SEQUENCE, Char.ERROR))
         m.d.sync += streak.eq(0)
         with m.If(faulty != self.signal_lost):
             m.d.sync += streak.eq(streak + 1)

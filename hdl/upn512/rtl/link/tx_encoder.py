@@ -11,7 +11,7 @@ from upn512.protocol.config import FCS_BYTES
 from upn512.protocol.link import BODY_BITS, POISON, REMOTE_FAULT, WORD_BYTES, Char
 
 from .checks import FCS_BITS, FCS_START, bytes_of, check_of, fcs_advance, fcs_unwind, repeated
-from .tx_scheduler import plan_signature
+from .tx_scheduler import schedule_signature
 
 WORD_BITS = 8 * WORD_BYTES
 _IDLE = bytes([Char.IDLE])
@@ -28,9 +28,16 @@ def _delayed(m: Module, name: str, value: Any, cycles: int) -> Any:
 class TxEncoder(wiring.Component):
     """Adds preamble, FCS, terminate and idles, and never stalls.
 
-    The FCS takes whole beats, zeros included; the unused bytes of the last are then unwound, two
-    powers of two to a stage. A preamble is on the pins 3 cycles after its plan at width 64, 4 at 128
-    and 5 beyond.
+    The CRC runs over whole beats, so it also takes the zeros in the unused bytes of a last beat. Later
+    stages undo those zeros; each stage handles two bits of their count. A preamble is on the pins 3
+    cycles after it was scheduled at width 64, 4 at width 128, and 5 on wider ports.
+
+    Members
+    -------
+    schedule
+        The beat, preamble and control words to send.
+    txd, txc
+        The transmit pins: characters, and the control bit of each.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -41,7 +48,7 @@ class TxEncoder(wiring.Component):
         self.unwind_stages = [steps[low : low + 2] for low in steps[::2]][::-1]
         super().__init__(
             {
-                "plan": In(plan_signature(config)),
+                "schedule": In(schedule_signature(config)),
                 "txd": Out(config.width, init=self.idles),
                 "txc": Out(config.beat_bytes, init=self.every_lane),
             }
@@ -54,17 +61,17 @@ class TxEncoder(wiring.Component):
             self._narrow(m, stages)
         else:
             self._wide(m, stages)
-        with m.If(_delayed(m, "fault", self.plan.fault, stages)):
+        with m.If(_delayed(m, "fault", self.schedule.fault, stages)):
             m.d.sync += self.txd.eq(repeated(REMOTE_FAULT, self.config.width))
             m.d.sync += self.txc.eq(int("0001" * (self.config.beat_bytes // 4), 2))
         return m
 
     def _fcs(self, m: Module) -> tuple[Any, Any, Any]:
         """Return the marks and data of the beat in the last unwinding stage, and the FCS a cycle later."""
-        beat = self.plan.beat
+        beat = self.schedule.beat
         layout = data.StructLayout({"empty": len(beat.empty), "valid": 1, "last": 1, "bad": 1})
         mixed = Signal(self.config.width)
-        state = Signal(FCS_BITS, name="summed", reset_less=True)
+        state = Signal(FCS_BITS, name="crc", reset_less=True)
         m.d.comb += mixed.eq(beat.data ^ Mux(beat.first, FCS_START, state))
         with m.If(beat.valid):
             m.d.sync += state.eq(fcs_advance(mixed))
@@ -111,36 +118,40 @@ class TxEncoder(wiring.Component):
         ]
         chars = Signal(self.config.width, init=self.idles)
         control = Signal(size, init=self.every_lane)
-        turn = Signal(2)
+        rotation = Signal(2)
         idle_to_terminate = repeated(bytes([Char.IDLE ^ Char.TERMINATE]), self.config.width)
         fill = (bytes_of(gap) & self.idles) ^ (bytes_of(terminate) & idle_to_terminate)
         m.d.sync += [chars.eq(payload | fill), control.eq(gap)]
         with m.If(marks.last):
-            m.d.sync += turn.eq(marks.empty)
+            m.d.sync += rotation.eq(marks.empty)
 
-        turned = Signal(FCS_BITS)
-        m.d.comb += turned.eq(Cat(fcs, fcs).bit_select(Cat(Const(0, 3), turn), FCS_BITS))
+        rotated = Signal(FCS_BITS)
+        m.d.comb += rotated.eq(Cat(fcs, fcs).bit_select(Cat(Const(0, 3), rotation), FCS_BITS))
         return (
             chars,
             control,
-            turned.replicate(size // FCS_BYTES) & bytes_of(_delayed(m, "fcs_lanes", fcs_lanes, 1)),
+            rotated.replicate(size // FCS_BYTES) & bytes_of(_delayed(m, "fcs_lanes", fcs_lanes, 1)),
         )
 
     def _narrow(self, m: Module, stages: int) -> None:
-        plan = self.plan
+        schedule = self.schedule
         chars, control, fcs = self._frames(m)
         body = Signal(BODY_BITS, reset_less=True)
         m.d.sync += body.eq(
-            Mux(plan.preamble.valid, plan.preamble.body, Mux(plan.llr.valid, plan.llr.body, plan.credit.body))
+            Mux(
+                schedule.preamble.valid,
+                schedule.preamble.body,
+                Mux(schedule.llr.valid, schedule.llr.body, schedule.credit.body),
+            )
         )
-        preamble = _delayed(m, "preamble", plan.preamble.valid, 1)
-        word = _delayed(m, "word", plan.llr.valid | plan.credit.valid, 1)
+        preamble = _delayed(m, "preamble", schedule.preamble.valid, 1)
+        word = _delayed(m, "word", schedule.llr.valid | schedule.credit.valid, 1)
         with m.If(preamble | word):
             lead = Mux(preamble, Const(Char.START, 8), Const(Char.WORD, 8))
             m.d.sync += [chars.eq(Cat(lead, body, check_of(body))), control.eq(1)]
 
         # A frame keeps its shift until the next start or word, by when the gap has flushed it out.
-        shift = _delayed(m, "shift", plan.shifted, 1)
+        shift = _delayed(m, "shift", schedule.shifted, 1)
         shifted = Signal()
         with m.If(preamble | word):
             m.d.sync += shifted.eq(preamble & shift)
@@ -162,16 +173,16 @@ class TxEncoder(wiring.Component):
         m.d.sync += Cat(self.txd, carried).eq(Cat(carried, chars | fcs))
         m.d.sync += Cat(self.txc, carried_control).eq(Cat(carried_control, control))
 
-        slots = self.config.beat_bytes // WORD_BYTES
-        for name, lead, slot, delay in (
+        columns = self.config.beat_bytes // WORD_BYTES
+        for name, lead, column, delay in (
             ("preamble", Char.START, 0, stages + 1),
-            ("credit", Char.WORD, slots - 2, stages),
-            ("llr", Char.WORD, slots - 1, stages),
+            ("credit", Char.WORD, columns - 2, stages),
+            ("llr", Char.WORD, columns - 1, stages),
         ):
-            planned = getattr(self.plan, name)
-            body = _delayed(m, f"{name}_body", planned.body, delay)
-            with m.If(_delayed(m, f"{name}_valid", planned.valid, delay)):
-                m.d.sync += self.txd.word_select(slot, WORD_BITS).eq(
+            scheduled = getattr(self.schedule, name)
+            body = _delayed(m, f"{name}_body", scheduled.body, delay)
+            with m.If(_delayed(m, f"{name}_valid", scheduled.valid, delay)):
+                m.d.sync += self.txd.word_select(column, WORD_BITS).eq(
                     Cat(Const(lead, 8), body, check_of(body))
                 )
-                m.d.sync += self.txc.word_select(slot, WORD_BYTES).eq(1)
+                m.d.sync += self.txc.word_select(column, WORD_BYTES).eq(1)

@@ -1,4 +1,4 @@
-"""Who has the wire in each cycle: a frame, the gap after it, or a control word."""
+"""The choice of what to send in each cycle: a frame, the gap after it, or a control word."""
 
 from typing import Any
 
@@ -12,21 +12,21 @@ from upn512.protocol.link import BODY_BITS, GAP_BYTES, PLAIN_BODY, WORD_BYTES, W
 
 from ..common.beats import beat_layout
 from .checks import table
-from .layouts import EVENTS_LAYOUT, SEQ_BODY, Departure, OfferedWord
+from .layouts import EVENTS_LAYOUT, SEQ_BODY, Departure, OfferedWord, head_signature
 
-SLOT_LAYOUT = data.StructLayout({"body": BODY_BITS, "valid": 1})
+WORD_LAYOUT = data.StructLayout({"body": BODY_BITS, "valid": 1})
 
 
-def plan_signature(config: SwitchConfig) -> wiring.Signature:
+def schedule_signature(config: SwitchConfig) -> wiring.Signature:
     """What the encoder sends. The words of a cycle go on the wire before its beat."""
     return wiring.Signature(
         {
             "beat": Out(beat_layout(config)),
-            "preamble": Out(SLOT_LAYOUT),
-            "llr": Out(SLOT_LAYOUT),
-            "credit": Out(SLOT_LAYOUT),
+            "preamble": Out(WORD_LAYOUT),
+            "llr": Out(WORD_LAYOUT),
+            "credit": Out(WORD_LAYOUT),
             "shifted": Out(1),  # width 64: this frame starts in lane 4
-            "fault": Out(1),
+            "fault": Out(1),  # send remote fault in place of idles
         }
     )
 
@@ -34,16 +34,33 @@ def plan_signature(config: SwitchConfig) -> wiring.Signature:
 def _gap_after(used: int, shifted: int, deficit: int) -> tuple[int, int, int]:
     """At width 64, after a last beat of `used` bytes: cycles to wait, the next shift and the deficit."""
     end = 4 * shifted + used + FCS_BYTES
-    owed = deficit + end % 4
-    start = end - end % 4 + GAP_BYTES + (4 if owed > 3 else 0)
-    return start // WORD_BYTES, start // 4 % 2, owed % 4
+    next_deficit = deficit + end % 4
+    start = end - end % 4 + GAP_BYTES + (4 if next_deficit > 3 else 0)
+    return start // WORD_BYTES, start // 4 % 2, next_deficit % 4
 
 
 class TxScheduler(wiring.Component):
     """Starts frames as early as the gap allows, and places control words between them.
 
-    At width 64 a word takes a cycle of its own. Wider, the LLR word has the last eight bytes of a
-    beat, which every gap leaves free, and the credit word the eight before them.
+    At width 64 a word takes a cycle of its own. On wider ports the LLR word has the last eight bytes of
+    a beat, which every gap leaves free, and the credit word has the eight before them.
+
+    Members
+    -------
+    enable
+        While it is low, remote fault fills the idle line.
+    tagged
+        Frames without LLR get a preamble that names their VC, in place of Ethernet's own.
+    head
+        The replay buffer's next beat.
+    departure
+        Whether a frame may start, its number, and the report of its start and end.
+    llr, credit
+        The control words that wait to be sent.
+    schedule
+        What the encoder is to send.
+    events
+        A pulse for each event that this block sees.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -51,98 +68,97 @@ class TxScheduler(wiring.Component):
         super().__init__(
             {
                 "enable": In(1),
-                "tagged": In(1),  # frames outside LLR must still name their VC
-                "head": In(beat_layout(config)),
-                "take": Out(1),
+                "tagged": In(1),
+                "head": In(head_signature(config)),
                 "departure": In(Departure),
                 "llr": In(OfferedWord),
                 "credit": In(OfferedWord),
-                "plan": Out(plan_signature(config)),
+                "schedule": Out(schedule_signature(config)),
                 "events": Out(EVENTS_LAYOUT),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        head, departure, plan = self.head, self.departure, self.plan
+        head, departure, schedule = self.head.beat, self.departure, self.schedule
         busy = Signal()
         free = Signal()
-        rested = Signal()  # the last cycle was free and unused, so no word has waited long
-        yielding = Signal()
+        was_idle = Signal()  # the line was free in the cycle before, and nothing was sent
+        word_first = Signal()
         start, done = departure.start, departure.done
         m.d.comb += [
-            start.eq(free & head.valid & departure.allowed & ~yielding),
-            self.take.eq(start | busy),
-            done.eq(self.take & head.last),
+            start.eq(free & head.valid & departure.allowed & ~word_first),
+            self.head.take.eq(start | busy),
+            done.eq(self.head.take & head.last),
             departure.poisoned.eq(head.bad),
             self.events.tx_frames.eq(done),
         ]
 
         llr_ready = Signal()  # LLR words are never sent in consecutive cycles
         m.d.sync += [
-            busy.eq(self.take & ~head.last),
-            rested.eq(free & ~start & ~self.llr.taken & ~self.credit.taken),
+            busy.eq(self.head.take & ~head.last),
+            was_idle.eq(free & ~start & ~self.llr.taken & ~self.credit.taken),
             llr_ready.eq(~self.llr.taken),
         ]
         narrow = self.config.beat_bytes == WORD_BYTES
-        pause = (self._narrow if narrow else self._wide)(m, free, rested, llr_ready, yielding)
+        pause = (self._narrow if narrow else self._wide)(m, free, was_idle, llr_ready, word_first)
         wait = Signal(2)
-        with m.If(self.take):
+        with m.If(self.head.take):
             m.d.sync += [wait.eq(Mux(head.last, pause, 0)), free.eq(head.last & (pause == 0))]
         with m.Else():
             m.d.sync += [wait.eq(Mux(wait[1], wait - 1, 0)), free.eq(~wait[1])]
 
-        tag = Signal(SEQ_BODY)
+        preamble = Signal(SEQ_BODY)
         m.d.comb += [
-            tag.type.eq(WordType.FRAME),
-            tag.seq.eq(Mux(departure.retained, departure.seq, 0)),
-            tag.vc.eq(head.vc),
-            tag.llr.eq(departure.retained),
-            plan.preamble.body.eq(Mux(departure.retained | self.tagged, tag.as_value(), PLAIN_BODY)),
-            plan.preamble.valid.eq(start),
-            plan.llr.eq(Cat(self.llr.body, self.llr.taken)),
-            plan.credit.eq(Cat(self.credit.body, self.credit.taken)),
-            plan.beat.eq(head),
-            plan.beat.valid.eq(self.take),
-            plan.beat.first.eq(~busy),
-            plan.fault.eq(~self.enable & rested & ~start),
+            preamble.type.eq(WordType.FRAME),
+            preamble.seq.eq(Mux(departure.numbered, departure.seq, 0)),
+            preamble.vc.eq(head.vc),
+            preamble.llr.eq(departure.numbered),
+            schedule.preamble.body.eq(Mux(departure.numbered | self.tagged, preamble.as_value(), PLAIN_BODY)),
+            schedule.preamble.valid.eq(start),
+            schedule.llr.eq(Cat(self.llr.body, self.llr.taken)),
+            schedule.credit.eq(Cat(self.credit.body, self.credit.taken)),
+            schedule.beat.eq(head),
+            schedule.beat.valid.eq(self.head.take),
+            schedule.beat.first.eq(~busy),
+            schedule.fault.eq(~self.enable & was_idle & ~start),
         ]
         return m
 
-    def _narrow(self, m: Module, free: Any, rested: Any, llr_ready: Any, yielding: Any) -> Any:
-        llr, credit, shifted = self.llr, self.credit, self.plan.shifted
+    def _narrow(self, m: Module, free: Any, was_idle: Any, llr_ready: Any, word_first: Any) -> Any:
+        llr, credit, shifted = self.llr, self.credit, self.schedule.shifted
         spare = free & ~self.departure.start
         m.d.comb += [
-            yielding.eq(~rested & ((llr.urgent & llr_ready) | credit.urgent)),
+            word_first.eq(~was_idle & ((llr.urgent & llr_ready) | credit.urgent)),
             llr.taken.eq(spare & llr.valid & llr_ready),
             credit.taken.eq(spare & credit.valid & ~(llr.valid & llr_ready)),
         ]
         deficit = Signal(2)
-        case = Cat(self.head.empty, shifted, deficit)
+        case = Cat(self.head.beat.empty, shifted, deficit)
         gaps = [
             _gap_after(WORD_BYTES - index % 8, index >> 3 & 1, index >> 4) for index in range(1 << len(case))
         ]
         with m.If(self.departure.done):
             m.d.sync += Cat(shifted, deficit).eq(
-                table(case, [shift | owed << 1 for _, shift, owed in gaps], 3)
+                table(case, [shift | next_deficit << 1 for _, shift, next_deficit in gaps], 3)
             )
         with m.Elif(spare & ~llr.valid & ~credit.valid):
             m.d.sync += [shifted.eq(0), deficit.eq(0)]
         return table(case, [cycles for cycles, _, _ in gaps], 2)
 
-    def _wide(self, m: Module, free: Any, rested: Any, llr_ready: Any, yielding: Any) -> Any:
+    def _wide(self, m: Module, free: Any, was_idle: Any, llr_ready: Any, word_first: Any) -> Any:
         llr, credit, size = self.llr, self.credit, self.config.beat_bytes
         ends = [WORD_BYTES + size - empty + FCS_BYTES for empty in range(size)]
         beats = [ceil_div(end + GAP_BYTES, size) for end in ends]
         roomy = [int(count * size - end > 2 * WORD_BYTES) for end, count in zip(ends, beats, strict=True)]
         credit_fits = Signal()
         with m.If(self.departure.done):
-            m.d.sync += credit_fits.eq(table(self.head.empty, roomy, 1))
+            m.d.sync += credit_fits.eq(table(self.head.beat.empty, roomy, 1))
         with m.Elif(free):
             m.d.sync += credit_fits.eq(1)
         m.d.comb += [
-            yielding.eq(credit.urgent & ~credit_fits),
+            word_first.eq(credit.urgent & ~credit_fits),
             llr.taken.eq(free & llr.valid & llr_ready),
             credit.taken.eq(free & credit.valid & credit_fits),
         ]
-        return table(self.head.empty, [count - 1 for count in beats], 2)
+        return table(self.head.beat.empty, [count - 1 for count in beats], 2)

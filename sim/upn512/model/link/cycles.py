@@ -53,23 +53,23 @@ class LlrSenderModel:
         self.state = TxState.OFF
         self.acked = self.finished = self.cursor = self.oldest = self.outstanding = 0
         self.acked_seq = self.cursor_seq = self.replays = 0
-        self.busy = self.halted = self.purging = self.rewind = False
+        self.busy = self.rewind_due = self.purging = self.rewind = False
         self.open = self.discarding = self.empty = self.within_limits = False
-        self.retained = self.fresh = self.done = self.poisoned = False
-        self.answer: tuple[Word, int] | None = None
+        self.numbered = self.first_copy = self.done = self.poisoned = False
+        self.ack_or_nack: tuple[Word, int] | None = None
         self.echoed = self.restart = self.progress = self.nacked = False
-        self.stuck = self.at_limit = self.init_sent = False
+        self.no_progress = self.at_limit = self.init_sent = False
         self.was_enabled = True
         self.timers = _Timeout(), _Timeout(), _Timeout()
 
     @property
-    def retrying(self) -> bool:
+    def llr_active(self) -> bool:
         return self.state in (TxState.ADVANCE, TxState.REPLAY)
 
     @property
     def allowed(self) -> bool:
         """Whether a frame may start in this cycle."""
-        return self.open and self.within_limits and not self.halted and not self.rewind
+        return self.open and self.within_limits and not self.rewind_due and not self.rewind
 
     @property
     def word_tx(self) -> Word | None:
@@ -81,25 +81,25 @@ class LlrSenderModel:
 
     def step(self, inputs: Ports) -> dict[str, Any]:
         now = copy(self)
-        events = self._send(now, inputs) | self._listen(now, inputs) | self._rewind(now, inputs)
-        events |= self._decide(now, inputs) | _raised(llr_tx_init_ctl_os=inputs["word_tx_taken"])
+        events = self._send(now, inputs) | self._receive_words(now, inputs) | self._rewind(now, inputs)
+        events |= self._next_state(now, inputs) | _raised(llr_tx_init_ctl_os=inputs["word_tx_taken"])
         self.init_sent = (
             now.state is TxState.INIT
-            and not inputs["repeat_tick"]
+            and not inputs["ticks_repeat"]
             and (now.init_sent or inputs["word_tx_taken"])
         )
         return {
             "word_tx": now.word_tx,
             "word_tx_urgent": now.word_tx is not None,
             "departure_allowed": now.allowed,
-            "departure_retained": now.retrying,
+            "departure_numbered": now.llr_active,
             "departure_seq": now.cursor_seq,
             "window_oldest": now.oldest % (2 * self.depth),
             "window_rewind": now.rewind,
             "window_purging": now.purging,
             "state": now.state,
-            "open": now.open,
-            "discarding": now.discarding,
+            "policy_admit": now.open,
+            "policy_discard": now.discarding,
             "empty": now.empty,
             "events": events,
         }
@@ -121,26 +121,26 @@ class LlrSenderModel:
         )
         self.open = action == FrameAction.BEST_EFFORT and not now.purging
         self.discarding = action == FrameAction.DISCARD and not now.purging
-        self.empty = not (now._unfreed(inputs) or inputs["window_writing"] or now.busy or now.halted)
+        self.empty = not (now._unfreed(inputs) or inputs["window_writing"] or now.busy or now.rewind_due)
         ahead = now.cursor - now.acked
         below = ahead < settings["outstanding_frames_max"] and inputs["window_bytes_ok"]
-        self.within_limits = not now.retrying or ahead <= 0 or bool(below)
+        self.within_limits = not now.llr_active or ahead <= 0 or bool(below)
         if ahead >= 0 or now.purging:
             self.oldest = now.acked
 
         self.done, self.poisoned = inputs["departure_done"], inputs["departure_poisoned"]
         if now.done:
             self.busy = False
-            self.finished += now.fresh
-            self.acked += not now.retained
+            self.finished += now.first_copy
+            self.acked += not now.numbered
         if inputs["departure_start"]:
-            self.busy, self.retained, self.fresh = True, now.retrying, now.cursor == self.finished
+            self.busy, self.numbered, self.first_copy = True, now.llr_active, now.cursor == self.finished
             self.cursor += 1
-            self.cursor_seq = (now.cursor_seq + now.retrying) % self.seqs
-        sent = now.done and now.retained
+            self.cursor_seq = (now.cursor_seq + now.llr_active) % self.seqs
+        sent = now.done and now.numbered
         return _raised(llr_tx_ok=sent and not now.poisoned, llr_tx_poisoned=sent and now.poisoned)
 
-    def _listen(self, now: "LlrSenderModel", inputs: Ports) -> set[str]:
+    def _receive_words(self, now: "LlrSenderModel", inputs: Ports) -> set[str]:
         word, word_type = inputs["word_rx"], _word_type(inputs)
         events = _raised(
             llr_rx_ack_ctl_os=word_type is WordType.ACK,
@@ -148,31 +148,31 @@ class LlrSenderModel:
             llr_rx_init_echo_ctl_os=word_type is WordType.INIT_ECHO,
         )
         covered = (word.seq + 1 - now.acked_seq) % self.seqs if word else 0
-        self.answer = (
+        self.ack_or_nack = (
             (word, covered)
-            if word_type in (WordType.ACK, WordType.NACK) and now.retrying and not now.answer
+            if word_type in (WordType.ACK, WordType.NACK) and now.llr_active and not now.ack_or_nack
             else None
         )
         self.echoed = word_type is WordType.INIT_ECHO and now.state is TxState.INIT and covered == 1
-        self.restart = word_type is WordType.RESTART and now.retrying
+        self.restart = word_type is WordType.RESTART and now.llr_active
         self.outstanding = now.finished - now.acked
         self.progress = self.nacked = False
-        if now.answer and now.retrying:
-            answer, freed = now.answer
+        if now.ack_or_nack and now.llr_active:
+            reply, freed = now.ack_or_nack
             if freed > now.outstanding:
                 return events | {"llr_rx_ack_nack_seq_error"}
-            self.progress, self.nacked = freed > 0, answer.type is WordType.NACK
+            self.progress, self.nacked = freed > 0, reply.type is WordType.NACK
             self.acked += freed
             self.acked_seq = (now.acked_seq + freed) % self.seqs
         return events
 
     def _rewind(self, now: "LlrSenderModel", inputs: Ports) -> set[str]:
-        stopped = now.halted and not now.busy
+        stopped = now.rewind_due and not now.busy
         discard = stopped and now.purging and now._unfreed(inputs) and not inputs["window_refused"]
         self.acked += discard
         self.rewind = stopped and not (now.purging and (now._unfreed(inputs) or inputs["window_writing"]))
         if self.rewind:
-            self.halted, self.cursor, self.oldest = False, now.acked, now.acked
+            self.rewind_due, self.cursor, self.oldest = False, now.acked, now.acked
             if now.purging:
                 self.purging, self.finished = False, now.acked
                 self.acked_seq = (now.acked_seq + self.depth) % self.seqs
@@ -182,31 +182,33 @@ class LlrSenderModel:
             self.cursor_seq = self.acked_seq = inputs["settings"]["init_seq"] % self.seqs
         return _raised(llr_tx_discard=discard)
 
-    def _decide(self, now: "LlrSenderModel", inputs: Ports) -> set[str]:
+    def _next_state(self, now: "LlrSenderModel", inputs: Ports) -> set[str]:
         settings, lost = inputs["settings"], bool(inputs["signal_lost"])
-        waiting = now.retrying and now.finished != now.acked
-        self.stuck = waiting and not now.progress
+        waiting = now.llr_active and now.finished != now.acked
+        self.no_progress = waiting and not now.progress
         replay_timer, age_timer, signal_timer = self.timers
-        timed_out = replay_timer.step(now.stuck and not now.halted and not lost, settings["replay_timer_max"])
-        aged = age_timer.step(now.stuck, settings["data_age_timeout"])
-        dark = signal_timer.step(lost, settings["pcs_lost_timeout"])
+        timed_out = replay_timer.step(
+            now.no_progress and not now.rewind_due and not lost, settings["replay_timer_max"]
+        )
+        aged = age_timer.step(now.no_progress, settings["data_age_timeout"])
+        signal_timed_out = signal_timer.step(lost, settings["pcs_lost_timeout"])
         self.at_limit = NO_REPLAY_LIMIT != settings["replay_count_max"] <= now.replays and not now.progress
-        if now.progress or not now.retrying:
+        if now.progress or not now.llr_active:
             self.replays = 0
         self.was_enabled = settings["port_enable"]
 
         def flush(cause: str) -> set[str]:
-            self.state, self.purging, self.halted = TxState.FLUSH, True, True
+            self.state, self.purging, self.rewind_due = TxState.FLUSH, True, True
             return {cause}
 
         if not (settings["port_enable"] and settings["mode_remote"]):
             self.state = TxState.OFF
-            if now.retrying or (now.was_enabled and not settings["port_enable"]):
-                self.purging = self.halted = True
+            if now.llr_active or (now.was_enabled and not settings["port_enable"]):
+                self.purging = self.rewind_due = True
         elif now.state in (TxState.OFF, TxState.FLUSH):
             if not now.purging and (now.state is TxState.OFF or (settings["re_init_on_flush"] and not lost)):
                 self.state = TxState.INIT
-        elif dark:
+        elif signal_timed_out:
             return flush("flush_signal_loss")
         elif now.state is TxState.INIT:
             self.state = TxState.ADVANCE if now.echoed else TxState.INIT
@@ -214,16 +216,16 @@ class LlrSenderModel:
             return flush("flush_partner_reset")
         elif aged:
             return flush("flush_data_age")
-        elif not now.halted and (
+        elif not now.rewind_due and (
             (now.nacked and (waiting or now.busy))
-            or (timed_out and waiting and now.stuck and not now.progress)
+            or (timed_out and waiting and now.no_progress and not now.progress)
         ):
             cause = _raised(replay_timeout=not now.nacked)
             if now.at_limit and not now.progress:
                 return cause | flush("flush_replay_limit")
-            self.state, self.halted, self.replays = TxState.REPLAY, True, (self.replays + 1) % 256
+            self.state, self.rewind_due, self.replays = TxState.REPLAY, True, (self.replays + 1) % 256
             return cause | {"llr_tx_replay"}
-        elif not now.halted and now.cursor == now.finished:
+        elif not now.rewind_due and now.cursor == now.finished:
             self.state = TxState.ADVANCE
         return set()
 
@@ -236,20 +238,20 @@ class LlrReceiverModel:
         self.state = RxState.OFF
         self.next_seq = 0
         self.previous: int | None = None
-        self.expected = self.echo_owed = self.changed = self.due = False
+        self.expected = self.echo_pending = self.changed = self.due = False
         self.findings: set[str] = set()
 
     @property
     def urgent(self) -> bool:
         return (
-            self.echo_owed
+            self.echo_pending
             or self.state is RxState.SEND_NACK
             or (self.due and self.state is not RxState.NACK_SENT)
         )
 
     @property
     def word_tx(self) -> Word | None:
-        if self.echo_owed:
+        if self.echo_pending:
             return Word(WordType.INIT_ECHO, seq=self.next_seq)
         if not (self.urgent or (self.changed and self.state is RxState.SEND_ACKS)):
             return None
@@ -271,10 +273,10 @@ class LlrReceiverModel:
         sent = now.word_tx.type if now.word_tx and inputs["word_tx_taken"] else None
         if sent not in (None, WordType.RESTART):
             events.add(f"llr_tx_{sent.name.lower()}_ctl_os")
-        tick = inputs["repeat_tick" if now.state is RxState.OFF else "spacing_tick"]
+        tick = inputs["ticks_repeat" if now.state is RxState.OFF else "ticks_spacing"]
         self.due = bool(inputs["enable"] and (tick or (now.due and not sent)))
         self.changed = accepted or (now.changed and sent is not WordType.ACK)
-        self.echo_owed = now.echo_owed and not sent
+        self.echo_pending = now.echo_pending and not sent
         if accepted:
             self.state, self.next_seq = RxState.SEND_ACKS, (now.next_seq + 1) % self.seqs
         elif (end and now.expected) or ("llr_rx_missing_seq" in events and now.state is RxState.SEND_ACKS):
@@ -297,7 +299,7 @@ class LlrReceiverModel:
         if not inputs["enable"] or _word_type(inputs) is WordType.INIT:
             self.state = RxState.SEND_ACKS if inputs["enable"] else RxState.OFF
             self.next_seq = inputs["word_rx"].seq % self.seqs if inputs["enable"] else 0
-            self.echo_owed, self.expected = bool(inputs["enable"]), False
+            self.echo_pending, self.expected = bool(inputs["enable"]), False
             self.previous, self.findings = None, set()
         outputs = {"word_tx": now.word_tx, "word_tx_urgent": now.urgent, "arrival_expected": now.expected}
         return outputs | {"state": now.state, "events": events}
@@ -311,13 +313,13 @@ class CreditSenderModel:
     ) -> None:
         self.counts, self.quiet, self.period = 1 << bits, quiet, period
         self.consumed, self.limit, self.available = [0] * VCS, [0] * VCS, [0] * VCS
-        self.synced = self.owed = False
+        self.synced = self.report_pending = False
         self.idle = 0
 
     def step(self, inputs: Ports) -> dict[str, Any]:
         now, word, word_type = copy(self), inputs["word_rx"], _word_type(inputs)
         self.synced = bool(
-            inputs["enable"] and not inputs["lost"] and (now.synced or word_type is WordType.CREDIT_ECHO)
+            inputs["enable"] and not inputs["resync"] and (now.synced or word_type is WordType.CREDIT_ECHO)
         )
         charged = [
             (count + (inputs["charge"] >> vc & 1)) % self.counts for vc, count in enumerate(now.consumed)
@@ -333,15 +335,17 @@ class CreditSenderModel:
         ]
         quiet = bool(inputs["enable"] and inputs["empty"])
         self.idle = (now.idle + 1) % self.period if quiet else 0
-        self.owed = quiet and (now.idle == self.quiet or (now.owed and not inputs["word_tx_taken"]))
+        self.report_pending = quiet and (
+            now.idle == self.quiet or (now.report_pending and not inputs["word_tx_taken"])
+        )
         report = Word(
             WordType.CC_UPDATE if now.synced else WordType.CC_INIT, vc0=now.consumed[0], vc1=now.consumed[1]
         )
         return {
-            "word_tx": report if now.owed and inputs["empty"] else None,
+            "word_tx": report if now.report_pending and inputs["empty"] else None,
             "word_tx_urgent": False,
-            "synced": now.synced,
-            "available": now.available,
+            "balance_synced": now.synced,
+            "balance_available": now.available,
             "events": _raised(credit_sync=self.synced and not now.synced),
         }
 
@@ -353,7 +357,7 @@ class CreditReceiverModel:
         self.credits, self.counts = credits, 1 << bits
         self.received, self.held, self.limit = [0] * VCS, [0] * VCS, [0] * VCS
         self.report: WordType | None = None
-        self.returned = self.synced = self.echo_owed = self.changed = self.due = False
+        self.returned = self.synced = self.echo_pending = self.changed = self.due = False
 
     def step(self, inputs: Ports) -> dict[str, Any]:
         now, word, kept = copy(self), inputs["word_rx"], not inputs["word_tx_taken"]
@@ -367,11 +371,11 @@ class CreditReceiverModel:
         self.returned = any(inputs["freed"])
         asked = now.report is WordType.CC_INIT
         self.synced = bool(inputs["enable"] and (now.synced or now.report))
-        self.echo_owed = bool(inputs["enable"] and (asked or (now.echo_owed and kept)))
+        self.echo_pending = bool(inputs["enable"] and (asked or (now.echo_pending and kept)))
         self.changed = bool(now.returned or now.report or (now.changed and kept))
-        self.due = bool(inputs["spacing_tick"] or asked or (now.due and kept))
+        self.due = bool(inputs["ticks_spacing"] or asked or (now.due and kept))
         offer = Word(
-            WordType.CREDIT_ECHO if now.echo_owed else WordType.CREDIT, vc0=now.limit[0], vc1=now.limit[1]
+            WordType.CREDIT_ECHO if now.echo_pending else WordType.CREDIT, vc0=now.limit[0], vc1=now.limit[1]
         )
         return {
             "word_tx": offer if now.synced and (now.due or now.changed) else None,

@@ -40,17 +40,17 @@ class Sender:
         self.cursor = 0
         self.init_due = False
         self.flushes = 0
-        self._replays = self._waited = self._age = self._dark = 0
+        self._replays = self._waited = self._age = self._signal_lost_cycles = 0
 
     @property
-    def retrying(self) -> bool:
+    def llr_active(self) -> bool:
         return self.state in (TxState.ADVANCE, TxState.REPLAY)
 
     def tick(self, settings: Mapping[str, int], cycle: int, *, signal_lost: bool, sending: bool) -> None:
         """One cycle of time. `sending` says that the newest frame is still on its way out."""
-        self._dark = self._dark + 1 if signal_lost else 0
+        self._signal_lost_cycles = self._signal_lost_cycles + 1 if signal_lost else 0
         if not (settings["mode_remote"] and settings["port_enable"]):
-            if self.retrying:
+            if self.llr_active:
                 self._discard()
             self.state = TxState.OFF
         elif self.state is TxState.OFF:
@@ -58,7 +58,7 @@ class Sender:
         elif self.state is TxState.FLUSH:
             if settings["re_init_on_flush"] and not signal_lost:
                 self.state, self.init_due = TxState.INIT, True
-        elif 0 < settings["pcs_lost_timeout"] < self._dark:
+        elif 0 < settings["pcs_lost_timeout"] < self._signal_lost_cycles:
             self._flush("flush_signal_loss")
         elif self.state is TxState.INIT:
             self.init_due |= cycle % REPEAT_CYCLES == 0
@@ -74,9 +74,9 @@ class Sender:
     def receive_word(self, settings: Mapping[str, int], word: Word) -> None:
         if word.type is WordType.INIT_ECHO and self.state is TxState.INIT and word.seq == self.base:
             self.state = TxState.ADVANCE
-        elif word.type is WordType.RESTART and self.retrying:
+        elif word.type is WordType.RESTART and self.llr_active:
             self._flush("flush_partner_reset")
-        elif word.type in (WordType.ACK, WordType.NACK) and self.retrying:
+        elif word.type in (WordType.ACK, WordType.NACK) and self.llr_active:
             freed = (word.seq + 1 - self.base) % SEQS
             if freed > len(self.window):
                 self.counters["llr_rx_ack_nack_seq_error"] += 1
@@ -137,7 +137,7 @@ class Receiver:
         self.state = RxState.OFF
         self.expected = 0
         self.due = False
-        self._echo = self._news = False
+        self._echo = self._changed = False
 
     def initialise(self, seq: int) -> None:
         self.state, self.expected, self._echo = RxState.SEND_ACKS, seq, True
@@ -153,7 +153,7 @@ class Receiver:
             if self.state is RxState.SEND_ACKS:
                 self.state = RxState.SEND_NACK
         elif intact:
-            self.state, self.expected, self._news = RxState.SEND_ACKS, (seq + 1) % SEQS, True
+            self.state, self.expected, self._changed = RxState.SEND_ACKS, (seq + 1) % SEQS, True
             return True
         else:
             self.state = RxState.SEND_NACK
@@ -171,8 +171,8 @@ class Receiver:
         if self.state is RxState.SEND_NACK:
             self.state = RxState.NACK_SENT
             return Word(WordType.NACK, seq=last_good)
-        if self.state is RxState.SEND_ACKS and (self.due or (idle and self._news)):
-            self.due = self._news = False
+        if self.state is RxState.SEND_ACKS and (self.due or (idle and self._changed)):
+            self.due = self._changed = False
             return Word(WordType.ACK, seq=last_good)
         return None
 
@@ -216,18 +216,18 @@ class CreditReceiver:
         self.received = [0] * VCS
         self.held = [0] * VCS
         self.synced = False
-        self.due = self.news = self._echo = False
+        self.due = self.changed = self._echo = False
 
     def receive_word(self, word: Word) -> None:
         if word.type in (WordType.CC_INIT, WordType.CC_UPDATE):
             self.received = [word.vc0, word.vc1]
-            self.synced = self.news = True
+            self.synced = self.changed = True
             self._echo |= word.type is WordType.CC_INIT
 
     def word(self, *, idle: bool) -> Word | None:
-        if not (self.synced and (self._echo or self.due or (idle and self.news))):
+        if not (self.synced and (self._echo or self.due or (idle and self.changed))):
             return None
         word_type = WordType.CREDIT_ECHO if self._echo else WordType.CREDIT
-        self.due = self.news = self._echo = False
+        self.due = self.changed = self._echo = False
         vc0, vc1 = ((self.received[vc] - self.held[vc] + self.credits) % COUNTS for vc in range(VCS))
         return Word(word_type, vc0=vc0, vc1=vc1)

@@ -85,7 +85,7 @@ class LinkPartner:
         self._queues: list[deque[tuple[int, Outgoing]]] = [deque() for _ in range(VCS)]
         self._words: deque[Word] = deque()
         self._offered = self._flushes = 0
-        self._sending = self._spoke = False
+        self._sending = self._sent_llr_word = False
 
     def send(self, frame: bytes, vc: int = 0, *, poisoned: bool = False) -> None:
         """Queue a frame without its FCS. Frames leave in order, except past a VC that lacks credit."""
@@ -104,7 +104,7 @@ class LinkPartner:
         """Stop holding a VC's credits, and give back those held."""
         self.hold[vc] = False
         self.credit_receiver.held[vc] = 0
-        self.credit_receiver.news = True
+        self.credit_receiver.changed = True
 
     @property
     def backlog(self) -> int:
@@ -123,7 +123,7 @@ class LinkPartner:
         return bool(
             settings["port_enable"]
             and not self._decoder.signal_lost
-            and (not settings["mode_remote"] or self.sender.retrying)
+            and (not settings["mode_remote"] or self.sender.llr_active)
             and (not settings["mode_local"] or self.receiver.state is not RxState.OFF)
             and (not settings["credit_enable"] or self.credit_sender.synced)
         )
@@ -212,20 +212,20 @@ class LinkPartner:
         if self.hold[vc]:
             credit_receiver.held[vc] += cells
         else:
-            credit_receiver.news = True
+            credit_receiver.changed = True
 
     def _transmit(self) -> None:
-        spoke, self._spoke = self._spoke, False
-        if word := self._word(idle=False, spoke=spoke):
+        after_llr_word, self._sent_llr_word = self._sent_llr_word, False
+        if word := self._word(idle=False, after_llr_word=after_llr_word):
             self._put_word(word)
         elif choice := self.sender.next_frame() or self._admit():
             self._put_frame(*choice)
-        elif word := self._word(idle=True, spoke=spoke):
+        elif word := self._word(idle=True, after_llr_word=after_llr_word):
             self._put_word(word)
 
-    def _word(self, *, idle: bool, spoke: bool) -> Word | None:
-        """The next control word. `spoke` says that the beat before held an LLR word."""
-        if not spoke:
+    def _word(self, *, idle: bool, after_llr_word: bool) -> Word | None:
+        """The next control word. `after_llr_word` says that the beat before held an LLR word."""
+        if not after_llr_word:
             if self._words:
                 return self._words.popleft()
             if self.sender.state is TxState.INIT and self.sender.init_due:
@@ -249,7 +249,7 @@ class LinkPartner:
                 continue
             self._queues[frame.vc].popleft()
             self.credit_sender.consumed[frame.vc] += cells
-            if sender.retrying:
+            if sender.llr_active:
                 sender.window.append(frame)
                 return sender.next_frame()
             tagged = settings["mode_remote"] or settings["credit_enable"]
@@ -257,7 +257,7 @@ class LinkPartner:
         return None
 
     def _put_word(self, word: Word) -> None:
-        self._spoke = word.type < WordType.CREDIT
+        self._sent_llr_word = word.type < WordType.CREDIT
         if word.type <= WordType.INIT_ECHO:
             self.counters[f"llr_tx_{word.type.name.lower()}_ctl_os"] += 1
         fate = self.tamper_tx(word, None) if self.tamper_tx else None

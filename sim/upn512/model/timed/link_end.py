@@ -90,11 +90,11 @@ class LinkEnd:
     def status(self) -> dict[str, int]:
         """The fields of `LINK_STATUS`."""
         settings, sender = self._settings, self.sender
-        retrying = sender.state in (TxState.ADVANCE, TxState.REPLAY)
+        llr_active = sender.state in (TxState.ADVANCE, TxState.REPLAY)
         ready = (
             settings["port_enable"]
             and not self.signal_lost
-            and (retrying or not settings["mode_remote"])
+            and (llr_active or not settings["mode_remote"])
             and (self.receiver.state != RxState.OFF or not settings["mode_local"])
             and (sender.synced or not settings["credit_enable"])
         )

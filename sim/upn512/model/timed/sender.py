@@ -14,7 +14,7 @@ from .channel import ControlWord, Flight, Packet
 from .clock import Clock, Timer
 from .line import Line
 
-_RETRYING = (TxState.ADVANCE, TxState.REPLAY)
+_LLR_ACTIVE = (TxState.ADVANCE, TxState.REPLAY)
 
 
 @dataclass(slots=True)
@@ -111,7 +111,7 @@ class Sender:
         if entry.ready > now:
             self._line.wake(entry.ready)
             return None
-        if self.state not in _RETRYING:
+        if self.state not in _LLR_ACTIVE:
             self.buffer.popleft()
             self._unsent_beats -= entry.beats
             self._clock.at(now + entry.beats, self._free, entry.beats)
@@ -146,7 +146,7 @@ class Sender:
             case WordType.CREDIT if self.synced:
                 self.limit = list(word.credits)
                 self._update_room()
-            case WordType.ACK | WordType.NACK if self.state in _RETRYING:
+            case WordType.ACK | WordType.NACK if self.state in _LLR_ACTIVE:
                 self._acknowledge(word.sequence, word.type == WordType.NACK)
             case WordType.INIT_ECHO if self.state == TxState.INIT and word.sequence == self._oldest:
                 self.state = TxState.ADVANCE
@@ -155,7 +155,7 @@ class Sender:
                 self.synced, self.limit = True, list(word.credits)
                 self._count("credit_sync")
                 self._update_room()
-            case WordType.RESTART if self.state in _RETRYING:
+            case WordType.RESTART if self.state in _LLR_ACTIVE:
                 self._flush("flush_partner_reset")
 
     def halt(self) -> None:
@@ -184,7 +184,7 @@ class Sender:
 
     def _wants_credits(self) -> bool:
         enabled = self._settings["credit_enable"] and self._settings["port_enable"]
-        return bool(enabled) and not self.synced and self.state in (TxState.OFF, *_RETRYING)
+        return bool(enabled) and not self.synced and self.state in (TxState.OFF, *_LLR_ACTIVE)
 
     def _shake_hands(self) -> None:
         if self.state == TxState.FLUSH and self._settings["re_init_on_flush"] and not self._signal_lost:

@@ -20,7 +20,8 @@ class CreditHarness(Harness):
         self.credit_sender = CreditSender(bits=bits, quiet=1, period=4)
         self.credit_receiver = CreditReceiver(credits=credits, amount=1, bits=bits)
         self.delay = delay
-        choices = "any_vc push deliver flush free speak answer lose_forward lose_back remind restart forget"
+        choices = "any_vc push deliver flush free tick restart disable_receiver"
+        choices += " send_forward send_back lose_forward lose_back"
         super().__init__(
             choices=dict.fromkeys(choices.split(), 1) | {"first_count": bits},
             holds=("never_overflows", "never_overpromises"),
@@ -39,7 +40,7 @@ class CreditHarness(Harness):
 
         # `available` shows a charge two cycles late, so the last one counts against it.
         charge = Signal()
-        available = credit_sender.available[vc]
+        available = credit_sender.balance.available[vc]
         m.d.comb += charge.eq(self.push & (available > later(m, "charged", charge)))
         leaves = waiting.any() & self.deliver
         flushes = waiting.any() & self.flush & ~self.deliver
@@ -54,20 +55,20 @@ class CreditHarness(Harness):
             credit_sender.first_count.eq(self.first_count),
             credit_sender.charge.eq(charge << vc),
             credit_sender.empty.eq(waiting == 0),
-            credit_sender.lost.eq(self.restart),
-            credit_receiver.enable.eq(~self.forget),
-            credit_receiver.spacing_tick.eq(self.remind),
+            credit_sender.resync.eq(self.restart),
+            credit_receiver.enable.eq(~self.disable_receiver),
+            credit_receiver.ticks.spacing.eq(self.tick),
             credit_receiver.charged.eq(arrives << vc),
             credit_receiver.freed.eq(frees << vc),
         ]
-        for name, speaker, listener, speaks, lost in (
-            ("forward", credit_sender, credit_receiver, self.speak, self.lose_forward),
-            ("back", credit_receiver, credit_sender, self.answer, self.lose_back),
+        for name, source, sink, sends, lost in (
+            ("forward", credit_sender, credit_receiver, self.send_forward, self.lose_forward),
+            ("back", credit_receiver, credit_sender, self.send_back, self.lose_back),
         ):
             m.d.comb += [
-                speaker.word_tx.taken.eq(speaker.word_tx.valid & speaks),
-                listener.word_rx.valid.eq(later(m, name, speaker.word_tx.taken & ~lost, self.delay)),
-                listener.word_rx.body.eq(later(m, f"{name}_body", speaker.word_tx.body, self.delay)),
+                source.word_tx.taken.eq(source.word_tx.valid & sends),
+                sink.word_rx.valid.eq(later(m, name, source.word_tx.taken & ~lost, self.delay)),
+                sink.word_rx.body.eq(later(m, f"{name}_body", source.word_tx.body, self.delay)),
             ]
 
         full = held == credit_receiver.credits
@@ -95,7 +96,7 @@ class CreditHarness(Harness):
             self.silent_until_reported.eq(
                 (running | ~reported)
                 & (reported | ~(credit_receiver.synced | advertised))
-                & (advertised | ~(credit_sender.synced | under_way.any()))
+                & (advertised | ~(credit_sender.balance.synced | under_way.any()))
             ),
             self.limits_trail_the_truth.eq(
                 (~reported | (truth + under_way <= credit_receiver.credits))

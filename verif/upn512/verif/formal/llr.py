@@ -26,7 +26,7 @@ class LlrHarness(Harness):
         self.receiver = LlrReceiver(seq_bits=seq_bits)
         self.delay = delay
         self.depth = 1 << depth_bits
-        bits = "write launch finish speak answer lose_forward lose_back corrupt remind expire give_up"
+        bits = "write launch finish send_forward send_back lose_forward lose_back corrupt tick expire give_up"
         super().__init__(
             choices=dict.fromkeys(bits.split(), 1) | {"first_seq": seq_bits},
             holds=("once_and_in_order", "only_a_flush_skips", "freed_after_delivery", "sends_stored_frames"),
@@ -56,36 +56,38 @@ class LlrHarness(Harness):
             settings.replay_count_max.eq(Mux(self.give_up, 0, -1)),
             settings.init_seq.eq(self.first_seq),
             window.bytes_ok.eq(1),
-            sender.repeat_tick.eq(self.remind),
+            sender.ticks.repeat.eq(self.tick),
             receiver.enable.eq(1),
-            receiver.spacing_tick.eq(self.remind),
-            receiver.repeat_tick.eq(self.remind),
+            receiver.ticks.spacing.eq(self.tick),
+            receiver.ticks.repeat.eq(self.tick),
         ]
         stored = self._from(window.oldest, window.written)
         with m.If(self.write & (sender.state != TxState.OFF) & ~window.purging & (stored < self.depth - 1)):
             m.d.sync += window.written.eq(window.written + 1)
 
-        came, arriving = self._wires(m)
+        arrived, arriving = self._wires(m)
         delivers = events.llr_rx_expected_seq_good
-        with m.If(came.word):
-            m.d.sync += self.wanted.eq(came.frame)
+        with m.If(arrived.word):
+            m.d.sync += self.wanted.eq(arrived.frame)
         with m.Elif(delivers):
             m.d.sync += self.wanted.eq(self.wanted + 1)
-        told = flag(m, "told", came.word, sender.state == TxState.FLUSH)
-        skipped = self._from(self.wanted, came.frame)
+        initialised = flag(m, "initialised", arrived.word, sender.state == TxState.FLUSH)
+        skipped = self._from(self.wanted, arrived.frame)
         m.d.comb += [
             self.once_and_in_order.eq(~delivers | (self.carried == self.wanted)),
-            self.only_a_flush_skips.eq(~came.word | (skipped < Mux(told, 1, self.depth))),
-            self.freed_after_delivery.eq(~told | (self._from(window.oldest, self.wanted) <= stored)),
+            self.only_a_flush_skips.eq(~arrived.word | (skipped < Mux(initialised, 1, self.depth))),
+            self.freed_after_delivery.eq(~initialised | (self._from(window.oldest, self.wanted) <= stored)),
             self.sends_stored_frames.eq(
                 ~sender.departure.start | (self._from(window.oldest, self.read) < stored)
             ),
             self.delivered_on_replay.eq(delivers & flag(m, "bad", events.llr_rx_expected_seq_bad)),
             self.duplicate_dropped.eq(events.llr_rx_duplicate_seq),
             self.gap_dropped.eq(events.llr_rx_missing_seq),
-            self.delivered_after_flush.eq(delivers & told & flag(m, "skipped", came.word & skipped.any())),
+            self.delivered_after_flush.eq(
+                delivers & initialised & flag(m, "skipped", arrived.word & skipped.any())
+            ),
         ]
-        self._lemmas(m, told, flag(m, "ever_told", came.word), arriving)
+        self._lemmas(m, initialised, flag(m, "ever_initialised", arrived.word), arriving)
         return m
 
     def _wires(self, m: Module) -> tuple[Any, Any]:
@@ -95,8 +97,8 @@ class LlrHarness(Harness):
         m.d.comb += [
             departure.start.eq(self.launch & departure.allowed & ~sending & (read != sender.window.written)),
             departure.done.eq(sending & self.finish),
-            sender.word_tx.taken.eq(sender.word_tx.valid & self.speak & ~sending & ~departure.start),
-            receiver.word_tx.taken.eq(receiver.word_tx.valid & self.answer),
+            sender.word_tx.taken.eq(sender.word_tx.valid & self.send_forward & ~sending & ~departure.start),
+            receiver.word_tx.taken.eq(receiver.word_tx.valid & self.send_back),
         ]
         m.d.sync += sending.eq(departure.start | (sending & ~departure.done))
         m.d.sync += read.eq(Mux(sender.window.rewind, sender.window.oldest, read + departure.start))
@@ -110,44 +112,44 @@ class LlrHarness(Harness):
             forward.start.eq(departure.start & ~self.lose_forward),
             forward.word.eq(sender.word_tx.taken & ~self.lose_forward),
         ]
-        came = later(m, "forward", forward, self.delay)
+        arrived = later(m, "forward", forward, self.delay)
         ends = Signal(self.delay)
         m.d.sync += ends.eq(Cat(departure.done, ends))
-        inside = flag(m, "inside", came.start, ends[-1])
-        with m.If(came.start):
-            m.d.sync += self.carried.eq(came.frame)
+        inside = flag(m, "inside", arrived.start, ends[-1])
+        with m.If(arrived.start):
+            m.d.sync += self.carried.eq(arrived.frame)
         word_rx = SEQ_BODY(receiver.word_rx.body)
         m.d.comb += [
-            arrival.start.eq(came.start),
-            arrival.seq.eq(came.seq),
+            arrival.start.eq(arrived.start),
+            arrival.seq.eq(arrived.seq),
             arrival.end.eq(ends[-1] & inside),
             arrival.good.eq(~self.corrupt),
-            receiver.word_rx.valid.eq(came.word),
+            receiver.word_rx.valid.eq(arrived.word),
             word_rx.type.eq(SEQ_BODY(sender.word_tx.body).type),
-            word_rx.seq.eq(came.seq),
+            word_rx.seq.eq(arrived.seq),
             sender.word_rx.valid.eq(later(m, "back", receiver.word_tx.taken & ~self.lose_back, self.delay)),
             sender.word_rx.body.eq(later(m, "back_body", receiver.word_tx.body, self.delay)),
         ]
-        return came, inside & ~ends.any()
+        return arrived, inside & ~ends.any()
 
-    def _lemmas(self, m: Module, told: Any, ever_told: Any, arriving: Any) -> None:
+    def _lemmas(self, m: Module, initialised: Any, ever_initialised: Any, arriving: Any) -> None:
         sender, receiver, window = self.sender, self.receiver, self.sender.window
         state, purging, seq_bits = sender.state, window.purging, sender.seq_bits
         # The oldest frame and its number, which for the receiver stand still from a flush to its INIT.
         base = Signal.like(self.read)
         base_seq = Signal(seq_bits)
         m.d.comb += [
-            base.eq(Mux(told, sender.acked, later(m, "base", base))),
-            base_seq.eq(Mux(told, sender.acked_seq, later(m, "base_seq", base_seq))),
+            base.eq(Mux(initialised, sender.acked, later(m, "base", base))),
+            base_seq.eq(Mux(initialised, sender.acked_seq, later(m, "base_seq", base_seq))),
         ]
-        origin = Mux(purging & ~told, base, window.oldest)
+        origin = Mux(purging & ~initialised, base, window.oldest)
         acked, finished, cursor, written, oldest = (
             self._from(origin, frame)
             for frame in (sender.acked, sender.finished, sender.cursor, window.written, window.oldest)
         )
-        fresh = sender.busy & sender.fresh
-        stepped = ever_told & ~told & ~purging
-        resting = (acked == finished) & (acked == cursor) & ~sender.busy & ~sender.halted
+        first_copy = sender.busy & sender.first_copy
+        stepped = ever_initialised & ~initialised & ~purging
+        resting = (acked == finished) & (acked == cursor) & ~sender.busy & ~sender.rewind_due
 
         def apart(earlier: Any, later_one: Any, frames: Any) -> Any:
             return (later_one - earlier)[:seq_bits] == frames[:seq_bits]
@@ -156,23 +158,23 @@ class LlrHarness(Harness):
             self.pointers_ordered.eq(
                 (written < self.depth)
                 & (acked <= written)
-                & (finished + fresh <= written)
+                & (finished + first_copy <= written)
                 & ((purging & ~sender.busy) | (acked <= finished))
-                & (purging | (cursor <= finished + fresh))
-                & (self._from(sender.cursor, sender.finished + fresh) < self.depth)
-                & (~fresh | (cursor == finished + 1))
-                & (~sender.busy | (sender.retained & (sender.acked == base)))
+                & (purging | (cursor <= finished + first_copy))
+                & (self._from(sender.cursor, sender.finished + first_copy) < self.depth)
+                & (~first_copy | (cursor == finished + 1))
+                & (~sender.busy | (sender.numbered & (sender.acked == base)))
                 & Mux(window.rewind, cursor == oldest, self.read == sender.cursor)
             ),
             self.states_agree.eq(
                 (state <= TxState.FLUSH)
-                & (~sender.retrying | told)
-                & (~told | ever_told)
-                & (~purging | ((state == TxState.FLUSH) & sender.halted & ever_told))
-                & (sender.retrying | purging | resting)
-                & (ever_told == (receiver.state != RxState.OFF))
+                & (~sender.llr_active | initialised)
+                & (~initialised | ever_initialised)
+                & (~purging | ((state == TxState.FLUSH) & sender.rewind_due & ever_initialised))
+                & (sender.llr_active | purging | resting)
+                & (ever_initialised == (receiver.state != RxState.OFF))
                 & (
-                    ever_told
+                    ever_initialised
                     | (
                         (SEQ_BODY(receiver.word_tx.body).type != WordType.INIT_ECHO)
                         & (self.wanted == sender.acked)
@@ -180,7 +182,7 @@ class LlrHarness(Harness):
                 )
             ),
             self.numbers_agree.eq(
-                ~ever_told
+                ~ever_initialised
                 | (
                     apart(base_seq, receiver.next_seq, self._from(base, self.wanted))
                     & apart(base_seq, sender.acked_seq, Mux(stepped, self.depth, 0))
@@ -192,7 +194,7 @@ class LlrHarness(Harness):
             self.frame_tracked.eq(
                 (~self.sending | sender.busy)
                 & (sender.busy == (self.sending | later(m, "done", sender.departure.done)))
-                & (ever_told | (sender.cursor_seq == sender.acked_seq))
+                & (ever_initialised | (sender.cursor_seq == sender.acked_seq))
                 & (
                     ~arriving
                     | (

@@ -18,7 +18,12 @@ from upn512.rtl.link.llr_sender import LlrSender
 
 _SEQ_BITS, _DEPTH_BITS, _COUNT_BITS, _AMOUNT_BITS, _CREDITS = 6, 3, 6, 3, 20
 _SEQS, _COUNTS = 1 << _SEQ_BITS, 1 << _COUNT_BITS
-_ARRAYS = {"charged": _AMOUNT_BITS, "freed": _AMOUNT_BITS, "held": _COUNT_BITS, "available": _COUNT_BITS}
+_ARRAYS = {
+    "charged": _AMOUNT_BITS,
+    "freed": _AMOUNT_BITS,
+    "held": _COUNT_BITS,
+    "balance_available": _COUNT_BITS,
+}
 
 
 class Simulator(Protocol):
@@ -154,7 +159,7 @@ class SenderLockstep(Lockstep):
         inputs = {
             "settings": self.settings,
             "signal_lost": self.lost,
-            "repeat_tick": self.chance(8),
+            "ticks_repeat": self.chance(8),
             "word_rx": word_rx,
             "word_tx_taken": model.word_tx is not None and self.chance(2),
             "departure_start": start,
@@ -193,8 +198,8 @@ class ReceiverLockstep(Lockstep):
         verdict = pick(["good", "good", "good", "poisoned", "bad"])
         return {
             "enable": self.enable,
-            "spacing_tick": self.chance(12),
-            "repeat_tick": self.chance(8),
+            "ticks_spacing": self.chance(12),
+            "ticks_repeat": self.chance(8),
             "word_rx": Word(pick(list(WordType)), seq=pick(range(_SEQS))) if self.chance(4) else None,
             "word_tx_taken": model.word_tx is not None and self.chance(3),
             "arrival_start": start,
@@ -232,7 +237,7 @@ class CreditSenderLockstep(_CreditLockstep):
 
     def stimulus(self) -> dict[str, Any]:
         counts = {"first_count": self.random.randrange(_COUNTS), "charge": self.random.randrange(3)}
-        return self.common() | counts | {"empty": not self.chance(10), "lost": self.chance(40)}
+        return self.common() | counts | {"empty": not self.chance(10), "resync": self.chance(40)}
 
 
 class CreditReceiverLockstep(_CreditLockstep):
@@ -248,7 +253,7 @@ class CreditReceiverLockstep(_CreditLockstep):
         charged, freed = (
             [self.random.randrange(1 << _AMOUNT_BITS) * self.chance(6) for _ in range(VCS)] for _ in "cf"
         )
-        return self.common() | {"spacing_tick": self.chance(12), "charged": charged, "freed": freed}
+        return self.common() | {"ticks_spacing": self.chance(12), "charged": charged, "freed": freed}
 
 
 LOCKSTEPS: dict[str, type[Lockstep]] = {
