@@ -5,6 +5,7 @@ from amaranth.hdl import Module, Mux, Signal
 
 from upn512.export.verilog import convert
 from upn512.protocol import InputError, RunError
+from upn512.rtl.common.assertions import invariant
 from upn512.verif import formal
 from upn512.verif.formal.harness import Harness
 from upn512.verif.formal.sby import Prover
@@ -30,6 +31,26 @@ def test_a_true_property_passes_and_a_false_one_is_named(method):
     Prover("counter", Counter(5)).prove(**method)
     with pytest.raises(RunError, match=r"counter: below_six does not hold; .* is .*counter\.vcd"):
         Prover("counter", Counter(6)).prove(**method)
+
+
+class Asserting(Counter):
+    def __init__(self, never):
+        super().__init__(5)
+        self.never = getattr(self, never)
+
+    def elaborate(self, platform):
+        m = super().elaborate(platform)
+        with m.If(self.step):
+            invariant(m, ~self.never, "No step from {}, ever", self.never)
+        return m
+
+
+@pytest.mark.parametrize("method", [{}, {"induction": 9}, {"depth": 9}])
+def test_the_assertions_of_the_rtl_are_proved_too(method):
+    Prover("counter", Asserting("seven")).prove(**method)
+    Prover("counter", Asserting("five")).prove(**method, assertions=False)
+    with pytest.raises(RunError, match="no_step_from_ever does not hold"):
+        Prover("counter", Asserting("five")).prove(**method)
 
 
 def test_a_failed_induction_is_not_a_pass():

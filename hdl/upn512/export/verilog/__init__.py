@@ -4,7 +4,8 @@ Amaranth's own back end gives every instance a module with an escaped name, init
 mismatched widths. This one prints the elaborated statements directly, with the source's names.
 """
 
+from .assertions import ASSERTIONS_MACRO
 from .design import FILE_LIST, Design, Port, RamUse
 from .writer import check_prefix, convert, settings
 
-__all__ = ["FILE_LIST", "Design", "Port", "RamUse", "check_prefix", "convert", "settings"]
+__all__ = ["ASSERTIONS_MACRO", "FILE_LIST", "Design", "Port", "RamUse", "check_prefix", "convert", "settings"]

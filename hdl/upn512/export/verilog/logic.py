@@ -13,6 +13,7 @@ from typing import Any
 
 from amaranth.lib import wiring
 
+from .assertions import assertion_section
 from .clocked import Body, Branches, Line, always_block, nodes_in
 from .design import Definition, Port, RamUse
 from .fields import fields_of
@@ -234,6 +235,9 @@ class LogicModule:
             logic.append(wrap(f"  assign {name} = {text};"))
         clocked = always_block(always, printer)
         instances = list(self._instances(modules, ram_module, printer))
+        events = {"comb": "*", "sync": "(posedge clk)"}
+        groups = [(events[domain], group) for domain, group in self.scope.assertions.items()]
+        assertions = assertion_section(groups, self.values, printer)
 
         registers = frozenset(name for name, (kind, _) in self.declarations.items() if kind != "wire")
         head = []
@@ -241,7 +245,7 @@ class LogicModule:
             kind, _ = self.declarations.pop(port.name, ("wire", 0))
             head.append((f"{'output' if port.output else 'input '} {kind}", port.name, port.width))
         declared = [f"  {kind} {vector(width)}{name};" for name, (kind, width) in self.declarations.items()]
-        sections = (declared, printer.wires, logic, instances, clocked)
+        sections = (declared, printer.wires, logic, instances, clocked, assertions)
         body = "\n\n".join("\n".join(section) for section in sections if section)
         rams = zip(
             self.instances[len(modules) :], (ram.parameters for _, ram in self.scope.rams), strict=True

@@ -22,6 +22,12 @@ def literal(value: int, width: int) -> str:
     return f"{width}'d{value}" if value < 256 else f"{width}'h{value:x}"
 
 
+def string(text: str) -> str:
+    """A string literal. What is not plain ASCII, or could start a macro or a comment, is in octal."""
+    plain = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\`/' else f"\\{b:03o}" for b in text.encode())
+    return '"' + "".join(plain) + '"'
+
+
 def bit_range(name: str, size: int, low: int, width: int) -> str:
     """Part of a vector of `size` bits."""
     if width == size:
@@ -79,6 +85,13 @@ class Printer:
         self._locals: list[Node] = []
         self._steps: list[str] = []
 
+    def beside(self, uses: Iterable[Node]) -> "Printer":
+        """A printer for a later section, which reads this one's wires and adds its own."""
+        uses = list(uses)
+        printer = Printer(self.names, uses, uses, self._named)
+        printer._numbers = self._numbers
+        return printer
+
     @contextmanager
     def branch(self) -> Iterator[list[str]]:
         """Print the body of a branch. Afterwards the list holds the declarations of its variables."""
@@ -122,15 +135,16 @@ class Printer:
         if op == "signed<":
             return f"$signed({self.text(args[0])}) < $signed({self.text(args[1])})"
         if op == ">>>":
-            return f"$unsigned($signed({self.text(args[0])}) >>> {self._operand(args[1])})"
+            return f"$unsigned($signed({self.text(args[0])}) >>> {self.operand(args[1])})"
         if op == "~" and args[0].op in _NEGATED and self._uses[args[0]] == 1 and args[0] not in self._named:
             op, args = _NEGATED[args[0].op], args[0].args
-        operands = [self._operand(arg) for arg in args]
+        operands = [self.operand(arg) for arg in args]
         if op == "mux":
             return "{} ? {} : {}".format(*operands)
         return op[-1] + operands[0] if len(args) == 1 else f" {op} ".join(operands)
 
-    def _operand(self, node: Node) -> str:
+    def operand(self, node: Node) -> str:
+        """An expression for `node`, to stand beside an operator."""
         text = self.text(node)
         bare = node.op in ("const", "wire", "slice", "select", "cat") or node in self._named
         return text if bare else f"({text})"

@@ -9,6 +9,7 @@ from amaranth.lib import wiring
 
 from upn512.rtl.common.structure import flat_ports
 
+from .assertions import find_assertions
 from .names import snake_case
 from .nodes import Graph, Node
 from .statements import simplify, writes
@@ -52,6 +53,9 @@ class Scope:
         self.values = Values(self.graph, self.read)
         self.comb = simplify(fragment.statements.get("comb", ()), self.values)
         self.sync = simplify(fragment.statements.get("sync", ()), self.values)
+        self.assertions = {
+            domain: list(find_assertions(body, self.values)) for domain, body in fragment.statements.items()
+        }
         self.driven: Signals = {id(write.signal): write.signal for write in writes(self.comb + self.sync)}
         self.inputs: Signals = {}
         self.outputs: Signals = {}

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from amaranth.hdl import Const, Signal
-from amaranth.hdl._ast import Assign, Concat, Operator, Part, Slice, Switch, SwitchValue
+from amaranth.hdl._ast import Assign, Concat, Operator, Part, Property, Slice, Switch, SwitchValue
 
+from .errors import Unsupported
 from .values import Patterns, Values
 
 
@@ -37,7 +38,7 @@ Statement = Write | Choice
 
 
 def simplify(statements: Iterable[Any], values: Values) -> list[Statement]:
-    """Flatten assignment targets and note what is read. Assertions and prints are not hardware."""
+    """Flatten assignment targets and note what is read. Assertions are left to `find_assertions`."""
     result: list[Statement] = []
     for statement in statements:
         if isinstance(statement, Assign):
@@ -49,6 +50,10 @@ def simplify(statements: Iterable[Any], values: Values) -> list[Statement]:
             if any(body for _, body in cases):
                 values.need(statement.test)
                 result.append(Choice(statement.test, cases))
+        elif not isinstance(statement, Property):
+            raise Unsupported(type(statement).__name__)
+        elif statement.kind is not Property.Kind.Assert:
+            raise Unsupported(statement.kind.name)
     return result
 
 

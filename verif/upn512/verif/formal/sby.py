@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from upn512.export.verilog import convert
+from upn512.export.verilog import ASSERTIONS_MACRO, convert
 from upn512.protocol import RunError
 from upn512.tools import cache_root, find_tool, run_tool, tool_env
 
@@ -24,7 +24,7 @@ expect pass,fail,unknown
 {engine}
 [script]
 read_verilog -sv -formal top.sv
-read_verilog {sources}
+read_verilog {flags} {sources}
 prep -flatten -top top
 memory_map
 opt -fast -keepdc
@@ -39,8 +39,10 @@ class Prover:
         self.harness = harness
         self.design = convert(harness, "harness")
 
-    def prove(self, *, induction: int | None = None, depth: int | None = None) -> None:
-        """Show that all of `holds` hold, or raise `RunError`.
+    def prove(
+        self, *, induction: int | None = None, depth: int | None = None, assertions: bool = True
+    ) -> None:
+        """Show that all of `holds` hold, and with `assertions` those in the RTL, or raise `RunError`.
 
         With `depth` that is for so many cycles. Otherwise it is for all time: by induction over
         `induction` cycles, or else by property-directed reachability.
@@ -54,7 +56,8 @@ class Prover:
             mode = f"mode prove\ndepth {induction}", "smtbmc yices"
         else:
             mode = "mode prove", "abc pdr"
-        log, trace = self._run([f"{name}_holds: assert ({name});" for name in names], *mode)
+        flags = f"-formal -D{ASSERTIONS_MACRO}" if assertions else ""
+        log, trace = self._run([f"{name}_holds: assert ({name});" for name in names], *mode, flags)
         if "DONE (PASS" not in log:
             broken = ", ".join(sorted(set(re.findall(r"(\w+)_holds", log)))) or "a property"
             verdict = "does not hold" if "DONE (FAIL" in log else "is not inductive"
@@ -87,12 +90,14 @@ class Prover:
             ]
         )
 
-    def _run(self, statements: list[str], options: str, engine: str) -> tuple[str, Path | None]:
+    def _run(
+        self, statements: list[str], options: str, engine: str, flags: str = ""
+    ) -> tuple[str, Path | None]:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             sources = [path.name for path in self.design.write(folder)]
             (folder / "top.sv").write_text(self._top(statements))
-            job = _JOB.format(options=options, engine=engine, sources=" ".join(sources))
+            job = _JOB.format(options=options, engine=engine, flags=flags, sources=" ".join(sources))
             (folder / "job.sby").write_text("\n".join([job, "[files]", "top.sv", *sources, ""]))
             tools = [
                 word for flag, tool in _TOOLS.items() for word in (flag, shlex.quote(str(find_tool(tool))))
