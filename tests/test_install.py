@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -32,8 +34,8 @@ def wheel(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
-def installed(request, tmp_path_factory):
-    """Runs `upn ... --json` from a clean environment with an empty build cache."""
+def environment(request, tmp_path_factory):
+    """A folder with a clean `venv` and an empty build cache, and the variables to run it with."""
     folder = tmp_path_factory.mktemp(request.param)
     source = request.getfixturevalue("wheel") if request.param == "wheel" else f"git+{ROOT.as_uri()}"
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
@@ -41,6 +43,13 @@ def installed(request, tmp_path_factory):
     pip = [sys.executable, "-m", "pip", "--python", folder / "venv" / "bin" / "python"]
     run(*pip, "install", "--no-compile", source, cwd=folder, env=env)
     env |= {"UPN_CACHE_DIR": str(folder / "cache"), "UPN_TOOLS_DIR": str(tools_root())}
+    return folder, env
+
+
+@pytest.fixture
+def installed(environment):
+    """Runs `upn ... --json` there."""
+    folder, env = environment
     return lambda *words: json.loads(
         run(folder / "venv" / "bin" / "upn", *words, "--json", cwd=folder, env=env)
     )
@@ -63,3 +72,19 @@ def test_an_all_reduce_runs_on_the_rtl(installed):
     result = installed("run", "all-reduce", "--ports", "4", "--size", "4096")
     assert (result["engine"], result["wrong"]) == ("rtl", 0)
     assert result["cycles"] > 0
+
+
+@pytest.mark.parametrize("simulator", ["icarus", "verilator"])
+@pytest.mark.parametrize(("fault", "failures"), [(0, []), (1, ["LongestFramesTest"])])
+def test_own_dut(environment, installed, tmp_path, simulator, fault, failures):
+    folder, env = environment
+    tools = [Path(path).parent for path in installed("setup")["tools"].values()]
+    search = os.pathsep.join(map(str, [folder / "venv" / "bin", os.defpath, *tools]))
+    env = {name: value for name, value in env.items() if not name.startswith(("MAKE", "PYTEST_"))}
+    example = shutil.copytree(ROOT / "examples" / "own_dut", tmp_path / "own_dut")
+    done = subprocess.run(
+        ["make", f"SIM={simulator}", f"FAULT={fault}"], cwd=example, env=env | {"PATH": search}
+    )
+    cases = ElementTree.parse(example / "results.xml").findall(".//testcase")
+    assert [case.get("name") for case in cases if case.find("failure") is not None] == failures
+    assert (len(cases), bool(done.returncode)) == (3, bool(failures))

@@ -1,1 +1,1 @@
-"""Agents: each drives or watches one kind of interface, and knows nothing of what it checks."""
+"""UVM agents. Each drives or watches one kind of interface, on any design."""

@@ -1,17 +1,19 @@
-"""The frame stream that joins the blocks of a port."""
+"""The agent of the frame stream that joins the blocks of a port."""
 
 from collections import deque
 from collections.abc import Iterable
 from random import Random
 from typing import Any, NamedTuple
 
+from pyuvm import uvm_analysis_port
+
 from upn512.model.cycle import Beat, split_beats
-from upn512.protocol import SwitchConfig
+from upn512.protocol import InputError, SwitchConfig
 from upn512.rtl.common.beats import beat_layout
 from upn512.verif.kit.checks import Failure
-from upn512.verif.kit.pins import StructPin
+from upn512.verif.kit.pins import SplitPin, StructPin
 
-from .agent import Agent
+from .agent import Agent, Driver, Monitor
 
 
 class StreamFrame(NamedTuple):
@@ -22,7 +24,7 @@ class StreamFrame(NamedTuple):
     bad: bool = False
     gap: int = 0
     note: Any = None
-    """The bench's own; the agent shows it while the frame is on the pins."""
+    """Any value of the bench's. It is never driven."""
 
 
 class BeatCodec:
@@ -80,13 +82,10 @@ class Assembler:
         return StreamFrame(data, beat.vc, beat.bad) if beat.last else None
 
 
-class BeatDriver(Agent[StreamFrame]):
-    """Drives a stream. `beat` and `frame` are what the pins hold in the current cycle."""
+class StreamDriver(Driver[StreamFrame]):
+    """Drives each frame's beats after its gap, and junk between frames."""
 
-    def __init__(self, name: str, parent: Any) -> None:
-        super().__init__(name, parent)
-        self._pin = StructPin(self.dut, name, beat_layout(self.config))
-        self._codec = BeatCodec(self._pin, self.config, self.random)
+    agent: "StreamAgent"
 
     def restart(self) -> None:
         self._queue: deque[tuple[Beat | None, StreamFrame | None]] = deque()
@@ -99,9 +98,66 @@ class BeatDriver(Agent[StreamFrame]):
         )
 
     def drive(self) -> None:
-        self.beat, self.frame = self._queue.popleft() if self._queue else (None, None)
-        self._pin.drive(self._codec.pack(self.beat))
+        agent = self.agent
+        agent.beat, agent.frame = self._queue.popleft() if self._queue else (None, None)
+        agent.pin.drive(agent.codec.pack(agent.beat))
 
-    def waits(self) -> Iterable[str]:
-        if self._queue or self.beat:
-            yield f"stream {self.get_name()} has {len(self._queue)} more cycles to send"
+    def queued(self) -> Iterable[str]:
+        if self._queue or self.agent.beat:
+            yield f"stream {self.agent.get_name()} has {len(self._queue)} more cycles to send"
+
+
+class StreamMonitor(Monitor):
+    """Publishes each frame in the cycle of its last beat."""
+
+    agent: "StreamAgent"
+
+    def restart(self) -> None:
+        self._assembler = Assembler()
+        if not self.agent.active():
+            self.agent.beat = None
+
+    def sample(self) -> None:
+        agent = self.agent
+        if agent.active() and not agent.observed.subscribers:
+            return
+        agent.beat = agent.codec.read()
+        if frame := self._assembler.take(agent.beat):
+            agent.observed.write(frame)
+
+
+class StreamAgent(Agent[StreamFrame]):
+    """The agent of a frame stream. `observed` publishes each `StreamFrame`.
+
+    Setting: `pins`, the name of a pin that holds a whole `beat_layout`, or a mapping from each field to its
+    own pin, where `vc` and `bad` are optional. By default it is the agent's name.
+
+    `beat` is on the pins in this cycle. In an active agent, `frame` is the frame that it belongs to.
+    """
+
+    driver_type, monitor_type = StreamDriver, StreamMonitor
+
+    def __init__(self, name: str, parent: Any) -> None:
+        super().__init__(name, parent)
+        self.observed = uvm_analysis_port("observed", self)
+        self.beat: Beat | None = None
+        self.frame: StreamFrame | None = None
+
+    def build_phase(self) -> None:
+        super().build_phase()
+        pins, layout = self.setting("pins", self.get_name()), beat_layout(self.config)
+        if isinstance(pins, str):
+            self.context.pins.sized(pins, layout.size)
+            self.pin = StructPin(self.dut, pins, layout)
+        elif {*pins, "vc", "bad"} == set(layout.members):
+            self.pin = SplitPin(self.context.pins, pins, layout)
+        else:
+            raise InputError(
+                f"`pins` of {self.get_full_name()} names {', '.join(pins)}; "
+                f"a stream has {', '.join(layout.members)}, and only vc and bad are optional"
+            )
+        self.codec = BeatCodec(self.pin, self.config, self.random)
+
+
+BeatDriver = StreamAgent
+"""Another name for it, which tests written for release 0.1 use."""

@@ -1,71 +1,86 @@
-"""The AXI4-Lite master, with the golden model's registers as its mirror."""
+"""The switch's registers by name, over AXI4-Lite, with the golden model's as their mirror."""
 
-import logging
 from collections.abc import Iterable
 from typing import Any
 
-from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiResp
+from cocotbext.axi import AxiResp
 
 from upn512.model import BusError, SwitchModel
 from upn512.model.bus import WORD_BITS, WORD_MASK
 from upn512.model.portsets import set_of
-from upn512.protocol.registers import global_address, global_registers, port_register_address, port_registers
-from upn512.verif.kit.environment import Part
-from upn512.verif.kit.pins import Pin
+from upn512.protocol.registers import (
+    Access,
+    global_address,
+    global_registers,
+    port_register_address,
+    port_registers,
+)
+from upn512.verif.kit.part import Listener, Scoreboard
 
-ACCESS_CYCLES = 2000
-"""No access takes longer, even a bind that waits for a largest reply."""
-_OUTPUTS = ("awready", "wready", "bvalid", "arready", "rvalid")
-_INPUTS = ("awvalid", "wvalid", "bready", "arvalid", "rready")
+from .axi_lite import ACCESS_CYCLES, AxiLiteAgent, Transfer
+
+__all__ = ["ACCESS_CYCLES", "RegisterBus", "RegisterScoreboard"]
+_WHOLE_WORD = (1 << WORD_BITS // 8) - 1
 
 
-class RegisterBus(Part):
-    """Every write also goes to `model`, and every response is compared with the model's."""
+class RegisterScoreboard(Scoreboard):
+    """Repeats each write in the setting `model`, and compares each response with the model's.
 
-    def __init__(self, name: str, parent: Any, model: SwitchModel) -> None:
+    It also compares the data of constants and settings. Counters and status change on their own, so a test
+    compares those, when it knows that they are steady.
+    """
+
+    def __init__(self, name: str, parent: Any) -> None:
         super().__init__(name, parent)
-        self.model = model
-        self.master: Any = None
-        self._env = parent
-        self._handshakes = [Pin(self.dut, f"s_axil_{name}") for name in _OUTPUTS]
-        for name in _INPUTS:
-            Pin(self.dut, f"s_axil_{name}").drive(0)
+        self.model: SwitchModel = self.setting("model")
+        self.observed = Listener("observed", self, self._check)
 
     def restart(self) -> None:
         self.model.reset()
 
-    def sample(self) -> None:
-        # The library would read the outputs while they are still unknown, so it starts after the first reset.
-        if self.master is None:
-            for pin in self._handshakes:
-                pin.read()
-            logging.getLogger(f"cocotb.{self.dut._name}.s_axil").setLevel(logging.WARNING)
-            self.master = AxiLiteMaster(AxiLiteBus.from_prefix(self.dut, "s_axil"), self.dut.clk)
-
-    async def access(self, address: int, data: bytes | int) -> Any:
-        """Write `data`, or read that many bytes, past the model."""
-        await self._env.until(lambda: self.master, "the first cycle after reset")
-        operation = (
-            self.master.read(address, data) if isinstance(data, int) else self.master.write(address, data)
+    def _check(self, transfer: Transfer) -> None:
+        expected: dict[str, object] = {"response": AxiResp.OKAY.name}
+        try:
+            if not transfer.write:
+                access = self.model.addresses.for_read(transfer.address).register.access
+                if access is Access.CONSTANT or (access is Access.SETTING and not transfer.during_write):
+                    expected["data"] = self.model.read(transfer.address)
+            elif transfer.strobe == _WHOLE_WORD:
+                self.model.write(transfer.address, transfer.data)
+            else:
+                raise BusError("part of a word")
+        except BusError:
+            expected = {"response": AxiResp.SLVERR.name}
+        actual = {"response": transfer.response.name, "data": transfer.data}
+        place = f"at {transfer.address:#x}"
+        self.compare(
+            "response to a write" if transfer.write else "read",
+            {place: expected},
+            {place: {name: actual[name] for name in expected}},
         )
-        task = self._env.beside(operation)
-        await self._env.until(task.done, f"the response to an access at {address:#x}", ACCESS_CYCLES)
-        return task.result()
+
+
+class RegisterBus(AxiLiteAgent):
+    """An AXI4-Lite agent with a `RegisterScoreboard` behind it. Setting: `model`, a `SwitchModel`."""
+
+    def __init__(self, name: str, parent: Any, model: SwitchModel | None = None) -> None:
+        super().__init__(name, parent)
+        self.model: SwitchModel = model or self.setting("model")
+
+    def build_phase(self) -> None:
+        super().build_phase()
+        self.scoreboard = RegisterScoreboard.create(
+            "scoreboard", self, model=self.model, context=self.context
+        )
+
+    def connect_phase(self) -> None:
+        super().connect_phase()
+        self.observed.connect(self.scoreboard.observed)
 
     async def write_word(self, address: int, value: int) -> bool:
         """Write a word. Returns whether the switch took it."""
         response = await self.access(address, value.to_bytes(4, "little"))
-        try:
-            self.model.write(address, value)
-            expected = AxiResp.OKAY
-        except BusError:
-            expected = AxiResp.SLVERR
-        self.compare(
-            "response to a write",
-            {f"at {address:#x}": expected.name},
-            {f"at {address:#x}": response.resp.name},
-        )
-        return bool(expected == AxiResp.OKAY)
+        return bool(response.resp == AxiResp.OKAY)
 
     async def check_word(self, address: int) -> bool:
         """Read a word, and compare it. Returns whether the switch gave it."""
@@ -102,7 +117,7 @@ class RegisterBus(Part):
                 await self.write(name, value)
 
     async def read(self, name: str, port: int | None = None) -> int:
-        """A register's value, which is not compared."""
+        """A register's value."""
         value = 0
         for word, address in enumerate(self.addresses(name, port)):
             response = await self.access(address, 4)

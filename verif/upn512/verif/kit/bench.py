@@ -56,6 +56,7 @@ class Test:
     least_ports: int
     requires: Mapping[str, object]
     cycles: int
+    overrides: Mapping[type, type] = field(default_factory=dict)
 
     def needs(self, config: SwitchConfig) -> str | None:
         """What a configuration lacks for this test, if anything."""
@@ -96,11 +97,13 @@ class Bench:
         variants: tuple[str, ...] | None = None,
         least_ports: int = 2,
         cycles: int = 200_000,
+        overrides: Mapping[type, type] | None = None,
         **requires: object,
     ) -> Callable[[Body], Body]:
         """Add a coroutine as the test `<bench>.<its name>`. It hangs if it runs for more than `cycles`.
 
-        `requires` gives `SwitchConfig` fields and the values without which the test is left out.
+        `overrides` are the factory's type overrides, set before the environment is built. `requires` gives
+        values of `SwitchConfig` fields; the test is left out of any configuration that has other values.
         """
 
         def add(body: Body) -> Body:
@@ -111,7 +114,7 @@ class Bench:
                 raise InputError(f"{name} asks for {min(unknown)!r}; the variants are {', '.join(VARIANTS)}")
             chosen = variants or self.variants
             self.tests[name] = Test(
-                name, self, body, suite or self.suite, chosen, least_ports, requires, cycles
+                name, self, body, suite or self.suite, chosen, least_ports, requires, cycles, overrides or {}
             )
             return body
 

@@ -9,16 +9,42 @@ from typing import Any
 
 import cocotb
 from cocotb.triggers import Timer
-from pyuvm import uvm_root
+from pyuvm import ConfigDB, uvm_factory, uvm_root, uvm_test
 
+from upn512.verif.kit.bench import Test
 from upn512.verif.kit.checks import Failure
-from upn512.verif.kit.environment import PERIOD_PS, BenchTest, Context
+from upn512.verif.kit.context import PERIOD_PS, Context
 
 from . import catalog
 from .job import JOB_FILE, OUTCOMES_FILE, Case, Job, Outcome
 
 _job: Job = pickle.loads(Path(JOB_FILE).read_bytes())
 _failed: list[Case] = []
+
+
+class BenchTest(uvm_test):
+    """Builds the environment of the ConfigDB's `test`, and runs the test's body in it."""
+
+    def build_phase(self) -> None:
+        self.test: Test = self.cdb_get("test")
+        for original, override in self.test.overrides.items():
+            uvm_factory().set_type_override_by_type(original, override)
+        self.env = self.test.bench.environment.create("env", self)
+
+    async def run_phase(self) -> None:
+        self.raise_objection()
+        await self.env.beside(self._run())
+        self.drop_objection()
+
+    async def _run(self) -> None:
+        await self.env.start()
+        before = self.env.context.comparisons
+        await self.test.body(self.env)
+        # Comparisons made in `start` and `finish` do not show that this test checked anything.
+        if self.env.context.comparisons == before:
+            self.env.check_phase()
+            raise Failure("the test compared nothing")
+        await self.env.finish()
 
 
 @cocotb.test()
@@ -34,12 +60,14 @@ async def case(dut: Any, index: int) -> None:
     faulthandler.dump_traceback_later(options.timeout, exit=True)
     outcome, start = Outcome(case), time.monotonic()
     test = catalog.find(case.test, options.modules)
-    context = Context(dut, case.config, case.seed, test.bench.environment, test.body, test.cycles)
+    context = Context(dut, case.config, case.seed, cycle_limit=test.cycles)
     try:
         for name, value in case.ties:
             dut[name].value = value
-        BenchTest.context = context
-        await uvm_root().run_test(BenchTest)
+        ConfigDB().clear()
+        ConfigDB().set(None, "uvm_test_top", "test", test)
+        ConfigDB().set(None, "uvm_test_top.env", "context", context)
+        await uvm_root().run_test(BenchTest, keep_set={ConfigDB})
     except BaseException as error:
         outcome.cause, outcome.message = _explain(context.failure or error, context.cycle)
         _failed.append(case)

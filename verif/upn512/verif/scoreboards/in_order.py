@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from upn512.verif.kit.checks import Failure, describe_frame
-from upn512.verif.kit.environment import Part
+from upn512.verif.kit.part import Scoreboard
 
 
 class Carried(NamedTuple):
@@ -16,12 +16,12 @@ class Carried(NamedTuple):
     poisoned: bool = False
 
 
-class InOrder(Part):
+class InOrder(Scoreboard):
     """Frames come once each and in order. While `lossy` some may be missing, which `lost` counts."""
 
-    def __init__(self, name: str, parent: Any, receiver: str) -> None:
+    def __init__(self, name: str, parent: Any, receiver: str = "") -> None:
         super().__init__(name, parent)
-        self._receiver = receiver
+        self._receiver = receiver or self.setting("receiver", name)
 
     def restart(self) -> None:
         self.lossy = False

@@ -16,7 +16,7 @@ from upn512.rtl.crossbar.interface import MATCH_CYCLES
 from upn512.verif.agents.agent import Listener
 from upn512.verif.agents.ports import LINK_DELAY, Transmit
 from upn512.verif.kit.checks import Failure, Mismatch, describe_frame
-from upn512.verif.kit.environment import Part
+from upn512.verif.kit.part import Scoreboard
 
 from .slot_rules import RuleWatch
 
@@ -50,7 +50,7 @@ class Expected:
     """Once it has left: the cycle of its first beat at the pins."""
 
 
-class SwitchScoreboard(Part):
+class SwitchScoreboard(Scoreboard):
     """Keeps a queue for each flow that F5 orders; a frame must be the head of one of its port's.
 
     - `timed`: hold every frame to the cycle bounds. Clear it before stalling or damaging a link.
@@ -59,9 +59,9 @@ class SwitchScoreboard(Part):
     - `may_freeze`: ERROR frames may leave that the model does not expect.
     """
 
-    def __init__(self, name: str, parent: Any, model: SwitchModel) -> None:
+    def __init__(self, name: str, parent: Any, model: SwitchModel | None = None) -> None:
         super().__init__(name, parent)
-        self.model = model
+        self.model: SwitchModel = model or self.setting("model")
         self.entered, self.left = Listener("entered", self, self._expect), Listener("left", self, self._check)
 
     def restart(self) -> None:

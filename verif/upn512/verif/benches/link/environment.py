@@ -36,7 +36,7 @@ class WireEnv(Environment):
     """The pins, settings, status and events that every form of the link has, and a scoreboard each way."""
 
     def build_phase(self) -> None:
-        self.links = PortsAgent("links", self, [""])
+        self.links = PortsAgent.create("links", self, pins=[""])
         self.outward, self.inward = (
             InOrder("outward", self, "the partner"),
             InOrder("inward", self, "the user"),

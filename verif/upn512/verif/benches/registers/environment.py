@@ -125,7 +125,7 @@ class RegistersEnv(Environment):
 
     def build_phase(self) -> None:
         self.model = SwitchModel(self.config)
-        self.bus = RegisterBus("bus", self, self.model)
+        self.bus = RegisterBus.create("bus", self, model=self.model)
         self.stubs = [PortStub(port, self, self.model) for port in range(self.config.ports)]
         self.irq = Pin(self.dut, "irq")
 

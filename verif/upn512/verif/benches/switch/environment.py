@@ -34,9 +34,9 @@ class SwitchEnv(Environment):
         self.ports = range(self.config.ports)
         self.model = SwitchModel(self.config)
         self.frames = Frames(self.config, self.random)
-        self.bus = RegisterBus("bus", self, self.model)
-        self.links = PortsAgent("links", self, [f"p{port}_" for port in self.ports])
-        self.scoreboard = SwitchScoreboard("scoreboard", self, self.model)
+        self.bus = RegisterBus.create("bus", self, model=self.model)
+        self.links = PortsAgent.create("links", self, pins=[f"p{port}_" for port in self.ports])
+        self.scoreboard = SwitchScoreboard.create("scoreboard", self, model=self.model)
         self._irq = Pin(self.dut, "irq")
 
     def connect_phase(self) -> None:
