@@ -103,6 +103,22 @@ def test_flags_override_the_file_which_overrides_defaults(upn, probe, tmp_path):
     assert upn("bench", "probe", "--json").json["config"]["ports"] == 3
 
 
+def test_a_file_and_flags_override_a_preset(upn, probe, tmp_path):
+    (tmp_path / "a.toml").write_text("slots = 3\n")
+    words = "--preset", "400G", "--config", tmp_path / "a.toml", "--width", 256
+    config = upn("bench", "probe", "--json", *words).json["config"]
+    assert [config[key] for key in ("width", "slots", "replay_bytes")] == [256, 3, 65536]
+
+
+@pytest.mark.parametrize("words", ["--version", "--version --json", "doctor --help", "bench --json"])
+def test_a_full_disk_behind_stdout_gives_one_line(words):
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "upn512.cli", *words.split()]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == (2 if "bench" in words else 1)
+    assert done.stderr.count("\n") == 1 and "cannot write to stdout: No space left" in done.stderr
+
+
 def test_every_command_has_help(upn):
     from upn512.cli.commands import bench
 
@@ -110,6 +126,7 @@ def test_every_command_has_help(upn):
         outcome = upn(*words.split(), "--help")
         assert outcome.status == 0, outcome.stderr
         assert outcome.stdout.startswith(f"usage: upn {words}")
+        assert ("--preset" in outcome.stdout) == ("--config" in outcome.stdout)
 
 
 def test_start_up_imports_nothing_heavy():

@@ -106,7 +106,7 @@ REPORTS = {
     "link": f"bench link {_MODEL} --ber 0 --frames 100",
     "traffic": f"bench traffic {_MODEL} --cycles 5000",
     "scale": "bench scale --config small.toml --ports 2",
-    "speed": "bench speed --config small.toml --ports 2 --size 1K",
+    "speed": "bench speed --size 1K",
     "mutation": "regress --suite mutation --test parser --count 1",
     "synth-asic": "synth --target asic --block parser --ports 2",
 }

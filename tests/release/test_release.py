@@ -16,6 +16,11 @@ from . import surface
 from .surface import RELEASE, breaks, facts_of, load
 
 ROOT = Path(__file__).parents[2]
+# The record has no line for `upn bench speed`. These keys are from the release's source.
+SPEED_KEYS = {
+    *("engine", "ports", "width", "start_seconds", "times_cocotb", "host_share", "cycles_per_second"),
+    *("time_growth", "memory_per_tensor_byte", "wrong", "status=0"),
+}
 
 
 def changed_since_release(path):
@@ -78,7 +83,8 @@ def test_flags_and_their_choices(upn):
 )
 def test_json_keys(name, upn, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert breaks({name: load("reports")[name]}, surface.report_surface(upn, name)) == []
+    recorded = {"speed": SPEED_KEYS} | load("reports")
+    assert breaks({name: recorded[name]}, surface.report_surface(upn, name)) == []
 
 
 @pytest.mark.parametrize("size", ["usual", "wide"])

@@ -1,5 +1,6 @@
 """The entry point: choose a command, run it, and turn its outcome into output and an exit status."""
 
+import logging
 import os
 import re
 import signal
@@ -8,16 +9,16 @@ import threading
 import traceback
 from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import import_module
 from types import ModuleType
 from typing import NoReturn
 
 from upn512.protocol import InputError, RunError
+from upn512.workloads.values import suggestion
 
 from . import commands
 from .report import Report, to_json
-from .values import suggestion
 
 EXIT_FAILED = 1
 EXIT_REFUSED = 2
@@ -29,31 +30,52 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in words
     try:
-        with _termination_as_interrupt():
+        with _termination_as_interrupt(), _log_to_stderr():
             report = _run(words, as_json)
             status = EXIT_FAILED if report.failure else 0
             output = _render(report, as_json)
+    except _HelpRequested as request:
+        report, status, output = Report({}, ""), 0, str(request).rstrip()
     except (Exception, KeyboardInterrupt) as error:
         if os.environ.get("UPN_DEBUG"):
             traceback.print_exc()
         status, message = _explain(error)
         report = Report({}, "", message)
         output = _render(report, as_json)
-    try:
-        if output:
-            print(output, flush=True)
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would flush again on exit, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    if report.failure:
-        print(f"upn: {report.failure}", file=sys.stderr)
+    failures = [report.failure] if report.failure else []
+    if unwritten := _print(output):
+        failures.append(unwritten)
+        status = status or EXIT_FAILED
+    if failures:
+        with suppress(OSError):
+            print(f"upn: {'; '.join(failures)}", file=sys.stderr, flush=True)
     return status
 
 
+def _print(output: str) -> str | None:
+    """Write to stdout. Returns the cause of a failure, unless it is only that a pipe's reader has left."""
+    try:
+        if output:
+            print(output, flush=True)
+    except OSError as error:
+        # Python would otherwise flush the same bytes again on exit, and print a second error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            return f"cannot write to stdout: {error.strerror or error}"
+    return None
+
+
+class _HelpRequested(Exception):
+    """Carries the help text to `main`, which prints it like any other output."""
+
+
 class _Parser(ArgumentParser):
+    def print_help(self, file: object = None) -> NoReturn:
+        raise _HelpRequested(self.format_help())
+
     def error(self, message: str) -> NoReturn:
         if unknown := re.match(r"unrecognized arguments: (--[\w-]+)", message):
-            message += suggestion(unknown[1], self._option_string_actions)
+            message += suggestion(unknown[1], re.findall(r"--[\w-]+", self.format_help()))
         raise InputError(f"{message} (see `{self.prog} --help`)")
 
 
@@ -107,7 +129,7 @@ def _choose(prog: str, choices: dict[str, str], words: list[str]) -> str:
 def _render(report: Report, as_json: bool) -> str:
     if not as_json:
         # A file name need not be valid in the terminal's encoding.
-        encoding = sys.stdout.encoding or "utf-8"
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
         return report.text.rstrip("\n").encode(encoding, "backslashreplace").decode(encoding)
     return to_json({**report.data, "error": report.failure} if report.failure else report.data)
 
@@ -130,7 +152,7 @@ def _explain(error: BaseException) -> tuple[int, str]:
 @contextmanager
 def _stdout_to_stderr(wanted: bool) -> Iterator[None]:
     """Keep stdout for the JSON object, also from simulators that write to the descriptor."""
-    if not wanted:
+    if not wanted or sys.stdout is None:
         yield
         return
     import ctypes
@@ -146,6 +168,17 @@ def _stdout_to_stderr(wanted: bool) -> Iterator[None]:
         ctypes.CDLL(None).fflush(None)
         os.dup2(saved, 1)
         os.close(saved)
+
+
+@contextmanager
+def _log_to_stderr() -> Iterator[None]:
+    """Print the library's warnings as plain lines."""
+    logger, handler = logging.getLogger("upn512"), logging.StreamHandler()
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 @contextmanager

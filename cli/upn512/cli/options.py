@@ -2,13 +2,14 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
-from upn512.protocol import InputError, SwitchConfig
-
-from . import values
-from .files.config import read_settings
+from upn512.protocol import PRESETS, InputError, Preset, SwitchConfig
+from upn512.protocol.presets import DEFAULT_PRESET
+from upn512.workloads import values
+from upn512.workloads.config import read_settings
 
 T = TypeVar("T")
 
@@ -50,9 +51,17 @@ def list_of(convert: Callable[[str], T]) -> Callable[[str], list[T]]:
 
 
 def add_config_options(parser: ArgumentParser) -> None:
-    """Add `--config`, `--ports` and `--width`, which `config_from` reads."""
+    """Add `--preset`, `--config`, `--ports` and `--width`, which `config_from` reads."""
     group = parser.add_argument_group("switch")
-    group.add_argument("--config", type=path, metavar="FILE.toml", help="configuration; flags override it")
+    group.add_argument(
+        "--preset",
+        type=choice(*PRESETS),
+        metavar="NAME",
+        help=f"{', '.join(PRESETS)}: width, clock and link delay, with buffers and slots sized for them",
+    )
+    group.add_argument(
+        "--config", type=path, metavar="FILE.toml", help="overrides the preset; flags override both"
+    )
     group.add_argument("--ports", type=count, metavar="N", help="number of ports, 2 to 1024")
     group.add_argument("--width", type=count, metavar="BITS", help="bits a cycle: 64, 128, 256 or 512")
 
@@ -68,13 +77,42 @@ def add_seed_option(parser: ArgumentParser, default: int | None = 1) -> None:
     )
 
 
-def settings_from(args: Namespace) -> dict[str, Any]:
-    """The `SwitchConfig` fields that the user set: the file's, overridden by flags."""
+def given_settings(args: Namespace) -> dict[str, Any]:
+    """The `SwitchConfig` fields that the user set one by one: the file's, overridden by flags."""
     settings = read_settings(args.config) if args.config else {}
     flags = {"ports": args.ports, "width": args.width}
     return settings | {name: value for name, value in flags.items() if value is not None}
 
 
+def settings_from(args: Namespace) -> dict[str, Any]:
+    """The `SwitchConfig` fields that the user chose. With a preset, that is all of them."""
+    return asdict(config_from(args)) if args.preset else given_settings(args)
+
+
 def config_from(args: Namespace, **defaults: Any) -> SwitchConfig:
     """The configuration that the user chose. `defaults` stand for fields that they left unset."""
-    return SwitchConfig(**(defaults | settings_from(args)))
+    return config_with(args, defaults | given_settings(args))
+
+
+def config_with(args: Namespace, settings: dict[str, Any]) -> SwitchConfig:
+    """The configuration with these settings, and the preset's or the defaults for the rest."""
+    if args.preset:
+        return SwitchConfig.preset(args.preset, link_delay=link_from(args).link_delay, **settings)
+    return SwitchConfig(**settings)
+
+
+def add_clock_option(parser: ArgumentParser) -> None:
+    """Add `--clock-mhz`, which `link_from` reads."""
+    parser.add_argument(
+        "--clock-mhz",
+        type=number,
+        metavar="MHZ",
+        help=f"default: the preset's, or {DEFAULT_PRESET.clock_mhz}",
+    )
+
+
+def link_from(args: Namespace) -> Preset:
+    """The preset, with the clock and link delay of the command's flags if it has them."""
+    flags: dict[str, Any] = {name: getattr(args, name, None) for name in ("clock_mhz", "link_delay")}
+    preset = PRESETS.get(args.preset, DEFAULT_PRESET)
+    return preset._replace(**{name: value for name, value in flags.items() if value is not None})

@@ -5,12 +5,12 @@ from dataclasses import astuple, fields
 
 from upn512.bench.plan import INPUTS, Design, inputs_with, plan_fabric
 from upn512.cli import options
-from upn512.cli.files.access import check_writable
 from upn512.cli.printing import cell, table, write_csv
 from upn512.cli.report import Report
-from upn512.cli.values import parse_choice, parse_number
 from upn512.engine.media import DEFAULT_CLOCK_MHZ, check_clock
 from upn512.protocol import InputError, SwitchConfig
+from upn512.workloads.access import check_writable
+from upn512.workloads.values import parse_choice, parse_number
 
 _DEFAULT_XPUS = 512
 _DURATIONS = ((365.25 * 86400, "years"), (86400, "days"), (3600, "hours"), (60, "minutes"), (1, "s"))

@@ -9,7 +9,6 @@ from pathlib import Path
 from textwrap import indent
 
 from upn512.cli import options
-from upn512.cli.files.access import check_writable, decode, reading
 from upn512.cli.mutation import list_mutants, plan_mutants, run_mutants
 from upn512.cli.printing import fields, note, table
 from upn512.cli.report import Report
@@ -22,6 +21,7 @@ from upn512.verif.regression.runner import Results, run_cases
 from upn512.verif.report.coverage import Coverage
 from upn512.verif.report.junit import junit_xml
 from upn512.verif.report.page import html_page
+from upn512.workloads.access import check_writable, decode, reading
 
 MAX_JOBS = 1024
 _OTHERS_SHOWN = 6
@@ -131,7 +131,9 @@ def _options(args: Namespace, cases: list[Case]) -> Options:
         raise InputError(f"cannot make the folder {args.out}: {error.strerror}") from error
     check_writable(args.out / "report.html")
     repeated = [("--module", path) for path in args.module]
-    repeated += [(f"--{name}", getattr(args, name)) for name in ("verilog", "config", "ports", "width")]
+    repeated += [
+        (f"--{name}", getattr(args, name)) for name in ("verilog", "preset", "config", "ports", "width")
+    ]
     return Options(
         out=args.out.resolve(),
         waves=args.waves,

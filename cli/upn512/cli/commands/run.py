@@ -21,11 +21,8 @@ from upn512.bench.collectives import bus_factor, run_collective, size_of
 from upn512.bench.measure import Costs, Progress, gigabytes_per_second
 from upn512.bench.moe import link_payloads, run_moe, useful_bytes
 from upn512.cli import options
-from upn512.cli.files.access import check_writable
-from upn512.cli.files.tensors import DEFAULT_NAME, Tensor, check_output, read_tensor, write_tensor
 from upn512.cli.printing import fields, note, progress
 from upn512.cli.report import Report
-from upn512.cli.values import format_size
 from upn512.cli.workloads import fabric, tensors, tokens
 from upn512.engine import Cluster
 from upn512.host.collectives import Group
@@ -34,6 +31,9 @@ from upn512.host.moe.dispatch import moe_algo
 from upn512.numerics import random_tensor
 from upn512.numerics.formats import Array
 from upn512.protocol import DType, InputError, SwitchConfig
+from upn512.workloads.access import check_writable
+from upn512.workloads.tensors import DEFAULT_NAME, Tensor, check_output, read_tensor, write_tensor
+from upn512.workloads.values import format_size
 
 DEFAULT_SIZE = 64 << 10
 _MOE = "moe"

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from upn512.cli import options
-from upn512.cli.files.access import reading
 from upn512.cli.printing import fields, note, table
 from upn512.cli.report import Report
 from upn512.export.blocks import BLOCKS, convert_block
 from upn512.protocol import InputError, SwitchConfig
+from upn512.workloads.access import reading
 
 if TYPE_CHECKING:
     from upn512.export.synth import Synthesis

@@ -6,12 +6,12 @@ from typing import Any
 
 from upn512.cli import options
 from upn512.cli.printing import note
-from upn512.cli.values import parse_choice, parse_count
 from upn512.engine import Cluster, faults
 from upn512.engine.factory import check_fabric
 from upn512.engine.faults import Fault
 from upn512.engine.media import DEFAULT_CLOCK_MHZ, check_clock
 from upn512.protocol import InputError, SwitchConfig
+from upn512.workloads.values import parse_choice, parse_count
 
 _FAILURES = {"link": faults.LinkDown, "plane": faults.PlaneDown, "rank": faults.Silence}
 _REPAIRS = {"link": faults.LinkUp, "plane": faults.PlaneUp, "rank": faults.Resume}

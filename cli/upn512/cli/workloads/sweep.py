@@ -6,9 +6,9 @@ from typing import Any
 
 from upn512.bench.plot import check_plot_path
 from upn512.cli import options
-from upn512.cli.files.access import check_writable
 from upn512.cli.printing import write_csv
 from upn512.protocol import InputError
+from upn512.workloads.access import check_writable
 
 Row = dict[str, Any]
 

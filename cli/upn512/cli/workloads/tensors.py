@@ -3,10 +3,10 @@
 from argparse import ArgumentParser, Namespace
 
 from upn512.cli import options
-from upn512.cli.limits import check_memory
-from upn512.cli.values import format_size
 from upn512.host.collectives.call import Algo, Call, Collective
 from upn512.protocol import DType, InputError, Op, SwitchConfig
+from upn512.workloads.limits import check_memory
+from upn512.workloads.values import format_size
 
 _COPIES_IN_FLIGHT = 2
 """A run holds its input and output, and about as much again in frames and references."""

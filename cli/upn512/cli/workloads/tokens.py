@@ -4,14 +4,14 @@ from argparse import ArgumentParser, Namespace
 
 from upn512.bench.moe import memory_needed
 from upn512.cli import options
-from upn512.cli.files.routing import MAX_CHOICES, read_routing
-from upn512.cli.limits import check_memory
-from upn512.cli.values import squash
 from upn512.host.collectives.call import Algo
 from upn512.host.moe import Routing
 from upn512.host.moe.dispatch import MAX_TOKENS
 from upn512.host.moe.routing import PATTERNS
 from upn512.protocol import DType, InputError, SwitchConfig
+from upn512.workloads.limits import check_memory
+from upn512.workloads.routing import MAX_CHOICES, read_routing
+from upn512.workloads.values import squash
 
 DEFAULT_EXPERTS = 256
 DEFAULT_CHOICES = 8

@@ -18,7 +18,6 @@ from upn512.bench.plot import Series, save_plot
 from upn512.cli import options
 from upn512.cli.printing import progress, table
 from upn512.cli.report import Report
-from upn512.cli.values import format_size
 from upn512.cli.workloads import fabric, sweep, tensors
 from upn512.cli.workloads.sweep import Row
 from upn512.host.collectives.call import SYMMETRIC, Algo, Call, Collective
@@ -26,6 +25,7 @@ from upn512.host.collectives.sizes import Sizing
 from upn512.host.manager.ledger import DEFAULT_SLOTS
 from upn512.numerics import random_tensor
 from upn512.protocol import InputError, SwitchConfig
+from upn512.workloads.values import format_size
 
 _ESTIMATE = "estimate"
 _SIZES = [256 << 2 * step for step in range(6)]

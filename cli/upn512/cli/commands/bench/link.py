@@ -6,13 +6,13 @@ from dataclasses import astuple, fields
 from upn512.bench.link import LinkPoint, check_link_bench, frame_loss, go_back_n, measure_goodput
 from upn512.bench.plot import Series, check_plot_path, save_plot
 from upn512.cli import options
-from upn512.cli.files.access import check_writable
 from upn512.cli.printing import note, progress, table, write_csv
 from upn512.cli.report import Report
 from upn512.engine.factory import ENGINES, check_fabric, open_fabric
 from upn512.engine.media import DEFAULT_CLOCK_MHZ, MEDIA
 from upn512.engine.sizing import sizing_warnings
 from upn512.protocol import SwitchConfig
+from upn512.workloads.access import check_writable
 
 _RATES = (0.0, 1e-7, 1e-6, 3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3)
 _MOST_DEFAULT_LOSS = 0.7

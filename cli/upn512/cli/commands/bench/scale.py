@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from upn512.bench.scale import ALL_REDUCE_BYTES, ALL_TO_ALL_BYTES, ScalePoint, measure_scale
 from upn512.cli import options
-from upn512.cli.files.access import check_writable
 from upn512.cli.printing import note, table, write_csv
 from upn512.cli.report import Report
-from upn512.cli.values import format_size
 from upn512.engine.factory import check_fabric
+from upn512.workloads.access import check_writable
+from upn512.workloads.values import format_size
 
 _MIB = 1 << 20
 

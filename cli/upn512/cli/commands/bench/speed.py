@@ -7,13 +7,13 @@ from argparse import ArgumentParser, Namespace
 
 from upn512.bench.scale import measure_all_reduce
 from upn512.cli import options
-from upn512.cli.limits import check_memory
 from upn512.cli.printing import fields, note
 from upn512.cli.report import Report
-from upn512.cli.values import format_size
 from upn512.engine.factory import check_fabric
 from upn512.protocol import InputError, RunError
 from upn512.verif.speed import race
+from upn512.workloads.limits import check_memory
+from upn512.workloads.values import format_size
 
 _GROWTH = 10
 _LEAST_BYTES = 1024

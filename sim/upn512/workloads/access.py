@@ -1,6 +1,6 @@
 """Opening input and checking output, with refusals that name the file and the cause."""
 
-import codecs
+import math
 import os
 import stat
 import tempfile
@@ -9,21 +9,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from upn512.cli.values import format_size, suggestion
+from charset_normalizer import from_bytes
+
 from upn512.protocol import InputError
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+from .values import format_size, suggestion
+
+# Keys and numbers are ASCII, so another code page can stand in for one that only comments use.
+_ENCODINGS = [
+    *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"),
+    *("gb2312", "big5", "cp932", "cp949", "cp1251", "koi8_r"),
+]
 
 
 @contextmanager
 def reading(path: Path, limit: int) -> Iterator[BinaryIO]:
-    """Open a file of at most `limit` bytes, seekably. An `InputError` inside the block gains its name."""
+    """Open a file or pipe of at most `limit` bytes as a seekable file. Errors are prefixed with its name."""
     try:
         with path.open("rb") as file:
             status = os.fstat(file.fileno())
@@ -47,20 +48,13 @@ def reading(path: Path, limit: int) -> Iterator[BinaryIO]:
 
 
 def decode(data: bytes) -> str:
-    """Text in UTF-8, UTF-16, UTF-32 or Windows-1252, with its line ends made `\\n`."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
-    if encoding is None and len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        if encoding:
-            raise InputError(f"it is not text: it starts like {encoding.upper()} but is not") from error
-        # Keys and numbers are ASCII, so a wrong guess at a legacy code page can touch only comments.
-        text = data.decode("cp1252", errors="replace")
+    """A file's text, with its line ends made `\\n`."""
+    # There is no threshold, since keys, numbers and punctuation score badly as prose.
+    matches = from_bytes(data, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
+    text = str(matches.best())
     if "\0" in text:
         raise InputError("it is not a text file")
-    # Joining files leaves marks at the start of later lines too. Ctrl-Z is DOS's end of file.
+    # Joined files have byte-order marks on later lines too. Ctrl-Z is DOS's end of file.
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 

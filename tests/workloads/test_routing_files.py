@@ -4,9 +4,9 @@ import re
 import numpy as np
 import pytest
 
-from upn512.cli.files import routing
-from upn512.cli.files.routing import read_routing
 from upn512.protocol import InputError
+from upn512.workloads import routing
+from upn512.workloads.routing import read_routing
 
 IDS = [[3, 7], [1, -1]]
 WEIGHTS = [[0.75, 0.25], [1.0, 0.0]]
@@ -28,13 +28,13 @@ VARIANTS = {
 }
 
 
-def read(folder, content):
+def read(folder, content, layer=None):
     path = folder / "routing.npy"
     if isinstance(content, np.ndarray):
         np.save(path, content)
     else:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_routing(path)
+    return read_routing(path, layer)
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -76,7 +76,8 @@ def test_routing_without_weights(tmp_path, content):
         (CLEAN.replace("[3, 7]", "[true, 7]"), "must be a list of numbers"),
         (np.array([[0, 1 << 32]]), "token 0: 4294967296 is not an expert"),
         (np.array([[0], [0.5]]), "token 1: 0.5 is not an expert"),
-        (np.zeros((2, 2, 2), int), "not tokens by expert numbers"),
+        (np.zeros((2, 2, 2, 2), int), "not expert numbers as tokens x choices"),
+        (np.zeros((2, 0, 2), int), "from 1 to 65,536 layers"),
         (np.zeros((1, 65), int), "over the limit of 64"),
         (np.array([None]), "pickled"),
     ],
@@ -84,6 +85,37 @@ def test_routing_without_weights(tmp_path, content):
 def test_refusals_name_the_line_and_the_cause(tmp_path, content, cause):
     with pytest.raises(InputError, match=re.escape(cause)):
         read(tmp_path, content)
+
+
+LAYERS = np.arange(12).reshape(2, 3, 2) - 1
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        LAYERS,
+        np.asfortranarray(LAYERS),
+        json.dumps([{"topk_ids": token} for token in LAYERS.tolist()]),
+        json.dumps([{"Layer_idx": n, "topk_ids": token[n]} for token in LAYERS.tolist() for n in range(3)]),
+    ],
+    ids=["npy", "fortran", "nested", "keyed"],
+)
+def test_one_layer_of_several(tmp_path, content):
+    for layer in np.arange(3):
+        assert read(tmp_path, content, layer).ids.tolist() == LAYERS[:, layer].tolist()
+    with pytest.raises(InputError, match="no layer 3: its layers go from 0 to 2"):
+        read(tmp_path, content, 3)
+
+
+def test_without_a_choice_an_array_gives_layer_0_and_a_keyed_trace_every_line(tmp_path, caplog):
+    assert read(tmp_path, LAYERS).ids.tolist() == LAYERS[:, 0].tolist()
+    assert "3 layers, and layer 0 is used" in caplog.text
+    assert read(tmp_path, CLEAN.replace('"layer": 0', '"layer": 5', 1)).ids.tolist() == IDS
+
+
+def test_weights_follow_their_layer(tmp_path):
+    ids, weights = read(tmp_path, json.dumps({"topk_ids": IDS, "topk_weights": WEIGHTS}), 1)
+    assert (ids.tolist(), weights.tolist()) == (IDS[1:], WEIGHTS[1:])
 
 
 @pytest.mark.parametrize("content", [CLEAN, np.array(IDS)])

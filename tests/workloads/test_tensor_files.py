@@ -13,10 +13,10 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from upn512.cli import limits
-from upn512.cli.files.tensors import check_output, read_tensor, write_tensor
 from upn512.numerics import bits_of, numpy_dtype
 from upn512.protocol import DType, InputError, RunError
+from upn512.workloads import limits
+from upn512.workloads.tensors import check_output, read_tensor, write_tensor
 
 SAMPLES = Path(__file__).parents[2] / "examples" / "data"
 VALUES = np.array([[1, -2, 3], [4, 6, -8]])
@@ -100,6 +100,31 @@ def test_one_tensor_among_several(tmp_path):
         read(tmp_path, content, "grads")
 
 
+@pytest.mark.parametrize("dtype", [None, DType.FP8E5M2, DType.FP8E4M3, DType.BF16])
+def test_a_file_that_says_e5m2_holds_e5m2(tmp_path, dtype):
+    tensor = read(tmp_path, saved(VALUES.astype(numpy_dtype(DType.FP8E5M2))), dtype=dtype)
+    assert tensor.dtype == (DType.FP8E5M2 if dtype is None else dtype)
+    assert tensor.values.astype(float).tolist() == VALUES.tolist()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_index_leads_to_the_shard(tmp_path, encoding):
+    safetensors.numpy.save_file({"a": FP32, "b": 2 * FP32}, tmp_path / "1.safetensors")
+    shards = {"a": "1.safetensors", "b": "1.safetensors", "c": "1.safetensors", "d": "2.safetensors"}
+    index = json.dumps({"metadata": {}, "weight_map": shards | {"e": "../1.safetensors", "f": 1}}, indent=2)
+    tensor = read(tmp_path, index.encode(encoding), "B")
+    assert (tensor.name, tensor.values.tolist()) == ("b", (2 * FP32).tolist())
+    for name, cause in {
+        None: "6 tensors, so choose one with --tensor",
+        "c": "1.safetensors: it has no tensor 'c'",
+        "d": "input: .*2.safetensors: no such file",
+        "e": "not a file under the index's folder",
+        "f": "not a file under the index's folder",
+    }.items():
+        with pytest.raises(InputError, match=cause):
+            read(tmp_path, index.encode(encoding), name)
+
+
 def test_input_from_a_pipe():
     reader, writer = os.pipe()
     os.write(writer, saved(FP32))
@@ -112,6 +137,8 @@ REFUSALS = {
     "it is empty": b"",
     "neither a .npy nor a .safetensors": b"1,2,3\n4,5,6\n",
     "pickled Python objects": saved(np.array([{}, []], dtype=object)),
+    "nor the JSON index of one": b'{"weight_map": {"a"',
+    "has no `weight_map`": b'{"hidden_size": 8}',
     "it is a pickle": pickle.dumps(FP32),
     "ZIP archive": saved(FP32, np.savez),
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
@@ -119,7 +146,7 @@ REFUSALS = {
     "no int64 type": saved(VALUES),
     "not real numbers": saved(VALUES.astype(complex)),
     "say which with --dtype bf16": saved(VALUES.astype(numpy_dtype(DType.BF16))),
-    "--dtype fp8e4m3 or --dtype fp8e5m2": saved(VALUES.astype(numpy_dtype(DType.FP8E5M2))),
+    "--dtype fp8e4m3 or --dtype fp8e5m2": saved(VALUES.astype(numpy_dtype(DType.FP8E4M3))),
     "a single number": saved(np.float32(1)),
     "first axis counts ranks": npy_header((1025, 2)),
     "from 1 to 1024": npy_header((0, 2)),

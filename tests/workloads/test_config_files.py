@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from upn512.cli.files.config import MAX_CONFIG_BYTES, read_settings
-from upn512.cli.values import parse_choice, parse_count, parse_dtype, parse_size
 from upn512.protocol import DType, InputError, SwitchConfig
+from upn512.workloads.config import MAX_CONFIG_BYTES, read_settings
+from upn512.workloads.values import parse_choice, parse_count, parse_dtype, parse_size
 
 CLEAN = '# café\nports = 16\ndtypes = ["bf16", "fp8e4m3"]\nbuffer_bytes = 65536\necc = true\n'
 EXPECTED = SwitchConfig(ports=16, dtypes=(DType.BF16, DType.FP8E4M3), buffer_bytes=65536, ecc=True)
@@ -25,6 +25,32 @@ def load(folder, content):
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", " \n\n"])
 def test_any_encoding_and_line_end(tmp_path, encoding, line_end):
     assert load(tmp_path, CLEAN.replace("\n", line_end).encode(encoding)) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("comment", "encoding"),
+    [
+        ("交换机配置", "gbk"),
+        ("настройка", "cp1251"),
+        ("スイッチの設定", "shift_jis"),
+        ("交换机", "utf-16-le"),
+    ],
+)
+def test_a_comment_in_any_script(tmp_path, comment, encoding):
+    assert load(tmp_path, CLEAN.replace("café", comment).encode(encoding)) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("slots=4 # настройка коммутатора\n", "koi8_r"),  # noqa: RUF001
+        ("# 스위치 설정\r\nslots=4", "cp949"),
+        ("# スイッチの設定 表\r\nslots=4", "shift_jis"),
+        ("slots=4\n# 交換機設定", "big5"),
+    ],
+)
+def test_a_short_file_in_a_code_page_is_not_taken_for_utf_16(tmp_path, text, encoding):
+    assert load(tmp_path, text.encode(encoding)).slots == 4
 
 
 @pytest.mark.parametrize(
@@ -67,7 +93,7 @@ def test_other_spellings(tmp_path, text):
         ("ports = 2000", "from 2 to 1024"),
         pytest.param("a = " + "[" * 5000, "not TOML", id="deep"),
         pytest.param("#" * (MAX_CONFIG_BYTES + 1), "limit of 1 MiB", id="large"),
-        (b"\x93NUMPY\x01\x00", "not a text file"),
+        (b"\x93NUMPY\x01" + bytes(8), "not a text file"),
     ],
 )
 def test_refusals_name_the_cause(tmp_path, text, cause):

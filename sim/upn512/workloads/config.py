@@ -1,5 +1,6 @@
 """A switch's configuration, from TOML."""
 
+import logging
 import re
 import tomllib
 from collections.abc import Iterator
@@ -7,14 +8,14 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from upn512.cli.printing import note
-from upn512.cli.values import parse_count, parse_dtype, parse_size, squash, suggestion
 from upn512.protocol import DType, InputError, SwitchConfig
 
 from .access import decode, reading
+from .values import parse_count, parse_dtype, parse_size, squash, suggestion
 
 MAX_CONFIG_BYTES = 1 << 20
 
+_log = logging.getLogger(__name__)
 _FIELDS = {field.name: field.type for field in fields(SwitchConfig)}
 _SPELLINGS = {squash(name): name for name in _FIELDS}
 _TRUTH = {
@@ -32,7 +33,7 @@ _ASSIGNMENT = re.compile(r"\s*(?P<key>\w[\w -]*?)\s*=(?P<value>[^#]*)(#.*)?")
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    """The `SwitchConfig` fields that a file sets. Their ranges are checked once flags have had their say."""
+    """The `SwitchConfig` fields that a file sets. Ranges are not checked here, since flags may override."""
     settings: dict[str, Any] = {}
     with reading(path, MAX_CONFIG_BYTES) as file:
         for key, value in _entries(_parse(decode(file.read()))):
@@ -47,7 +48,7 @@ def read_settings(path: Path) -> dict[str, Any]:
             except InputError as error:
                 raise InputError(f"{name}: {error}") from error
     if not settings:
-        note(f"{path} sets nothing, so the defaults apply")
+        _log.warning("%s sets nothing, so the defaults apply", path)
     return settings
 
 

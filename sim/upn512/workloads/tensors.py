@@ -1,27 +1,29 @@
 """The tensors of a collective, in and out, with ranks on the first axis."""
 
+import logging
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 
-from upn512.cli.limits import check_memory
-from upn512.cli.printing import note
-from upn512.cli.values import format_size
 from upn512.numerics import convert, numpy_dtype
 from upn512.numerics.formats import Array
 from upn512.protocol import DType, InputError, RunError
 from upn512.tools import replacing
 
 from .access import check_writable, reading
-from .arrays import StoredArray, find_array
+from .arrays import StoredArray, find_array, find_shard
+from .limits import check_memory
+from .values import format_size
 
 MAX_FILE_BYTES = 16 << 30
 MAX_TENSOR_BYTES = 1 << 30
 MAX_RANKS = 1024
 DEFAULT_NAME = "tensor"
 
+_log = logging.getLogger(__name__)
 _OPERANDS = {numpy_dtype(dtype): dtype for dtype in DType}
 _RAW_IN_NPY = (DType.BF16, DType.FP8E4M3, DType.FP8E5M2)
 
@@ -41,8 +43,12 @@ class Tensor:
 def read_tensor(
     path: Path, name: str | None = None, dtype: DType | None = None, *, saturate: bool = False
 ) -> Tensor:
-    """Read a .npy file, or one tensor of a .safetensors file, converted to `dtype` if that is given."""
-    with reading(path, MAX_FILE_BYTES) as file:
+    """Read a .npy file, or one tensor of a .safetensors file or index, converted to `dtype` if given."""
+    with ExitStack() as files:
+        file = files.enter_context(reading(path, MAX_FILE_BYTES))
+        if shard := find_shard(file, name):
+            name = shard[0]
+            file = files.enter_context(reading(path.parent / shard[1], MAX_FILE_BYTES))
         stored = find_array(file, name)
         dtype = _operand_type(stored, dtype)
         _check_limits(stored, dtype)
@@ -51,7 +57,9 @@ def read_tensor(
             values = values.view(numpy_dtype(dtype))
         elif stored.element != numpy_dtype(dtype):
             if stored.element.kind == "u" and stored.element.itemsize == dtype.itemsize and dtype.format:
-                note(f"{path}: its {stored.element} elements are converted as numbers, not taken as bits")
+                _log.warning(
+                    "%s: its %s elements are converted as numbers, not as bits", path, stored.element
+                )
             values = convert(values, dtype, saturate=saturate)
     return Tensor(DEFAULT_NAME if stored.name is None else stored.name, values, dtype, stored.shape)
 

@@ -14,15 +14,20 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from upn512.cli.values import format_size, suggestion
 from upn512.numerics import numpy_dtype
 from upn512.numerics.formats import Array
 from upn512.protocol import DType, InputError
 
+from .access import decode
+from .values import format_size, suggestion
+
 NPY_MAGIC = b"\x93NUMPY"
 MAX_NPY_HEADER_BYTES = 1 << 16
 MAX_SAFETENSORS_HEADER_BYTES = 16 << 20
+MAX_INDEX_BYTES = 64 << 20
 
+_INDEX_START_BYTES = 64
+_UNKNOWN_FORMAT = "it is neither a .npy nor a .safetensors file"
 _SAFETENSORS_TYPES: dict[str, np.dtype[Any]] = {
     "BF16": numpy_dtype(DType.BF16),
     "F8_E4M3": numpy_dtype(DType.FP8E4M3),
@@ -73,19 +78,48 @@ class StoredArray:
         return words.astype(f"=u{self.element.itemsize}", order="C", copy=False).view(self.element)
 
 
+def find_shard(file: BinaryIO, name: str | None = None) -> tuple[str, str] | None:
+    """If the file is the index of a sharded .safetensors: the tensor's name and its shard's path."""
+    start = file.read(_INDEX_START_BYTES)
+    file.seek(0)
+    if _is_safetensors(start) or start.startswith((NPY_MAGIC, *_OTHER_FORMATS)) or b"{" not in start:
+        return None
+    if len(data := file.read(MAX_INDEX_BYTES + 1)) > MAX_INDEX_BYTES:
+        raise InputError(
+            f"{_UNKNOWN_FORMAT}, and over the limit of {format_size(MAX_INDEX_BYTES)} for an index"
+        )
+    try:
+        index = json.loads(decode(data))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{_UNKNOWN_FORMAT}, nor the JSON index of one: {error}") from error
+    if not isinstance(index, dict) or not isinstance(shards := index.get("weight_map"), dict):
+        raise InputError("it is JSON, but has no `weight_map` as the index of a sharded .safetensors does")
+    name = _choose(list(shards), name)
+    shard = shards[name].replace("\\", "/") if isinstance(shards[name], str) else ""
+    if not shard or not shard.isprintable() or shard.startswith("/") or ".." in shard.split("/"):
+        raise InputError(
+            f"the shard of {name!r}, {shards[name]!r:.80}, is not a file under the index's folder"
+        )
+    return name, shard
+
+
 def find_array(file: BinaryIO, name: str | None = None) -> StoredArray:
-    """The file's array, or the tensor `name` among several. Content tells the format, not the file's name."""
+    """The file's array, or the tensor `name` among several. The format is told by content, not by name."""
     start = file.read(32)
     if start.startswith(NPY_MAGIC):
         if name is not None:
             raise InputError("a .npy file holds one array without a name: leave out --tensor")
         return _npy(file)
-    if start[4:8] == bytes(4) and start[8:].lstrip().startswith(b"{"):
+    if _is_safetensors(start):
         return _safetensors(file, name)
     for magic, cause in _OTHER_FORMATS.items():
         if start.startswith(magic):
             raise InputError(cause)
-    raise InputError("it is neither a .npy nor a .safetensors file" if start else "it is empty")
+    raise InputError(_UNKNOWN_FORMAT if start else "it is empty")
+
+
+def _is_safetensors(start: bytes) -> bool:
+    return start[4:8] == bytes(4) and start[8:].lstrip().startswith(b"{")
 
 
 def _header(file: BinaryIO, length_bytes: int, limit: int) -> bytes:
@@ -104,7 +138,7 @@ def _shape(shape: object) -> tuple[int, ...]:
         raise InputError("its header is damaged: the shape is not a list of up to 32 lengths")
     if not all(type(length) is int and length >= 0 for length in shape):
         raise InputError("its header is damaged: the shape holds something other than lengths")
-    # An axis of length 0 would hide absurd others from the limits on size.
+    # One axis of length 0 makes the size 0, which would let huge other axes pass the size limits.
     if math.prod(length or 1 for length in shape) >= 1 << 56:
         raise InputError("its header is damaged: the shape is impossibly large")
     return tuple(shape)
@@ -126,8 +160,8 @@ def _npy(file: BinaryIO) -> StoredArray:
     code = re.fullmatch(r"([<>|=]?)(b1|[iuf][1248]|V[12])", descr) if isinstance(descr, str) else None
     if code is None:
         raise InputError(f"its elements, {descr!r:.60}, are not real numbers of up to 64 bits")
-    # E5M2 is saved as "f1", a type that NumPy itself does not know.
-    element = np.dtype("V1" if code[2] == "f1" else code[2])
+    # ml_dtypes saves E5M2 as "f1", which NumPy itself does not know, and its other types as raw bytes.
+    element = numpy_dtype(DType.FP8E5M2) if code[2] == "f1" else np.dtype(code[2])
     stored = StoredArray(None, _shape(shape), element, file.tell(), code[1] == ">", bool(fortran_order))
     if (extra := file.seek(0, os.SEEK_END) - stored.offset - stored.nbytes) > 0:
         raise InputError(f"{extra:,} bytes follow its array: it is damaged, or several were saved into it")
