@@ -8,7 +8,7 @@ from upn512.bench.collectives import run_collective
 from upn512.engine import Cluster
 from upn512.host.collectives.call import Algo, Call, Collective
 from upn512.numerics import random_tensor
-from upn512.protocol import DType
+from upn512.protocol import DType, SwitchConfig
 
 BENCH = "bench", "collectives"
 
@@ -70,6 +70,48 @@ def test_the_model_and_the_estimate_follow_the_rtl(upn, tmp_path):
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_group_has_the_slots_of_the_configuration_or_of_the_flag(upn):
+    words = *BENCH, "--preset", "400g", "--ports", 3, "--engine", "model", "--sizes", "256K", "--json"
+    few, every, more = (
+        upn(*words, "--algos", "switch", *flag) for flag in (("--slots", 4), (), ("--slots", 40))
+    )
+    assert [run.json["slots"] for run in (few, every, more)] == [4, SwitchConfig.preset("400g").slots, 40]
+    assert few.json["rows"][0]["bottleneck"] == "slots"
+    assert cycles_by_algo(few)["switch"] > 2 * cycles_by_algo(every)["switch"]
+
+
+def test_a_gain_above_the_bandwidth_limit_is_put_down_to_latency(upn):
+    words = *BENCH, "--preset", "100g", "--engine", "estimate", "--sizes", "256,1GiB"
+    rows = upn(*words, "--json").json["rows"]
+    for switch, ring, direct in (rows[:3], rows[3:]):
+        best = min(ring, direct, key=lambda row: row["cycles"])
+        assert switch["speedup_vs_best"] == best["cycles"] / switch["cycles"]
+        assert (switch["best_baseline"], switch["bandwidth_limit"]) == (best["algo"], 1.75)
+    assert rows[1]["speedup"] > 1.75 > rows[4]["speedup"]
+    assert (rows[1]["above_limit"], rows[4]["above_limit"]) == ("latency", None)
+    assert "above the bandwidth limit over ring at 256 B.\nThere, latency is the reason" in upn(*words).stdout
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "collectives --sizes 256",
+        "moe --tokens 1 --hidden 128",
+        "link --ber 0 --frames 20",
+        "traffic --cycles 700",
+    ],
+)
+def test_every_figure_states_its_rate_and_link(upn, tmp_path, words):
+    words = "bench", *words.split(), "--preset", "100g", "--ports", 2, "--engine", "model"
+    run = upn(*words, "--csv", tmp_path / "a.csv")
+    assert run.stdout.startswith("model: 2 ports of 102.4 Gb/s (128 bits at 800 MHz), link delay 200")
+    assert not run.stderr
+    rows = csv.DictReader((tmp_path / "a.csv").read_text().splitlines())
+    assert {(row["link_gbps"], row["link_delay"]) for row in rows} == {("102.4", "200")}
+    report = upn(*words, "--link-delay", 30, "--clock-mhz", 500, "--json").json
+    assert (report["link_gbps"], report["link_delay"]) == (64, 30)
+
+
 def test_the_estimate_takes_sizes_beyond_any_engine(upn):
     rows = upn(*BENCH, "--engine", "estimate", "--ports", 512, "--sizes", "1GiB", "--json").json["rows"]
     assert {(row["engine"], row["wrong"], row["bottleneck"]) for row in rows} == {("estimate", None, "link")}
@@ -118,6 +160,8 @@ def test_moe_stands_beside_its_baseline_and_its_bound(upn, tmp_path):
         (["collectives", "--engine", "estimate", "--ber", 1e-6], "neither bit errors"),
         (["collectives", "--collectives", "broadcast", "--algos", "pull"], "pull algorithm"),
         (["collectives", "--ports", 512, "--sizes", "1GiB"], "of memory"),
+        (["collectives", "--slots", 0], "slots must be from 1 to 64"),
+        (["collectives", "--slots", 65], "slots must be from 1 to 64"),
         (["moe", "--routing", "absent.npy"], "no such file"),
     ],
 )

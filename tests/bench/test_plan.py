@@ -1,6 +1,6 @@
 import pytest
 
-from upn512.bench.plan import INPUTS, port_ram_bytes
+from upn512.bench.plan import INPUTS, engine_ram_bytes, port_ram_bytes
 from upn512.export.blocks import convert_block
 from upn512.protocol import DType, SwitchConfig
 
@@ -51,6 +51,31 @@ def test_the_buffer_ram_is_that_of_the_generated_verilog():
     deep = [ram for ram in convert_block("switch", config).rams() if "buffer" in ram.name and ram.width >= 64]
     words = sum(ram.depth * ram.copies for ram in deep)
     assert config.ports * port_ram_bytes(config) == pytest.approx(words * config.beat_bytes, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"ports": 2, "dtypes": ["int32"]}, {"ports": 5, "width": 256, "dtypes": ["bf16"], "slots": 3}],
+)
+def test_the_accumulator_ram_is_that_of_the_generated_verilog(settings):
+    config = SwitchConfig(**settings)
+    rams = [r for r in convert_block("reduce", config).rams() if r.name.endswith(("accumulators", "results"))]
+    assert 8 * engine_ram_bytes(config) == sum(ram.width * ram.depth * ram.copies for ram in rams)
+
+
+def test_slots_grow_with_the_round_trip_and_their_ram_is_counted(upn):
+    near, far = (
+        designs(upn, "--preset", "400g", "--set", f"lpo.length_m={metres}")["lpo"] for metres in (100, 400)
+    )
+    assert (near["link_delay"], near["slots"]) == (480, SwitchConfig.preset("400g").slots)
+    assert (near["line_rate_ranks"], far["slots"], far["line_rate_ranks"]) == (2, 56, 2)
+    assert far["accumulator_ram_bytes"] * near["slots"] == pytest.approx(near["accumulator_ram_bytes"] * 56)
+    assert far["total_ram_bytes"] == far["ram_bytes"] + far["accumulator_ram_bytes"]
+
+
+def test_a_plan_says_which_groups_the_most_slots_can_serve(upn):
+    lpo = designs(upn, "--preset", "400g", "--set", "lpo.length_m=1000")["lpo"]
+    assert (lpo["slots"], lpo["line_rate_ranks"]) == (64, 5)
 
 
 @pytest.mark.parametrize(

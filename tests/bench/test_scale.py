@@ -1,11 +1,12 @@
 import pytest
 
 from upn512.bench.scale import measure_all_reduce
+from upn512.bench.testbed import Testbed
 from upn512.protocol import SwitchConfig
 
 
 def test_a_measurement_in_its_own_process_checks_and_counts_the_run():
-    cost = measure_all_reduce(SwitchConfig(ports=4), 16384, seed=1)
+    cost = measure_all_reduce(Testbed(SwitchConfig(ports=4)), 16384)
     assert cost.wrong == 0
     assert 16384 // 8 < cost.cycles < 2 * 16384 // 8
     assert 0 < cost.host_share < 1

@@ -30,6 +30,14 @@ def test_the_rtl_carries_line_rate_and_loses_nothing(upn, pattern, frame_bytes, 
     assert result["latency_min_cycles"] <= 32
 
 
+@pytest.mark.parametrize(("frame_bytes", "throughput"), [(64, 0.19), (1024, 1044 / 1088)])
+def test_padding_to_a_beat_is_a_loss(upn, frame_bytes, throughput):
+    words = "--width", 512, "--ports", 3, "--engine", "model", "--cycles", 1500
+    assert traffic(upn, "permutation", frame_bytes, *words)["throughput"] == pytest.approx(
+        throughput, abs=0.01
+    )
+
+
 def test_only_cut_through_makes_latency_independent_of_length():
     sizes = (64, 65, 1024, 4224)
     with Cluster(ports=4, cut_through=True) as cluster:

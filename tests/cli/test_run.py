@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from upn512.cli.workloads import fabric
+from upn512.bench import testbed
 from upn512.numerics import count_differing
 
 GRADIENTS = Path(__file__).parents[2] / "examples/data/gradients-8x16384-bf16.safetensors"
@@ -24,6 +24,17 @@ def nearest_bf16(value):
     while value and not 128 <= abs(value) * Fraction(2) ** exponent < 256:
         exponent += 1 if abs(value) * Fraction(2) ** exponent < 128 else -1
     return float(round(value * Fraction(2) ** exponent) / Fraction(2) ** exponent)
+
+
+def test_one_layer_of_a_routing_with_tokens_that_go_nowhere(upn, tmp_path):
+    ids = np.array([[[0, 1], [3, -1]], [[2, 3], [-1, -1]]])
+    np.save(tmp_path / "layers.npy", ids)
+    np.save(tmp_path / "second.npy", ids[:, 1])
+    words = "run", "moe", "--ports", 2, "--experts", 4, "--hidden", 128, "--engine", "model", "--json"
+    first, second = (upn(*words, "--routing", tmp_path / "layers.npy", "--layer", n).json for n in (0, 1))
+    assert second == upn(*words, "--routing", tmp_path / "second.npy").json
+    assert (first["wrong"], second["wrong"], first["payload_bytes"]) == (0, 0, 0)
+    assert second["payload_bytes"] > 0
 
 
 def test_real_gradients_over_noisy_links_give_the_correctly_rounded_sum_for_any_seed(upn, tmp_path):
@@ -200,7 +211,7 @@ def test_moe_with_local_tokens_reports_no_payload(upn, tmp_path):
 )
 def test_refusals_come_before_any_simulation(upn, tmp_path, monkeypatch, words, message):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(fabric, "Cluster", None)
+    monkeypatch.setattr(testbed, "Cluster", None)
     (tmp_path / "fp16.toml").write_text('dtypes = ["fp16"]')
     run = upn("run", *words)
     assert run.status == 2 and message in run.stderr and "Traceback" not in run.stderr

@@ -43,7 +43,7 @@ def test_a_comment_in_any_script(tmp_path, comment, encoding):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("slots=4 # настройка коммутатора\n", "koi8_r"),  # noqa: RUF001
+        ("slots=4 # настройка коммутатора\n", "koi8_r"),
         ("# 스위치 설정\r\nslots=4", "cp949"),
         ("# スイッチの設定 表\r\nslots=4", "shift_jis"),
         ("slots=4\n# 交換機設定", "big5"),

@@ -13,6 +13,8 @@ from upn512.workloads.config import read_settings
 
 T = TypeVar("T")
 
+LINK_DELAY_HELP = f"one way (default: the preset's, or {DEFAULT_PRESET.link_delay})"
+
 
 def argument(parse: Callable[[str], T]) -> Callable[[str], T]:
     """Wrap a parser for argparse, which would otherwise drop the message of its `InputError`."""
@@ -91,11 +93,7 @@ def settings_from(args: Namespace) -> dict[str, Any]:
 
 def config_from(args: Namespace, **defaults: Any) -> SwitchConfig:
     """The configuration that the user chose. `defaults` stand for fields that they left unset."""
-    return config_with(args, defaults | given_settings(args))
-
-
-def config_with(args: Namespace, settings: dict[str, Any]) -> SwitchConfig:
-    """The configuration with these settings, and the preset's or the defaults for the rest."""
+    settings = defaults | given_settings(args)
     if args.preset:
         return SwitchConfig.preset(args.preset, link_delay=link_from(args).link_delay, **settings)
     return SwitchConfig(**settings)
@@ -112,7 +110,12 @@ def add_clock_option(parser: ArgumentParser) -> None:
 
 
 def link_from(args: Namespace) -> Preset:
-    """The preset, with the clock and link delay of the command's flags if it has them."""
+    """The preset, with the clock, and the link delay or medium, of the command's flags if it has them."""
     flags: dict[str, Any] = {name: getattr(args, name, None) for name in ("clock_mhz", "link_delay")}
     preset = PRESETS.get(args.preset, DEFAULT_PRESET)
-    return preset._replace(**{name: value for name, value in flags.items() if value is not None})
+    link = preset._replace(**{name: value for name, value in flags.items() if value is not None})
+    if medium := getattr(args, "medium", None):
+        from upn512.engine.media import MEDIA
+
+        return link._replace(link_delay=MEDIA[medium].link_delay(link.clock_mhz))
+    return link

@@ -52,6 +52,13 @@ def plain(value: Any) -> Any:
     return value.item() if getattr(value, "shape", None) == () else value
 
 
+def whole(name: str, value: Any) -> int:
+    """An integer of 0 or more, Python's or NumPy's, as an int. Anything else is refused."""
+    if type(number := plain(value)) is not int or number < 0:
+        raise InputError(f"{name} must be a whole number of 0 or more, not {value!r}")
+    return number
+
+
 @dataclass(frozen=True, kw_only=True)
 class SwitchConfig:
     """Everything that is fixed when a switch is generated. An impossible one raises `InputError`."""
@@ -115,9 +122,7 @@ class SwitchConfig:
 
     def line_rate_sizes(self, link_delay: int) -> dict[str, int]:
         """The least buffers and slots that keep links of this delay full, even if past a field's range."""
-        link_delay = plain(link_delay)
-        if type(link_delay) is not int or link_delay < 0:
-            raise InputError(f"the link delay must be a whole number of cycles, not {link_delay!r}")
+        link_delay = whole("the link delay", link_delay)
         beat, frame = self.beat_bytes, self.max_frame_bytes - FCS_BYTES
         in_flight = 2 * link_delay * beat
         # An ACK or a credit can wait behind the partner's own frame, or for its batch to fill.
@@ -135,6 +140,7 @@ class SwitchConfig:
 
     def line_rate_slots(self, ranks: int, link_delay: int) -> int:
         """The slots that a group needs in each member's engine to push full chunks at line rate."""
+        ranks, link_delay = whole("ranks", ranks), whole("the link delay", link_delay)
         # A slot is taken while a chunk is stored, all contributions enter the engine, and the result returns.
         flight = (2 * link_delay + _SLOT_PIPELINE_CYCLES) * self.beat_bytes
         return ceil_div(ranks + 2 + ceil_div(flight, self.slot_bytes), ranks)

@@ -1,5 +1,6 @@
 """Addresses and the Ethernet header."""
 
+from operator import index
 from typing import NamedTuple
 
 from .config import FCS_BYTES, MIN_FRAME_BYTES
@@ -38,12 +39,12 @@ ETHERNET_FIELDS = {
 
 def port_address(port: int) -> bytes:
     """The MAC address of the xPU on `port`."""
-    return (PORT_PREFIX << 16 | port).to_bytes(6, "big")
+    return (PORT_PREFIX << 16 | index(port)).to_bytes(6, "big")
 
 
 def group_address(group: int) -> bytes:
     """The MAC address of a group."""
-    return (GROUP_PREFIX << 16 | group).to_bytes(6, "big")
+    return (GROUP_PREFIX << 16 | index(group)).to_bytes(6, "big")
 
 
 def pad(frame: bytes) -> bytes:
@@ -57,5 +58,7 @@ def ethernet_frame(
     """A padded frame without FCS from port `source`. A `priority` adds an 802.1Q priority tag."""
     tag = b""
     if priority is not None:
-        tag = VLAN_ETHERTYPE.to_bytes(2, "big") + bytes([priority << ETHERNET_FIELDS["priority"].shift, 0])
-    return pad(target + port_address(source) + tag + ethertype.to_bytes(2, "big") + body)
+        tag = VLAN_ETHERTYPE.to_bytes(2, "big") + bytes(
+            [index(priority) << ETHERNET_FIELDS["priority"].shift, 0]
+        )
+    return pad(target + port_address(source) + tag + index(ethertype).to_bytes(2, "big") + body)

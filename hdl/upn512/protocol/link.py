@@ -6,9 +6,10 @@ docs/link-layer.md is the specification.
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from operator import index
 from typing import NamedTuple
 
-from .config import FCS_BYTES, MIN_FRAME_BYTES, SwitchConfig, ceil_div
+from .config import FCS_BYTES, MIN_FRAME_BYTES, SwitchConfig, ceil_div, whole
 from .errors import InputError
 
 SEQ_BITS = 20
@@ -169,12 +170,12 @@ def _pack(fields: Mapping[str, int], values: Mapping[str, int]) -> int:
     for name, bits in reversed(list(fields.items())):
         if not 0 <= values[name] < 1 << bits:
             raise InputError(f"{name} must be from 0 to {(1 << bits) - 1}, not {values[name]}")
-        packed = packed << bits | values[name]
+        packed = packed << bits | index(values[name])
     return packed
 
 
 def _unpack(fields: Mapping[str, int], packed: int) -> dict[str, int]:
-    values = {}
+    values, packed = {}, index(packed)
     for name, bits in fields.items():
         packed, values[name] = divmod(packed, 1 << bits)
     return values
@@ -278,7 +279,7 @@ _TURNAROUND_CYCLES = 48  # both ends' pipelines, from a frame's last beat to its
 
 def wire_cycles(config: SwitchConfig, length: int) -> float:
     """Mean cycles of line time for a frame of `length` bytes without FCS, with preamble and gap."""
-    size = WORD_BYTES + max(length, MIN_DATA_BYTES) + FCS_BYTES + GAP_BYTES
+    size = WORD_BYTES + max(index(length), MIN_DATA_BYTES) + FCS_BYTES + GAP_BYTES
     return size / WORD_BYTES if config.beat_bytes == WORD_BYTES else ceil_div(size, config.beat_bytes)
 
 
@@ -290,7 +291,7 @@ def reset_settings(config: SwitchConfig) -> dict[str, int]:
 
 def fabric_settings(config: SwitchConfig, link_delay: int) -> dict[str, int]:
     """LLR, credits and re-initialisation on, for a link with `link_delay` cycles each way."""
-    if not 0 <= link_delay <= MAX_LINK_DELAY:
+    if (link_delay := whole("the link delay", link_delay)) > MAX_LINK_DELAY:
         raise InputError(f"the link delay must be from 0 to {MAX_LINK_DELAY} cycles, not {link_delay}")
     spacing = config.control_spacing
     largest = int(wire_cycles(config, config.max_frame_bytes - FCS_BYTES)) + 1

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterable
 from enum import IntEnum
+from operator import index
 from typing import NamedTuple
 
 from .config import MAX_PAYLOAD_OFFSET, ceil_div
@@ -119,7 +120,7 @@ class Computation(NamedTuple):
         for name, (shift, mask) in _PLACES.items():
             if not 0 <= values[name] <= mask:
                 raise InputError(f"{name} must be from 0 to {mask}, not {values[name]}")
-            header |= values[name] << shift
+            header |= index(values[name]) << shift
         return pad((header.to_bytes(HEADER_BYTES, "big") + between).ljust(offset, b"\0") + self.payload)
 
     @classmethod
@@ -169,7 +170,7 @@ def payload_offset(beat_bytes: int, extra: int = 0) -> int:
 
 def encode_bitmap(members: Iterable[int], ports: int) -> bytes:
     """The payload of `Kind.MISSING`: port p is bit p % 8 of byte p // 8."""
-    return sum(1 << port for port in set(members)).to_bytes(ceil_div(ports, 8), "little")
+    return sum(1 << index(port) for port in set(members)).to_bytes(ceil_div(index(ports), 8), "little")
 
 
 def decode_bitmap(payload: bytes) -> tuple[int, ...]:

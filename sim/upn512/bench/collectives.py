@@ -8,8 +8,15 @@ from upn512.host.collectives.call import Algo, Call, Collective
 from upn512.host.collectives.reference import reference
 from upn512.numerics import count_differing
 from upn512.numerics.formats import Array
+from upn512.protocol import DType, InputError, Op, SwitchConfig
+from upn512.protocol.config import whole
+from upn512.workloads.limits import check_memory
+from upn512.workloads.values import format_size
 
 from .measure import Costs, Progress, measure
+
+_COPIES_IN_FLIGHT = 2
+"""A run holds its input and output, and about as much again in frames and references."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,45 @@ class CollectiveRun:
     outputs: Array | None
     wrong: int
     inexact: int
+
+
+def count_for_size(kind: Collective, size: int, dtype: DType, ranks: int) -> int:
+    """A rank's input elements, if its larger buffer has at most `size` bytes and holds whole blocks."""
+    count, ranks = whole("a size", size) // dtype.itemsize, whole("ranks", ranks)
+    if kind is Collective.ALL_GATHER:
+        return count // ranks
+    return count - count % ranks if kind.splits else count
+
+
+def make_call(
+    kind: Collective,
+    algo: Algo,
+    dtype: DType,
+    count: int,
+    ranks: int,
+    op: Op = Op.SUM,
+    saturate: bool = False,
+    root: int = 0,
+) -> Call:
+    """The call on `count` elements of each rank, without the arguments that `kind` has no use for."""
+    count, ranks, root = whole("count", count), whole("ranks", ranks), whole("the root", root)
+    Call(kind, root=root).check(ranks)
+    call = Call(kind, algo, dtype, count, root=root * kind.rooted)
+    if kind.reduces:
+        call = call._replace(op=op, saturate=saturate)
+    call.check(ranks)
+    return call
+
+
+def check_runnable(call: Call, ranks: int, config: SwitchConfig) -> None:
+    """Refuse a call that this switch cannot reduce, or this machine cannot hold."""
+    if call.kind.reduces and call.algo.in_switch and call.dtype not in config.dtypes:
+        labels = ", ".join(dtype.label for dtype in config.dtypes)
+        raise InputError(f"this switch reduces only {labels}, not {call.dtype.label}")
+    each = call.nbytes + call.kind.output_count(call.elements, ranks) * call.dtype.itemsize
+    check_memory(
+        _COPIES_IN_FLIGHT * ranks * each, f"{call.kind} of {format_size(call.nbytes)} on {ranks} ranks"
+    )
 
 
 def run_collective(
@@ -55,3 +101,13 @@ def bus_factor(kind: Collective, ranks: int) -> float:
     if kind.rooted:
         return 1.0
     return (2 if kind is Collective.ALL_REDUCE else 1) * (ranks - 1) / ranks
+
+
+def link_load(call: Call, ranks: int) -> float:
+    """The least payload, in bytes, that the call's algorithm puts on the busiest direction of any link."""
+    size = size_of(call, ranks)
+    if call.algo.in_switch and call.kind.reduces:
+        return size
+    if call.algo is Algo.DIRECT and call.kind.rooted:
+        return size * (ranks - 1)
+    return size * bus_factor(call.kind, ranks)

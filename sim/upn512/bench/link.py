@@ -2,22 +2,28 @@
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from upn512.engine.base import Engine
+from upn512.engine.factory import open_fabric
 from upn512.engine.faults import ErrorRate, check_error_rate
 from upn512.host.fabric import REQUESTS
 from upn512.protocol import InputError, RunError, SwitchConfig
-from upn512.protocol.config import FCS_BYTES, LOOKAHEAD_BEATS, MIN_FRAME_BYTES, ceil_div
+from upn512.protocol.config import FCS_BYTES, LOOKAHEAD_BEATS, ceil_div, whole
 from upn512.protocol.ethernet import ethernet_frame, port_address
 from upn512.protocol.link import NO_REPLAY_LIMIT, WORD_BYTES, fabric_settings, wire_cycles
 from upn512.protocol.registers import port_register_address, port_registers
 
+from .frames import check_frame_bytes, line_cycles
+from .testbed import Testbed
+
 MOST_LOSS = 0.95
 """Past this share of damaged frames, a measurement would take too long."""
 MOST_FRAMES = 10_000_000
+MOST_DEFAULT_LOSS = 0.7
 
+_RATES = (0.0, 1e-7, 1e-6, 3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3)
 _BITS_A_BYTE = 9
 """Errors strike a byte's control bit as they do its data."""
 _ETHERTYPE = 0x0800
@@ -30,7 +36,7 @@ _WARM_UP_FRAMES = 4
 
 def frame_loss(frame_bytes: int, ber: float) -> float:
     """The chance that a frame, with its preamble and terminate, has a flipped bit."""
-    return _hit(WORD_BYTES + frame_bytes + 1, ber)
+    return _hit(WORD_BYTES + whole("frame_bytes", frame_bytes) + 1, ber)
 
 
 def _hit(size: float, ber: float) -> float:
@@ -42,10 +48,11 @@ def go_back_n(config: SwitchConfig, link_delay: int, frame_bytes: int, ber: floa
 
     docs/planning.md derives it.
     """
+    link_delay, frame_bytes = whole("the link delay", link_delay), check_frame_bytes(config, frame_bytes)
     settings, beat = fabric_settings(config, link_delay), config.beat_bytes
-    frame = wire_cycles(config, frame_bytes - FCS_BYTES)
+    frame, padded = line_cycles(config, frame_bytes), wire_cycles(config, frame_bytes - FCS_BYTES)
     words = _WORDS_A_BATCH if beat == WORD_BYTES else 0  # on wider ports they ride in the gap
-    slot = frame + words * min(1.0, frame * beat / settings["ctlos_target_spacing"])
+    slot = padded + words * min(1.0, padded * beat / settings["ctlos_target_spacing"])
     length = (WORD_BYTES + frame_bytes) / beat
     round_trip = 2 * link_delay + _TURNAROUND[config.width]
 
@@ -65,8 +72,8 @@ def go_back_n(config: SwitchConfig, link_delay: int, frame_bytes: int, ber: floa
         return cycles if cycles > window * slot else math.ceil(cycles / slot) * slot
 
     # A flipped control bit ends a frame at once; a flipped data bit shows only in the FCS.
-    whole = (1 - ber) ** beat
-    early = [whole**at * (1 - whole) for at in range(1, int(length))]
+    intact = (1 - ber) ** beat
+    early = [intact**at * (1 - intact) for at in range(1, int(length))]
     body_loss = (loss - word_loss) / (1 - word_loss)
     nacked = sum(chance * until_replay(at + round_trip) for at, chance in enumerate(early, 2))
     nacked = (nacked + (body_loss - sum(early)) * until_replay(length + round_trip)) / body_loss
@@ -100,10 +107,8 @@ class LinkPoint:
 def check_link_bench(config: SwitchConfig, frame_bytes: int, ber: float, frames: int) -> None:
     """Refuse a measurement that cannot be made."""
     check_error_rate(ber)
-    if not MIN_FRAME_BYTES <= frame_bytes <= config.max_frame_bytes:
-        limits = f"from {MIN_FRAME_BYTES} to {config.max_frame_bytes} bytes"
-        raise InputError(f"a frame has {limits} with its FCS, not {frame_bytes}")
-    if not 1 <= frames <= MOST_FRAMES:
+    check_frame_bytes(config, frame_bytes)
+    if not 1 <= whole("frames", frames) <= MOST_FRAMES:
         raise InputError(f"measure from 1 to {MOST_FRAMES} frames, not {frames}")
     if frame_loss(frame_bytes, ber) > MOST_LOSS:
         raise InputError(
@@ -131,6 +136,35 @@ def bring_up(fabric: Engine, **changes: int) -> None:
                 raise RunError(f"link {port} of plane {plane} did not come up")
 
 
+def default_rates(frame_bytes: int) -> list[float]:
+    """Bit error rates from 0 up to where most frames fail."""
+    return [ber for ber in _RATES if frame_loss(frame_bytes, ber) <= MOST_DEFAULT_LOSS]
+
+
+def sweep_goodput(
+    testbed: Testbed,
+    rates: Sequence[float],
+    frame_bytes: int,
+    frames: int,
+    progress: Callable[[int], object] = lambda frames: None,
+) -> list[LinkPoint]:
+    """Measure one link of the testbed at each bit error rate. `progress` counts frames over all rates."""
+    for ber in rates:
+        check_link_bench(testbed.config, frame_bytes, ber, frames)
+    testbed.warn()
+    points: list[LinkPoint] = []
+
+    def count(done: int) -> None:
+        progress(len(points) * int(frames) + done)
+
+    for ber in rates:
+        with open_fabric(
+            testbed.config, engine=testbed.engine, link_delay=testbed.link_delay, seed=testbed.seed
+        ) as fabric:
+            points.append(measure_goodput(fabric, frame_bytes, ber, frames, count))
+    return points
+
+
 def measure_goodput(
     fabric: Engine,
     frame_bytes: int,
@@ -144,6 +178,7 @@ def measure_goodput(
     """
     config = fabric.config
     check_link_bench(config, frame_bytes, ber, frames)
+    frame_bytes, frames = int(frame_bytes), int(frames)
     bring_up(fabric, replay_count_max=NO_REPLAY_LIMIT, data_age_timeout=0)
     senders = range(0, config.ports - 1, 2)
     each = ceil_div(frames, len(senders)) + _WARM_UP_FRAMES
@@ -187,7 +222,7 @@ def measure_goodput(
         progress(min(frames, sum(min(count, each) for count in received.values())))
 
     counted = (each - _WARM_UP_FRAMES) * len(senders)
-    goodput = counted * wire_cycles(config, frame_bytes - FCS_BYTES) / cycles
+    goodput = counted * line_cycles(config, frame_bytes) / cycles
     formula = go_back_n(config, fabric.link_delay, frame_bytes, ber)
     counters = [fabric.link_counters(0, port) for port in senders]
     return LinkPoint(

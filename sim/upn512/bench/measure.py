@@ -10,6 +10,7 @@ from upn512.engine.faults import Direction
 from upn512.host.collectives import Group
 from upn512.host.collectives.call import Algo
 from upn512.host.loop import Handle
+from upn512.protocol.link import GAP_BYTES
 
 T = TypeVar("T")
 Progress = Callable[[float], object]
@@ -34,7 +35,7 @@ class Costs:
     e2e_retries: int
     failover_cycles: int | None
     busiest_link: float
-    """The fraction of `cycles` for which the busiest direction of any link carried frames."""
+    """The fraction of line rate in frames, on the busiest direction of any link."""
     bottleneck: str
     host_share: float
     """The fraction of the wall-clock time that was spent outside the simulator."""
@@ -66,14 +67,13 @@ def measure(
     cycles = 0 if first is None else max(0, supervisor.delivered - first)
     # Confirmations may follow the last result, so links are measured over the whole wait.
     elapsed = max(1, fabric.now - (first or 0))
-    loads = [
-        [
-            fabric.usage(plane, port, direction).busy_cycles / elapsed
-            for plane in range(fabric.planes)
-            for port in group.ports
-        ]
+    usages = [
+        [fabric.usage(plane, port, direction) for plane in range(fabric.planes) for port in group.ports]
         for direction in (Direction.UP, Direction.DOWN)
     ]
+    # A link that pads its frames to whole beats is as busy as it can be, though below line rate.
+    loads = [[usage.busy_cycles / elapsed for usage in direction] for direction in usages]
+    line_bytes = max(usage.wire_bytes + GAP_BYTES * usage.frames for each in usages for usage in each)
     busiest = max(map(max, loads))
     # No two flows of a ring meet at an output, and one passage idles a link for about a largest frame.
     idle_frames = (1 - busiest) * elapsed / cluster.network.timing.frame
@@ -88,7 +88,7 @@ def measure(
         counts.llr_replays,
         counts.e2e_retries,
         counts.failover_cycles,
-        busiest,
+        line_bytes / (elapsed * cluster.config.beat_bytes),
         bottleneck,
         1 - simulated / seconds,
     )
@@ -108,8 +108,3 @@ def _bottleneck(loads: list[list[float]], replayed: bool, waited_for_slots: bool
     if waited_for_slots:
         return "slots"
     return "crossbar" if contended and busiest >= _LATENCY_BOUND else "latency"
-
-
-def gigabytes_per_second(nbytes: float, cycles: int, clock_mhz: float) -> float:
-    """A rate in 10^9 bytes a second; 0 for an operation that took no time."""
-    return nbytes * clock_mhz / cycles / 1e3 if cycles else 0.0

@@ -1,5 +1,6 @@
 """One mixture-of-experts layer, timed, checked, and set beside the bound of its busiest link."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +13,14 @@ from upn512.host.moe.layer import token_layout
 from upn512.host.moe.reference import reference
 from upn512.numerics import count_differing, random_tensor
 from upn512.numerics.formats import Array
-from upn512.protocol import DType
-from upn512.protocol.config import ceil_div
+from upn512.protocol import DType, InputError, SwitchConfig
+from upn512.protocol.config import ceil_div, whole
 
+from .comparison import Row, add_error, add_gains
 from .measure import Costs, Progress, measure
+from .testbed import Testbed
+
+ALGOS = (Algo.SWITCH, Algo.DIRECT)
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,12 @@ class MoeRun:
     """Tokens and partial sums that ranks gave to their links."""
     bound_cycles: int
     """What the busiest link needs for its payload alone."""
+
+
+def check_switch(config: SwitchConfig, algo: Algo) -> None:
+    """Refuse a switch that cannot combine."""
+    if algo.in_switch and DType.BF16 not in config.dtypes:
+        raise InputError("moe sums in bf16, which this switch does not reduce")
 
 
 def run_moe(
@@ -41,7 +52,7 @@ def run_moe(
     progress: Progress | None = None,
 ) -> MoeRun:
     """Run a layer on seeded tokens, with a seeded vector for each expert."""
-    counts = [len(ids) for ids in routing.ids]
+    hidden, counts = whole("hidden", hidden), [len(ids) for ids in routing.ids]
     rows = random_tensor((routing.experts + sum(counts), hidden), DType.BF16, seed)
     experts, *tokens = np.split(rows, np.cumsum([routing.experts, *counts[:-1]]))
     sent_before = group.supervisor.token_bytes
@@ -56,6 +67,58 @@ def run_moe(
     busiest = int(link_payloads(routing, hidden, algo).max())
     bound = ceil_div(busiest, cluster.config.beat_bytes * cluster.fabric.planes)
     return MoeRun(costs, outputs, wrong, group.supervisor.token_bytes - sent_before, bound)
+
+
+def sweep_moe(
+    testbed: Testbed,
+    layers: Sequence[tuple[str, Routing]],
+    hidden: int,
+    compare: Sequence[str] = (),
+    progress: Callable[[int], object] = lambda rows: None,
+    *,
+    overlap: bool = True,
+) -> list[Row]:
+    """For each named routing, a row through the switch and a row by unicast."""
+    check_switch(testbed.config, Algo.SWITCH)
+    hidden, others = whole("hidden", hidden), [testbed.on(engine) for engine in compare]
+    testbed.warn()
+
+    def run(bed: Testbed, routing: Routing, algo: Algo) -> MoeRun:
+        with bed.open() as cluster:
+            group = cluster.group(slots=bed.group_slots)
+            return run_moe(cluster, group, routing, hidden, algo, seed=bed.seed, overlap=overlap)
+
+    rows: list[Row] = []
+    for name, routing in layers:
+        for algo in ALGOS:
+            rows.append(row := _row(testbed, name, routing, hidden, algo, run(testbed, routing, algo)))
+            for other in others:
+                add_error(row, other.engine, run(other, routing, algo).costs.cycles)
+            progress(len(rows))
+        add_gains(
+            rows[-len(ALGOS) :], {algo: int(link_payloads(routing, hidden, algo).max()) for algo in ALGOS}
+        )
+    return rows
+
+
+def _row(testbed: Testbed, name: str, routing: Routing, hidden: int, algo: Algo, outcome: MoeRun) -> Row:
+    costs = outcome.costs
+    return {
+        "engine": costs.engine,
+        "routing": name,
+        "tokens": len(routing.ids[0]),
+        "algo": str(algo),
+        "cycles": costs.cycles,
+        "time_us": costs.cycles / testbed.clock_mhz,
+        "algbw": testbed.gigabytes_per_second(useful_bytes(routing, hidden), costs.cycles),
+        "wrong": outcome.wrong,
+        "bound_cycles": outcome.bound_cycles,
+        "of_bound": outcome.bound_cycles / costs.cycles if costs.cycles else None,
+        "payload_bytes": outcome.payload_bytes,
+        "wire_bytes": costs.wire_bytes,
+        "bottleneck": costs.bottleneck,
+        "host_share": costs.host_share,
+    }
 
 
 def link_payloads(routing: Routing, hidden: int, algo: Algo) -> Array:
@@ -75,12 +138,15 @@ def link_payloads(routing: Routing, hidden: int, algo: Algo) -> Array:
     return loads
 
 
+def in_file_order(outputs: Sequence[Array]) -> Array:
+    """The ranks' outputs as one array, in the order in which `Routing.dealt` gave out the tokens."""
+    merged = np.empty((sum(map(len, outputs)), outputs[0].shape[1]), outputs[0].dtype)
+    for rank, rows in enumerate(outputs):
+        merged[rank :: len(outputs)] = rows
+    return merged
+
+
 def useful_bytes(routing: Routing, hidden: int) -> float:
     """algbw's numerator: a rank's tokens and outputs, on average."""
     tokens = sum(len(ids) for ids in routing.ids) / routing.ranks
     return tokens * (token_layout(hidden, routing.choices).itemsize + hidden * DType.BF16.itemsize)
-
-
-def memory_needed(tokens: int, choices: int, experts: int, hidden: int) -> int:
-    """About the bytes that a layer of this many tokens in all takes to run and check."""
-    return (experts + tokens * (4 + 3 * choices)) * hidden * DType.BF16.itemsize

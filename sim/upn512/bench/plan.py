@@ -1,12 +1,24 @@
-"""Sizes a fabric for each link medium: switches, links, buffer RAM, cost and time between failures."""
+"""Sizes a fabric for each link medium: switches, links, buffers, slots, RAM, cost and reliability."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import count
 
-from upn512.engine.media import CODEWORD_BYTES, MEDIA, NS_PER_METRE, Figure, Medium, assumed, published
-from upn512.protocol import InputError, SwitchConfig
-from upn512.protocol.config import VCS, ceil_div
+from upn512.engine.media import (
+    CODEWORD_BYTES,
+    MEDIA,
+    NS_PER_METRE,
+    Figure,
+    Medium,
+    assumed,
+    check_clock,
+    published,
+)
+from upn512.export.blocks import convert_block
+from upn512.protocol import DType, InputError, SwitchConfig
+from upn512.protocol.config import VCS, ceil_div, plain, whole
 from upn512.protocol.link import fabric_settings
 
 FEWEST_XPUS, MOST_XPUS = 64, 1024
@@ -56,6 +68,13 @@ class Design:
     """Of any link."""
     seconds_between_replays: float
     """For codewords that FEC loses on any link, with all of them busy."""
+    slots: int
+    """The field of the configuration, raised until a group of two reaches line rate or it is at its limit."""
+    line_rate_ranks: int
+    """The smallest group that these slots let all-reduce at line rate."""
+    accumulator_ram_bytes: int
+    """Accumulators and kept results of all switches."""
+    total_ram_bytes: int
 
 
 def inputs_with(changes: Mapping[str, float]) -> dict[str, Figure]:
@@ -75,16 +94,33 @@ def port_ram_bytes(config: SwitchConfig) -> int:
     return 2 * VCS * config.buffer_bytes + config.max_frame_cells * config.cell_bytes + config.replay_bytes
 
 
+def engine_ram_bytes(config: SwitchConfig) -> int:
+    """Data in a port's accumulators, and in the two results that each slot keeps."""
+    payload = config.slots * config.slot_bytes
+    return math.ceil(payload * _accumulator_growth(config.dtypes, config.ports)) + 2 * payload
+
+
+@cache
+def _accumulator_growth(dtypes: tuple[DType, ...], ports: int) -> float:
+    """Accumulator bits for each bit of payload, read off a small ALU."""
+    small = SwitchConfig(ports=ports, dtypes=dtypes, slots=1, slot_bytes=64)
+    bits = sum(ram.width * ram.depth * ram.copies for ram in convert_block("alu", small).rams())
+    return bits / (8 * small.slot_bytes)
+
+
 def plan_fabric(
     xpus: int, planes: int, config: SwitchConfig, clock_mhz: float, inputs: Mapping[str, Figure] = INPUTS
 ) -> list[Design]:
     """A design for each medium. Past copper's reach, copper racks are joined by a tier of retimed optics."""
+    xpus, planes, clock_mhz = whole("xpus", xpus), whole("planes", planes), plain(clock_mhz)
+    check_clock(clock_mhz)
     if not FEWEST_XPUS <= xpus <= MOST_XPUS:
         raise InputError(f"a plan is for {FEWEST_XPUS} to {MOST_XPUS} xPUs, not {xpus}")
     if not 1 <= planes <= MOST_PLANES:
         raise InputError(f"a plan has from 1 to {MOST_PLANES} planes, not {planes}")
     media = {name: Medium(name, *(inputs[f"{name}.{field}"] for field in _MEDIUM_FIELDS)) for name in MEDIA}
-    designs = []
+    # A sum over all xPUs needs their guard bits, however many switches it passes.
+    config, designs = replace(config, ports=xpus), []
     for name, medium in media.items():
         racks = ceil_div(xpus, max(1, int(inputs["copper.xpus"].value))) if name == "copper" else 1
         tiers = [medium] if racks == 1 else [medium, media["retimed"]]
@@ -112,6 +148,7 @@ def _design(
     ports = links * (2 * len(tiers) - 1)
     codewords = 2 * links * clock_mhz * 1e6 * config.beat_bytes / CODEWORD_BYTES
     lost = codewords * sum(medium.codeword_loss for medium in tiers)
+    buffers, accumulators = ports * port_ram_bytes(sized), ports * engine_ram_bytes(sized)
     return Design(
         medium="+".join(medium.name for medium in tiers),
         tiers=len(tiers),
@@ -122,12 +159,16 @@ def _design(
         replay_timer=fabric_settings(sized, delay)["replay_timer_max"],
         buffer_bytes=sized.buffer_bytes,
         replay_bytes=sized.replay_bytes,
-        ram_bytes=ports * port_ram_bytes(sized),
+        ram_bytes=buffers,
         relative_cost=total("cost") / inputs["retimed.cost"].value,
         hours_between_failures=inputs["retimed.mtbf_hours"].value
         * inputs["retimed.failure_rate"].value
         / (links * total("failure_rate")),
         seconds_between_replays=1 / lost if lost else math.inf,
+        slots=sized.slots,
+        line_rate_ranks=next(n for n in count(2) if sized.line_rate_slots(n, delay) <= sized.slots),
+        accumulator_ram_bytes=accumulators,
+        total_ram_bytes=buffers + accumulators,
     )
 
 

@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -11,9 +11,12 @@ from upn512.engine.faults import Direction
 from upn512.engine.tap import FrameSeen, TapEvent
 from upn512.host.fabric import REQUESTS, Arrival
 from upn512.protocol import InputError, RunError, SwitchConfig
-from upn512.protocol.config import FCS_BYTES, MIN_FRAME_BYTES
+from upn512.protocol.config import FCS_BYTES, whole
 from upn512.protocol.ethernet import ETHERNET_FIELDS, ethernet_frame, port_address
 from upn512.protocol.link import wire_cycles
+
+from .frames import check_frame_bytes, line_cycles
+from .testbed import Testbed
 
 PATTERNS = ("uniform", "permutation", "incast")
 MOST_CYCLES = 100_000_000
@@ -33,7 +36,7 @@ class TrafficResult:
 
     frame_bytes: int
     throughput: float
-    """The fraction of line rate, preamble and gap included, averaged over the outputs addressed."""
+    """The fraction of line rate, averaged over the outputs addressed. Padding to a beat is a loss."""
     slowest_output: float
     frames: int
     lost: int
@@ -47,11 +50,9 @@ class TrafficResult:
 
 def check_traffic(config: SwitchConfig, frame_bytes: int, cycles: int | None) -> None:
     """Refuse a load test that cannot run."""
-    if not MIN_FRAME_BYTES <= frame_bytes <= config.max_frame_bytes:
-        limits = f"from {MIN_FRAME_BYTES} to {config.max_frame_bytes} bytes"
-        raise InputError(f"a frame has {limits} with its FCS, not {frame_bytes}")
+    frame_bytes = check_frame_bytes(config, frame_bytes)
     least = int(10 * wire_cycles(config, frame_bytes - FCS_BYTES))
-    if cycles is not None and not least <= cycles <= MOST_CYCLES:
+    if cycles is not None and not least <= whole("cycles", cycles) <= MOST_CYCLES:
         raise InputError(f"measure from {least} cycles (ten frames) to {MOST_CYCLES}, not {cycles}")
 
 
@@ -69,6 +70,7 @@ def destinations(pattern: str, ports: int, rng: random.Random) -> dict[int, list
 
 def idle_latency(fabric: Engine, frame_bytes: int) -> int:
     """Cycles from pin to pin for a lone frame, the least of a few. It leaves a tap on the fabric."""
+    frame_bytes = whole("frame_bytes", frame_bytes)
     starts: dict[Direction, int] = {}
 
     def note(event: TapEvent) -> None:
@@ -106,10 +108,11 @@ def run_traffic(
     """
     config = fabric.config
     check_traffic(config, frame_bytes, cycles)
-    load = _Load(fabric, pattern, frame_bytes, seed)
+    frame_bytes = int(frame_bytes)
+    load = _Load(fabric, pattern, frame_bytes, whole("the seed", seed))
     frame_cycles = wire_cycles(config, frame_bytes - FCS_BYTES)
     filling = 2 * config.buffer_bytes // config.beat_bytes + 4 * fabric.link_delay
-    cycles = cycles or max(int(_FRAMES_MEASURED * frame_cycles), 2 * filling)
+    cycles = int(cycles or 0) or max(int(_FRAMES_MEASURED * frame_cycles), 2 * filling)
     began, clock = fabric.now, perf_counter()
     opens, closes = began + filling, began + filling + cycles
 
@@ -130,18 +133,54 @@ def run_traffic(
         progress(min(fabric.now, closes) - began, closes - began)
     speed = (fabric.now - began) / (perf_counter() - clock)
 
-    throughput = sum(busy.values()) / len(busy) / cycles
+    occupied = sum(busy.values()) / len(busy) / cycles
+    unpadded = line_cycles(config, frame_bytes) / frame_cycles
+    throughput = occupied * unpadded
     return TrafficResult(
         frame_bytes=frame_bytes,
         throughput=throughput,
-        slowest_output=min(busy.values()) / cycles,
+        slowest_output=min(busy.values()) / cycles * unpadded,
         frames=load.sent,
         lost=load.in_flight + load.wrong,
         latency_min_cycles=idle_latency(fabric, frame_bytes),
         cycles=cycles,
         cycles_per_second=speed,
-        bottleneck="link" if throughput >= _LINK_BOUND else "crossbar",
+        bottleneck=_bottleneck(throughput, occupied),
     )
+
+
+def _bottleneck(throughput: float, occupied: float) -> str:
+    if throughput >= _LINK_BOUND:
+        return "link"
+    return "padding" if occupied >= _LINK_BOUND else "crossbar"
+
+
+def sweep_traffic(
+    testbed: Testbed,
+    pattern: str,
+    sizes: Sequence[int],
+    *,
+    cycles: int | None = None,
+    cut_through: bool = True,
+    progress: Callable[[float], object] = lambda sizes: None,
+) -> list[TrafficResult]:
+    """Run a pattern at each frame size, on a fabric of its own. `progress` counts sizes, with fractions."""
+    if testbed.planes != 1:
+        raise InputError(f"the load test drives one switch, so --planes must be 1, not {testbed.planes}")
+    for size in sizes:
+        check_traffic(testbed.config, size, cycles)
+    testbed.warn()
+    results: list[TrafficResult] = []
+
+    def count(done: int, total: int) -> None:
+        progress(len(results) + done / total)
+
+    for size in sizes:
+        with testbed.open(cut_through=cut_through) as cluster:
+            results.append(
+                run_traffic(cluster.fabric, pattern, size, cycles=cycles, seed=testbed.seed, progress=count)
+            )
+    return results
 
 
 def _quiet_cycles(fabric: Engine) -> int:

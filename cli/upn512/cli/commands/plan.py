@@ -7,8 +7,7 @@ from upn512.bench.plan import INPUTS, Design, inputs_with, plan_fabric
 from upn512.cli import options
 from upn512.cli.printing import cell, table, write_csv
 from upn512.cli.report import Report
-from upn512.engine.media import DEFAULT_CLOCK_MHZ, check_clock
-from upn512.protocol import InputError, SwitchConfig
+from upn512.protocol import InputError
 from upn512.workloads.access import check_writable
 from upn512.workloads.values import parse_choice, parse_number
 
@@ -23,7 +22,11 @@ _ROWS = {
     "replay timer, cycles": lambda design: design.replay_timer,
     "buffer_bytes": lambda design: design.buffer_bytes,
     "replay_bytes": lambda design: design.replay_bytes,
-    "buffer RAM of all switches, MiB": lambda design: design.ram_bytes / 2**20,
+    "slots": lambda design: design.slots,
+    "smallest group at line rate": lambda design: design.line_rate_ranks,
+    "buffer RAM, MiB": lambda design: design.ram_bytes / 2**20,
+    "accumulator RAM, MiB": lambda design: design.accumulator_ram_bytes / 2**20,
+    "RAM of all switches, MiB": lambda design: design.total_ram_bytes / 2**20,
     "relative cost of links": lambda design: design.relative_cost,
     "time between link failures": lambda design: _duration(3600 * design.hours_between_failures),
     "time between replays": lambda design: _duration(design.seconds_between_replays),
@@ -37,13 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--xpus", type=options.count, metavar="N", help=f"64 to 1024 (default: the ports, or {_DEFAULT_XPUS})"
     )
     add("--planes", type=options.count, default=8, metavar="N", help="links of each xPU (default 8)")
-    add(
-        "--clock-mhz",
-        type=options.number,
-        default=DEFAULT_CLOCK_MHZ,
-        metavar="MHZ",
-        help="default %(default)s",
-    )
+    options.add_clock_option(parser)
     add(
         "--set",
         type=options.argument(_parse_change),
@@ -56,19 +53,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Report:
-    check_clock(args.clock_mhz)
     if args.csv:
         check_writable(args.csv)
-    settings = options.settings_from(args)
-    xpus = settings.get("ports", _DEFAULT_XPUS) if args.xpus is None else args.xpus
-    config, inputs = SwitchConfig(**settings), inputs_with(dict(args.set))
-    designs = plan_fabric(xpus, args.planes, config, args.clock_mhz, inputs)
+    xpus = options.given_settings(args).get("ports", _DEFAULT_XPUS) if args.xpus is None else args.xpus
+    config, inputs = options.config_from(args), inputs_with(dict(args.set))
+    clock_mhz = options.link_from(args).clock_mhz
+    designs = plan_fabric(xpus, args.planes, config, clock_mhz, inputs)
     if args.csv:
         write_csv(args.csv, [field.name for field in fields(Design)], map(astuple, designs))
-    link_gbps = config.width * args.clock_mhz / 1000
+    link_gbps = config.width * clock_mhz / 1000
     text = (
         f"{xpus} xPUs with {args.planes} links of {link_gbps:g} Gb/s each "
-        f"({config.width} bits at {args.clock_mhz:g} MHz)",
+        f"({config.width} bits at {clock_mhz:g} MHz)",
         table(
             ("", *(design.medium for design in designs)),
             [(label, *map(value, designs)) for label, value in _ROWS.items()],
@@ -79,7 +75,7 @@ def run(args: Namespace) -> Report:
         "xpus": xpus,
         "planes": args.planes,
         "width": config.width,
-        "clock_mhz": args.clock_mhz,
+        "clock_mhz": clock_mhz,
         "link_gbps": link_gbps,
         "designs": designs,
         "inputs": {name: figure._asdict() for name, figure in inputs.items()},

@@ -3,7 +3,7 @@
 COLLECTIVE is all-reduce, reduce, reduce-scatter, all-gather, broadcast, all-to-all, barrier or moe.
 
   upn run all-reduce --input gradients.safetensors --ber 1e-5 --output sum.safetensors
-  upn run all-gather --ports 4 --size 64KiB --algo ring
+  upn run all-gather --preset 100g --ports 4 --size 64KiB --algo ring
   upn run all-reduce --size 1MiB --planes 2 --fail plane:0@20000
   upn run moe --tokens 4 --routing skewed
 """
@@ -15,22 +15,28 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from upn512.bench.collectives import bus_factor, run_collective, size_of
-from upn512.bench.measure import Costs, Progress, gigabytes_per_second
-from upn512.bench.moe import link_payloads, run_moe, useful_bytes
+from upn512.bench.collectives import (
+    bus_factor,
+    check_runnable,
+    count_for_size,
+    make_call,
+    run_collective,
+    size_of,
+)
+from upn512.bench.measure import Costs, Progress
+from upn512.bench.moe import check_switch, in_file_order, link_payloads, run_moe, useful_bytes
+from upn512.bench.testbed import Testbed
 from upn512.cli import options
+from upn512.cli.arguments import collective, fabric, moe
 from upn512.cli.printing import fields, note, progress
 from upn512.cli.report import Report
-from upn512.cli.workloads import fabric, tensors, tokens
 from upn512.engine import Cluster
 from upn512.host.collectives import Group
 from upn512.host.collectives.call import SYMMETRIC, Algo, Call, Collective
 from upn512.host.moe.dispatch import moe_algo
 from upn512.numerics import random_tensor
 from upn512.numerics.formats import Array
-from upn512.protocol import DType, InputError, SwitchConfig
+from upn512.protocol import DType, InputError
 from upn512.workloads.access import check_writable
 from upn512.workloads.tensors import DEFAULT_NAME, Tensor, check_output, read_tensor, write_tensor
 from upn512.workloads.values import format_size
@@ -48,7 +54,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("collective", type=options.choice(*map(str, SYMMETRIC), _MOE), metavar="COLLECTIVE")
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("--input", type=options.path, metavar="F", help=".safetensors or .npy, ranks first")
+    source.add_argument(
+        "--input", type=options.path, metavar="F", help=".npy, .safetensors or its index; ranks first"
+    )
     source.add_argument(
         "--size", type=options.size, metavar="BYTES", help="each rank's larger buffer, of seeded data (64KiB)"
     )
@@ -60,9 +68,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="switch",
         help="switch (default), pull, ring or direct",
     )
-    tensors.add_operand_options(parser)
+    collective.add_operand_options(parser)
     add("--routing", metavar="F", help="for moe: uniform (default), skewed, or a .npy or JSON Lines file")
-    tokens.add_layer_options(parser)
+    moe.add_layer_options(parser)
+    fabric.add_group_options(parser)
     fabric.add_fabric_options(parser)
     fabric.add_fault_options(parser)
     group = parser.add_argument_group("recordings")
@@ -71,9 +80,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Report:
-    fabric.check_fabric_options(args)
+    testbed = fabric.testbed_from(args)
     _check_files(args)
-    return _run_moe(args) if args.collective == _MOE else _run_symmetric(args, Collective(args.collective))
+    if args.collective == _MOE:
+        return _run_moe(args, testbed)
+    return _run_symmetric(args, testbed, Collective(args.collective))
 
 
 def _check_files(args: Namespace) -> None:
@@ -89,26 +100,25 @@ def _check_files(args: Namespace) -> None:
 
 
 @contextmanager
-def _simulation(
-    args: Namespace, config: SwitchConfig, ranks: int, slots: int | None = None
-) -> Iterator[tuple[Cluster, Group, Progress]]:
-    faults = fabric.faults_from(args, config, ranks)
+def _simulation(args: Namespace, testbed: Testbed, ranks: int) -> Iterator[tuple[Cluster, Group, Progress]]:
+    faults = fabric.faults_from(args, testbed.config, ranks)
     recordings = {name: path for name in _RECORDINGS if (path := getattr(args, name)) is not None}
-    with fabric.open_cluster(args, config, faults=faults, **recordings) as cluster:
-        with progress(args.collective, 100, "%") as update:
-            yield cluster, cluster.group(range(ranks), slots=slots), lambda done: update(int(100 * done))
+    testbed.warn()
+    with testbed.open(faults=faults, **recordings) as cluster, progress(args.collective, 100, "%") as update:
+        group = cluster.group(range(ranks), slots=testbed.group_slots)
+        yield cluster, group, lambda done: update(int(100 * done))
 
 
-def _run_symmetric(args: Namespace, kind: Collective) -> Report:
+def _run_symmetric(args: Namespace, testbed: Testbed, kind: Collective) -> Report:
     if given := [
-        name for name in ("routing", "experts", "tokens", "top_k") if getattr(args, name) is not None
+        name for name in ("routing", "experts", "tokens", "top_k", "layer") if getattr(args, name) is not None
     ]:
         raise InputError(f"--{given[0].replace('_', '-')} is for moe, not for {kind}")
     if kind is Collective.BARRIER and args.output is not None:
         raise InputError("a barrier has no output")
-    config, call, tensor = _symmetric_work(args, kind)
+    testbed, call, tensor = _symmetric_work(args, testbed, kind)
     ranks = len(tensor.values)
-    with _simulation(args, config, ranks) as (cluster, group, update):
+    with _simulation(args, testbed, ranks) as (cluster, group, update):
         outcome = run_collective(cluster, group, call, tensor.values, update)
     outputs = outcome.outputs
     if outputs is not None and kind not in (Collective.ALL_GATHER, Collective.REDUCE_SCATTER):
@@ -128,35 +138,32 @@ def _run_symmetric(args: Namespace, kind: Collective) -> Report:
     if call.algo is Algo.RING and kind.reduces:
         lines.append(("inexact", f"{outcome.inexact:,} elements differ from the exact result, rounded once"))
     volumes = size, size * bus_factor(kind, ranks)
-    return _finish(args, config, outcome.costs, outcome.wrong, volumes, data, lines, outputs, tensor.name)
+    return _finish(args, testbed, outcome.costs, outcome.wrong, volumes, data, lines, outputs, tensor.name)
 
 
-def _symmetric_work(args: Namespace, kind: Collective) -> tuple[SwitchConfig, Call, Tensor]:
+def _symmetric_work(args: Namespace, testbed: Testbed, kind: Collective) -> tuple[Testbed, Call, Tensor]:
     """Everything that can be refused is, before any data is made up."""
     if args.input is None:
-        config, tensor = options.config_from(args), None
-        ranks, dtype = config.ports, tensors.default_dtype(args, config)
+        tensor, ranks, dtype = None, testbed.config.ports, collective.default_dtype(args, testbed.config)
         count = _count(kind, args.size, dtype, ranks)
     else:
-        options.config_from(args)
         tensor = read_tensor(args.input, args.tensor, args.dtype, saturate=args.saturate)
         (ranks, count), dtype = tensor.values.shape, tensor.dtype
-        config = options.config_from(args, ports=max(2, ranks))
-        if ranks > config.ports:
-            raise InputError(f"{args.input} has {ranks} ranks, but the switch has only {config.ports} ports")
-    call = tensors.call_from(
-        args, kind, Algo(args.algo), dtype, count * (kind is not Collective.BARRIER), ranks
-    )
-    tensors.check_runnable(call, ranks, config)
-    fabric.faults_from(args, config, ranks)
+        testbed = fabric.testbed_from(args, options.config_from(args, ports=max(2, ranks)))
+        if ranks > (ports := testbed.config.ports):
+            raise InputError(f"{args.input} has {ranks} ranks, but the switch has only {ports} ports")
+    count *= kind is not Collective.BARRIER
+    call = make_call(kind, Algo(args.algo), dtype, count, ranks, args.op, args.saturate, args.root)
+    check_runnable(call, ranks, testbed.config)
+    fabric.faults_from(args, testbed.config, ranks)
     if args.output is not None:
         check_output(args.output, dtype)
     shape = ranks, call.elements
-    return config, call, tensor or Tensor(DEFAULT_NAME, random_tensor(shape, dtype, args.seed), dtype, shape)
+    return testbed, call, tensor or Tensor(DEFAULT_NAME, random_tensor(shape, dtype, args.seed), dtype, shape)
 
 
 def _count(kind: Collective, size: int | None, dtype: DType, ranks: int) -> int:
-    count = tensors.count_for_size(kind, DEFAULT_SIZE if size is None else size, dtype, ranks)
+    count = count_for_size(kind, DEFAULT_SIZE if size is None else size, dtype, ranks)
     if size is None or kind is Collective.BARRIER:
         return count
     if size % dtype.itemsize:
@@ -170,7 +177,7 @@ def _count(kind: Collective, size: int | None, dtype: DType, ranks: int) -> int:
     return count
 
 
-def _run_moe(args: Namespace) -> Report:
+def _run_moe(args: Namespace, testbed: Testbed) -> Report:
     if args.input is not None:
         raise InputError(
             "moe makes up its tokens from --seed; give their experts with --routing, not --input"
@@ -181,14 +188,14 @@ def _run_moe(args: Namespace) -> Report:
         )
     if args.size is not None:
         note("--size does not apply to moe: --tokens and --hidden give its size")
-    config, algo = options.config_from(args), moe_algo(args.algo)
-    tokens.check_switch(config, algo)
+    config, algo = testbed.config, moe_algo(args.algo)
+    check_switch(config, algo)
     if args.output is not None:
         check_output(args.output, DType.BF16)
-    routing = tokens.routing_from(
+    routing = moe.routing_from(
         args, "uniform" if args.routing is None else args.routing, config.ports, args.tokens
     )
-    with _simulation(args, config, config.ports, config.slots) as (cluster, group, update):
+    with _simulation(args, testbed, config.ports) as (cluster, group, update):
         outcome = run_moe(
             cluster,
             group,
@@ -199,9 +206,7 @@ def _run_moe(args: Namespace) -> Report:
             overlap=not args.no_overlap,
             progress=update,
         )
-    outputs = np.empty((sum(map(len, outcome.outputs)), args.hidden), outcome.outputs[0].dtype)
-    for rank, rows in enumerate(outcome.outputs):
-        outputs[rank :: config.ports] = rows
+    outputs = in_file_order(outcome.outputs)
     data = {
         "collective": _MOE,
         "algo": str(algo),
@@ -213,7 +218,7 @@ def _run_moe(args: Namespace) -> Report:
         "bound_cycles": outcome.bound_cycles,
     }
     lines: list[tuple[str, object]] = [
-        ("collective", f"moe by {algo}: {tokens.describe_layer(args, routing)}"),
+        ("collective", f"moe by {algo}: {moe.describe_layer(args, routing)}"),
         (
             "payload",
             f"{outcome.payload_bytes:,} bytes sent; the busiest link needs {outcome.bound_cycles:,} cycles",
@@ -223,12 +228,12 @@ def _run_moe(args: Namespace) -> Report:
         useful_bytes(routing, args.hidden),
         float(link_payloads(routing, args.hidden, Algo.DIRECT)[0].mean()),
     )
-    return _finish(args, config, outcome.costs, outcome.wrong, volumes, data, lines, outputs, DEFAULT_NAME)
+    return _finish(args, testbed, outcome.costs, outcome.wrong, volumes, data, lines, outputs, DEFAULT_NAME)
 
 
 def _finish(
     args: Namespace,
-    config: SwitchConfig,
+    testbed: Testbed,
     costs: Costs,
     wrong: int,
     volumes: tuple[float, float],
@@ -238,8 +243,8 @@ def _finish(
     name: str,
 ) -> Report:
     """Write the output if it is right, and report. `volumes` are the bytes behind algbw and busbw."""
-    algbw, busbw = (gigabytes_per_second(volume, costs.cycles, args.clock_mhz) for volume in volumes)
-    line_rate = gigabytes_per_second(config.beat_bytes * args.planes, 1, args.clock_mhz)
+    algbw, busbw = (testbed.gigabytes_per_second(volume, costs.cycles) for volume in volumes)
+    share = testbed.of_line_rate(volumes[0], costs.cycles)
     elements = 0 if outputs is None else outputs.size
     failure = f"{wrong:,} of {elements:,} elements differ from the reference" if wrong else None
     data |= {
@@ -247,21 +252,22 @@ def _finish(
         "algbw": algbw,
         "busbw": busbw,
         **asdict(costs),
-        **fabric.fabric_data(args, config),
+        **testbed.summary(),
+        "slots": testbed.group_slots,
     }
     del data["host_share"]  # The same command gives the same report.
-    lines.insert(1, ("fabric", fabric.describe_fabric(args, config)))
+    lines.insert(1, ("fabric", testbed))
     if outputs is not None:
         lines.insert(2, ("result", failure or f"all {elements:,} elements match the reference, bit for bit"))
     lines += [
-        ("time", f"{costs.cycles:,} cycles, {costs.cycles / args.clock_mhz:,.2f} us"),
+        ("time", f"{costs.cycles:,} cycles, {costs.cycles / testbed.clock_mhz:,.2f} us"),
         (
             "bandwidth",
-            f"algbw {algbw:.3g} GB/s ({algbw / line_rate:.0%} of line rate), busbw {busbw:.3g} GB/s",
+            f"algbw {algbw:.3g} GB/s ({share:.0%} of line rate), busbw {busbw:.3g} GB/s",
         ),
         (
             "wire",
-            f"{costs.wire_bytes:,} bytes; busiest link {costs.busiest_link:.0%}",
+            f"{costs.wire_bytes:,} bytes; busiest link at {costs.busiest_link:.0%} of line rate",
         ),
         ("bottleneck", costs.bottleneck),
         ("recovery", f"{costs.llr_replays:,} link replays, {costs.e2e_retries:,} end-to-end retries"),

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from upn512.bench.scale import ALL_REDUCE_BYTES, ALL_TO_ALL_BYTES, ScalePoint, measure_scale
 from upn512.cli import options
-from upn512.cli.printing import note, table, write_csv
+from upn512.cli.arguments import fabric, sweep
+from upn512.cli.printing import note, table
 from upn512.cli.report import Report
-from upn512.engine.factory import check_fabric
 from upn512.workloads.access import check_writable
 from upn512.workloads.values import format_size
 
@@ -23,26 +23,32 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Report:
-    base = options.config_from(args)
+    testbed = fabric.plain_testbed(args)
+    base = testbed.config
     configs = [replace(base, ports=ports) for ports in args.radices or [base.ports]]
-    check_fabric(seed=args.seed)
     if args.csv:
         check_writable(args.csv)
     points = []
     for config in configs:
         note(f"building and running {config.ports} ports")
-        points.append(measure_scale(config, args.seed))
+        points.append(measure_scale(replace(testbed, config=config)))
 
     rows = [_row(point) for point in points]
     headers, cells = list(rows[0]), [list(row.values()) for row in rows]
-    if args.csv:
-        write_csv(args.csv, headers, cells)
+    sweep.write_rows(args, testbed, rows)
     title = (
-        f"rtl, width {base.width}: {base.dtypes[0].label} all-reduce of {format_size(ALL_REDUCE_BYTES)} for "
-        f"each rank, and all-to-all of {ALL_TO_ALL_BYTES} B for each pair"
+        f"rtl: ports of {testbed.rate}, link delay {testbed.link_delay}\n"
+        f"{base.dtypes[0].label} all-reduce of {format_size(ALL_REDUCE_BYTES)} for each rank, "
+        f"and all-to-all of {ALL_TO_ALL_BYTES} B for each pair"
     )
     wrong = sum(point.all_reduce.wrong + point.all_to_all.wrong for point in points)
-    data = {"engine": "rtl", "width": base.width, "wrong": wrong, "points": points}
+    data = {
+        "engine": "rtl",
+        "width": base.width,
+        **testbed.link,
+        "wrong": wrong,
+        "points": points,
+    }
     failure = f"{wrong:,} elements differ from the reference" if wrong else None
     return Report(data, f"{title}\n\n{table(headers, cells)}", failure)
 

@@ -2,14 +2,12 @@
 
 import re
 from argparse import ArgumentParser, Namespace
-from typing import Any
+from dataclasses import replace
 
+from upn512.bench.testbed import Testbed
 from upn512.cli import options
-from upn512.cli.printing import note
-from upn512.engine import Cluster, faults
-from upn512.engine.factory import check_fabric
+from upn512.engine import faults
 from upn512.engine.faults import Fault
-from upn512.engine.media import DEFAULT_CLOCK_MHZ, check_clock
 from upn512.protocol import InputError, SwitchConfig
 from upn512.workloads.values import parse_choice, parse_count
 
@@ -19,7 +17,7 @@ _FORMS = "link:PORT@CYCLE, plane:N@CYCLE or rank:N@CYCLE"
 
 
 def add_fabric_options(parser: ArgumentParser, engines: tuple[str, ...] = ("rtl", "model")) -> None:
-    """Add the switch's options, the seed, and those that `open_cluster` reads."""
+    """Add the switch's options, the seed, and those that `testbed_from` reads."""
     options.add_config_options(parser)
     options.add_seed_option(parser)
     group = parser.add_argument_group("fabric")
@@ -29,14 +27,34 @@ def add_fabric_options(parser: ArgumentParser, engines: tuple[str, ...] = ("rtl"
     )
     add("--planes", type=options.count, default=1, metavar="N", help="switches, each linked to every xPU")
     add("--ber", type=options.number, default=0.0, help="bit errors after FEC, on every link, both ways")
-    add("--link-delay", type=options.count, default=16, metavar="CYCLES", help="one way (default 16)")
-    add(
-        "--clock-mhz",
-        type=options.number,
-        default=DEFAULT_CLOCK_MHZ,
-        metavar="MHZ",
-        help="default %(default)s",
+    add("--link-delay", type=options.count, metavar="CYCLES", help=options.LINK_DELAY_HELP)
+    options.add_clock_option(parser)
+
+
+def add_group_options(parser: ArgumentParser) -> None:
+    """Add `--slots`, which `testbed_from` reads."""
+    parser.add_argument(
+        "--slots",
+        type=options.count,
+        metavar="N",
+        help="the group's slots in each engine (default: all); a switch with fewer gets that many",
     )
+
+
+def testbed_from(args: Namespace, config: SwitchConfig | None = None) -> Testbed:
+    """The fabric that the options describe, around `config` or else the switch that they describe."""
+    config, link = config or options.config_from(args), options.link_from(args)
+    if (slots := getattr(args, "slots", None)) is not None and not 1 <= slots <= config.slots:
+        config = replace(config, slots=slots)
+    return Testbed(
+        config, args.engine, args.planes, args.ber, link.link_delay, link.clock_mhz, args.seed, slots
+    )
+
+
+def plain_testbed(args: Namespace, engine: str = "rtl") -> Testbed:
+    """One plane of clean links, for a command without the options of `add_fabric_options`."""
+    config, link = options.config_from(args), options.link_from(args)
+    return Testbed(config, engine, link_delay=link.link_delay, clock_mhz=link.clock_mhz, seed=args.seed)
 
 
 def add_fault_options(parser: ArgumentParser) -> None:
@@ -74,37 +92,3 @@ def faults_from(args: Namespace, config: SwitchConfig, ranks: int) -> list[tuple
                 )
             scheduled.append((makers[what](number), cycle))
     return scheduled
-
-
-def check_fabric_options(args: Namespace) -> None:
-    """Refuse an impossible fabric before any input is made or read."""
-    check_clock(args.clock_mhz)
-    check_fabric(planes=args.planes, ber=args.ber, link_delay=args.link_delay, seed=args.seed)
-
-
-def open_cluster(args: Namespace, config: SwitchConfig, **more: Any) -> Cluster:
-    """The cluster that the options describe. `more` adds to its arguments, or overrides them."""
-    chosen = {
-        name: getattr(args, name) for name in ("engine", "planes", "ber", "link_delay", "clock_mhz", "seed")
-    }
-    cluster = Cluster(config, **(chosen | more))
-    for warning in cluster.fabric.warnings:
-        note(f"warning: {warning}")
-    return cluster
-
-
-def describe_fabric(args: Namespace, config: SwitchConfig, engine: str | None = None) -> str:
-    """The fabric in one line."""
-    words = [f"{config.ports} ports of {config.width} bits at {args.clock_mhz:g} MHz"]
-    if args.planes > 1:
-        words.append(f"{args.planes} planes")
-    words.append(f"link delay {args.link_delay}")
-    if args.ber:
-        words.append(f"bit error rate {args.ber:g}")
-    return f"{engine or args.engine}: {', '.join(words)}"
-
-
-def fabric_data(args: Namespace, config: SwitchConfig) -> dict[str, object]:
-    """The fabric's keys in a JSON report."""
-    chosen = {name: getattr(args, name) for name in ("planes", "ber", "link_delay", "clock_mhz", "seed")}
-    return {"ports": config.ports, "width": config.width, **chosen}

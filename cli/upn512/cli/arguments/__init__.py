@@ -1,0 +1,1 @@
+"""Groups of options that `upn run` and the benchmarks share, and the library objects that they describe."""

@@ -1,0 +1,22 @@
+"""The options that describe the operands of a symmetric collective."""
+
+from argparse import ArgumentParser, Namespace
+
+from upn512.cli import options
+from upn512.protocol import DType, Op, SwitchConfig
+
+
+def add_operand_options(parser: ArgumentParser) -> None:
+    """Add `--op`, `--dtype`, `--saturate` and `--root`."""
+    labels = ", ".join(dtype.label for dtype in DType)
+    add = parser.add_argument
+    add("--op", type=options.op, default=Op.SUM, help="sum (default), min or max")
+    add("--dtype", type=options.dtype, help=f"{labels}; by default the file's, or bf16")
+    add("--saturate", action="store_true", help="a sum that overflows gives the largest finite value")
+    add("--root", type=options.count, default=0, metavar="RANK", help="of broadcast and reduce (default 0)")
+
+
+def default_dtype(args: Namespace, config: SwitchConfig) -> DType:
+    """The type of made-up data."""
+    dtype: DType | None = args.dtype
+    return config.dtypes[0] if dtype is None else dtype

@@ -1,1 +1,0 @@
-"""What `upn run` and the benchmarks of collectives share: options, and how a run is reported."""

@@ -1,0 +1,113 @@
+"""The fabric that a benchmark measures."""
+
+import logging
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+from upn512.engine import Cluster
+from upn512.engine.factory import ENGINES, check_fabric
+from upn512.engine.media import check_clock
+from upn512.engine.sizing import sizing_warnings
+from upn512.protocol import InputError, SwitchConfig
+from upn512.protocol.config import plain, whole
+from upn512.protocol.presets import DEFAULT_PRESET, find_preset
+
+ESTIMATE = "estimate"
+"""In place of an engine: closed-form times, with nothing simulated."""
+
+_CLUSTER_ARGUMENTS = ("engine", "planes", "ber", "link_delay", "clock_mhz", "seed")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Testbed:
+    """A switch, its links and an engine. Each measurement opens a cluster of its own from it."""
+
+    __test__ = False  # pytest would otherwise collect the class by its name
+
+    config: SwitchConfig = field(default_factory=SwitchConfig)
+    engine: str = "rtl"
+    planes: int = 1
+    ber: float = 0.0
+    link_delay: int = DEFAULT_PRESET.link_delay
+    clock_mhz: float = DEFAULT_PRESET.clock_mhz
+    seed: int = 1
+    slots: int | None = None
+    """What the measured group gets in each engine. By default it has all of them."""
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            object.__setattr__(self, each.name, plain(getattr(self, each.name)))
+        if self.engine not in (*ENGINES, ESTIMATE):
+            raise InputError(f"the engine must be {', '.join(ENGINES)} or {ESTIMATE}, not {self.engine!r}")
+        check_clock(self.clock_mhz)
+        check_fabric(planes=self.planes, ber=self.ber, link_delay=self.link_delay, seed=self.seed)
+        if not 1 <= whole("slots", self.group_slots) <= self.config.slots:
+            raise InputError(f"slots must be from 1 to {self.config.slots}, not {self.slots}")
+
+    @classmethod
+    def preset(cls, name: str, *, ports: int = 8, **changes: Any) -> Self:
+        """The testbed of a preset, with `changes` to its fields."""
+        preset = find_preset(name)
+        chosen: dict[str, Any] = {"link_delay": preset.link_delay, "clock_mhz": preset.clock_mhz} | changes
+        return cls(SwitchConfig.preset(name, link_delay=chosen["link_delay"], ports=ports), **chosen)
+
+    def on(self, engine: str) -> Self:
+        """The same fabric on another engine."""
+        return replace(self, engine=engine)
+
+    def open(self, **more: Any) -> Cluster:
+        """A new cluster. `more` adds to its arguments."""
+        return Cluster(self.config, **{name: getattr(self, name) for name in _CLUSTER_ARGUMENTS}, **more)
+
+    @property
+    def group_slots(self) -> int:
+        return self.config.slots if self.slots is None else self.slots
+
+    @property
+    def link_gbps(self) -> float:
+        """The line rate of one link, in 10^9 bits a second."""
+        return self.config.width * self.clock_mhz / 1000
+
+    @property
+    def rate(self) -> str:
+        """The line rate in words."""
+        return f"{self.link_gbps:g} Gb/s ({self.config.width} bits at {self.clock_mhz:g} MHz)"
+
+    @property
+    def warnings(self) -> list[str]:
+        """What keeps these links below line rate, whichever engine runs."""
+        return sizing_warnings(self.config, self.link_delay)
+
+    def warn(self) -> None:
+        """Log the warnings."""
+        for warning in self.warnings:
+            _log.warning("warning: %s", warning)
+
+    def gigabytes_per_second(self, nbytes: float, cycles: int) -> float:
+        """A rate in 10^9 bytes a second; 0 for an operation that took no time."""
+        return nbytes * self.clock_mhz / cycles / 1e3 if cycles else 0.0
+
+    def of_line_rate(self, nbytes: float, cycles: int) -> float:
+        """The same rate as a fraction of what an xPU's links carry together."""
+        return nbytes / (cycles * self.config.beat_bytes * self.planes) if cycles else 0.0
+
+    @property
+    def link(self) -> dict[str, float]:
+        """The rate and the delay, which go with every figure."""
+        return {"link_gbps": self.link_gbps, "link_delay": self.link_delay}
+
+    def summary(self) -> dict[str, object]:
+        """The conditions of a measurement, as a report gives them."""
+        chosen = {name: getattr(self, name) for name in (*_CLUSTER_ARGUMENTS, "link_gbps", "warnings")}
+        return {"ports": self.config.ports, "width": self.config.width, **chosen}
+
+    def __str__(self) -> str:
+        words = [f"{self.config.ports} ports of {self.rate}"]
+        if self.planes > 1:
+            words.append(f"{self.planes} planes")
+        words.append(f"link delay {self.link_delay}")
+        if self.ber:
+            words.append(f"bit error rate {self.ber:g}")
+        return f"{self.engine}: {', '.join(words)}"
