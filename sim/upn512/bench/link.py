@@ -200,12 +200,12 @@ def measure_goodput(
     for port in senders:
         fabric.inject(ErrorRate(port, ber))
         top_up(port)
-    patience = 1000 * fabric_settings(config, fabric.link_delay)["replay_timer_max"]
+    timeout = 1000 * fabric_settings(config, fabric.link_delay)["replay_timer_max"]
     while min(received.values()) < each:
-        deadline = fabric.now + patience
+        deadline = fabric.now + timeout
         arrivals = fabric.run(deadline, low_water)
         if not arrivals and fabric.now >= deadline:
-            raise RunError(f"no frame arrived for {patience} cycles at an error rate of {ber:g}")
+            raise RunError(f"no frame arrived for {timeout} cycles at an error rate of {ber:g}")
         for arrival in arrivals:
             port = arrival.port - 1
             if port not in received or arrival.frame != numbered(port, received[port]):

@@ -10,9 +10,9 @@ from upn512.verif.link.verilated import Build, Verilated
 
 def test_blocks_match_their_models_and_meet_every_llr_event_and_state():
     seen = set()
-    for kind in LOCKSTEPS.values():
-        lockstep = kind(1)
-        assert lockstep.compare(Verilated(Build(kind.block())), 15_000) > 15_000
+    for lockstep_type in LOCKSTEPS.values():
+        lockstep = lockstep_type(1)
+        assert lockstep.compare(Verilated(Build(lockstep_type.block())), 15_000) > 15_000
         seen |= set(lockstep.seen)
     wanted = {event.name for event in LINK_EVENTS if event.name.startswith(("llr_", "flush_"))}
     wanted |= {state.name for state in (*TxState, *RxState)} | {"RESTART", "CC_INIT", "CREDIT_ECHO"}

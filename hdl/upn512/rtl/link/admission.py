@@ -36,7 +36,7 @@ class Admission(wiring.Component):
         How full the replay buffer is, and the VCs whose new frames it must discard.
     room
         The VCs that may push another frame, which is then either stored or discarded whole.
-    enough
+    can_start
         For a paced user: the VCs on which a largest frame can begin now.
     space
         For a paced user: the buffer can take a beat.
@@ -55,7 +55,7 @@ class Admission(wiring.Component):
                 "balance": In(balance_signature(CREDIT_BITS)),
                 "occupancy": In(occupancy_signature(config)),
                 "room": Out(VCS),
-                "enough": Out(VCS),
+                "can_start": Out(VCS),
                 "space": Out(1),
                 "events": Out(EVENTS_LAYOUT),
             }
@@ -66,13 +66,14 @@ class Admission(wiring.Component):
         config, settings, occupancy = self.config, self.settings, self.occupancy
         pushes = Signal(LAG - 1)
         m.d.sync += pushes.eq(Cat(occupancy.pushed, pushes))
+        # With no recent push the counts are exact, so they need no margin for the lag.
         settled = ~occupancy.pushed & ~pushes.any()
 
         def credits_cover(vc: int, cells: int) -> Any:
             available = self.balance.available[vc]
             return ~settings.credit_enable | (available >= cells + LAG) | (settled & (available >= cells))
 
-        # Besides the lookahead: the frame being written, the largest one, and the table's spare entry.
+        # Three more entries are kept free: for the frame being written, the largest frame and a spare.
         frames_fit = occupancy.used_frames <= (1 << depth_bits(config)) - LOOKAHEAD_FRAMES - LAG - 3
         most_used = self.beats - LOOKAHEAD_BEATS - config.max_frame_beats
         beats_fit = (
@@ -98,17 +99,17 @@ class Admission(wiring.Component):
             m.d.sync += [
                 can_store.eq(fits & credited),
                 self.room[vc].eq((fits & credited) | drops),
-                # Room shown while dropping has no credits behind it, so refuse frames until some do.
+                # Room shown while discarding reserves nothing, so go on refusing until there is real room.
                 occupancy.refuse[vc].eq(~(fits & credited) & (drops | occupancy.refuse[vc])),
-                self.enough[vc].eq(
+                self.can_start[vc].eq(
                     (self.policy.admit & credits_cover(vc, config.max_frame_cells)) | occupancy.refuse[vc]
                 ),
                 was_credited.eq(credited),
                 was_stalled.eq(stalled),
             ]
-            short = Signal(name=f"short{vc}")
-            m.d.sync += short.eq(was_credited & ~credited)
-            m.d.comb += self.events[f"credit_stall_vc{vc}"].eq(short & self.balance.synced)
+            ran_short = Signal(name=f"ran_short{vc}")
+            m.d.sync += ran_short.eq(was_credited & ~credited)
+            m.d.comb += self.events[f"credit_stall_vc{vc}"].eq(ran_short & self.balance.synced)
             stalls.append(stalled & ~was_stalled)
         m.d.comb += self.events.tx_stall_timeout.eq(Cat(stalls).any())
         return m

@@ -157,21 +157,21 @@ class CreditReceiver(wiring.Component):
             m.d.comb += _counts(self.word_tx.body)[vc].eq(limit)
 
         # Each flag follows its cause by two cycles, as `limit` does.
-        reported = Signal()
-        asked = Signal()
-        returned = Signal()
+        report_received = Signal()
+        init_received = Signal()
+        any_freed = Signal()
         echo_pending = Signal()
         changed = Signal()
         due = Signal()
-        kept = ~self.word_tx.taken
+        not_sent = ~self.word_tx.taken
         m.d.sync += [
-            reported.eq(report),
-            asked.eq(init),
-            returned.eq(self.freed.as_value().any()),
-            self.synced.eq(self.enable & (self.synced | reported)),
-            echo_pending.eq(self.enable & (asked | (echo_pending & kept))),
-            changed.eq(returned | reported | (changed & kept)),
-            due.eq(self.ticks.spacing | asked | (due & kept)),
+            report_received.eq(report),
+            init_received.eq(init),
+            any_freed.eq(self.freed.as_value().any()),
+            self.synced.eq(self.enable & (self.synced | report_received)),
+            echo_pending.eq(self.enable & (init_received | (echo_pending & not_sent))),
+            changed.eq(any_freed | report_received | (changed & not_sent)),
+            due.eq(self.ticks.spacing | init_received | (due & not_sent)),
         ]
         m.d.comb += [
             self.word_tx.valid.eq(self.synced & (due | changed)),

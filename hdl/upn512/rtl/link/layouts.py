@@ -35,8 +35,8 @@ frames. `taken` is high in the cycle in which `body` is sent.
 
 Arrival = wiring.Signature(
     {
-        "start": Out(1),  # an intact LLR preamble, numbered `seq`
-        "seq": Out(SEQ_FIELDS["seq"]),
+        "start": Out(1),  # an intact LLR preamble has arrived
+        "seq": Out(SEQ_FIELDS["seq"]),  # with `start`: the sequence number
         "end": Out(1),  # the frame that started before this cycle ends
         "good": Out(1),  # with `end`: its FCS is right
         "poisoned": Out(1),  # with `end`: its FCS is the poisoned one
@@ -48,11 +48,11 @@ Arrival = wiring.Signature(
 Departure = wiring.Signature(
     {
         "allowed": Out(1),  # a frame may start in this cycle
-        "numbered": Out(1),  # a frame that starts now is an LLR frame, and has the number `seq`
-        "seq": Out(SEQ_FIELDS["seq"]),
+        "numbered": Out(1),  # a frame that starts now is an LLR frame
+        "seq": Out(SEQ_FIELDS["seq"]),  # its sequence number
         "start": In(1),  # the MAC takes a frame's first beat
         "done": In(1),  # the MAC takes its last beat, which may also be its first
-        "poisoned": In(1),  # with `done`
+        "poisoned": In(1),  # with `done`: the frame leaves poisoned
     }
 )
 """The LLR sender permits frames, and the sending MAC reports them. Starts are at least two cycles apart."""

@@ -49,14 +49,14 @@ def common_ports(config: SwitchConfig) -> dict[str, Any]:
     }
 
 
-def _arbitrate(m: Module, place: Any, first: Any, second: Any) -> None:
-    """Offer two blocks' words for one place on the wire. `first` has priority."""
+def _arbitrate(m: Module, winner: Any, first: Any, second: Any) -> None:
+    """Pass on one of two offered words. `first` has priority."""
     m.d.comb += [
-        place.valid.eq(first.valid | second.valid),
-        place.urgent.eq(first.urgent | second.urgent),
-        place.body.eq(Mux(first.valid, first.body, second.body)),
-        first.taken.eq(place.taken & first.valid),
-        second.taken.eq(place.taken & ~first.valid),
+        winner.valid.eq(first.valid | second.valid),
+        winner.urgent.eq(first.urgent | second.urgent),
+        winner.body.eq(Mux(first.valid, first.body, second.body)),
+        first.taken.eq(winner.taken & first.valid),
+        second.taken.eq(winner.taken & ~first.valid),
     ]
 
 
@@ -107,7 +107,7 @@ class Link(wiring.Component):
             "rx_charged": Out(1),
             "rx_free": In(free_layout(config)),
         }
-        pacing = {"tx_enough": Out(VCS), "tx_space": Out(1)} if self.paced else {}
+        pacing = {"tx_can_start": Out(VCS), "tx_space": Out(1)} if self.paced else {}
         super().__init__(common_ports(config) | ports | pacing)
 
     def elaborate(self, platform: Any) -> Module:
@@ -151,7 +151,7 @@ class Link(wiring.Component):
             self.tx_llr.eq(sender.departure.numbered),
         ]
         if self.paced:
-            m.d.comb += [self.tx_enough.eq(admission.enough), self.tx_space.eq(admission.space)]
+            m.d.comb += [self.tx_can_start.eq(admission.can_start), self.tx_space.eq(admission.space)]
 
         # Send.
         wiring.connect(m, sender.window, buffer.window)

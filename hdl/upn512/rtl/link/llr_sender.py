@@ -32,7 +32,7 @@ def window_signature(depth_bits: int) -> wiring.Signature:
             "written": In(depth_bits + 1),  # the id after the last whole frame
             "writing": In(1),  # frame `written` has begun
             "bytes_ok": In(1),  # fewer than `outstanding_bytes_max` bytes are out
-            "refused": In(1),  # the buffer discarded a new frame, which takes this cycle's discard event
+            "refused": In(1),  # the buffer discards a new frame now, so a purge must not count one too
             "oldest": Out(depth_bits + 1),  # frames before this are free
             "rewind": Out(1),  # read again from `oldest`
             "purging": Out(1),  # take no new frame
@@ -93,7 +93,8 @@ class LlrSender(wiring.Component):
                 "events": Out(EVENTS_LAYOUT),
             }
         )
-        # In id order: acked <= finished, and cursor <= finished + 1. An ACK may overtake a replay's cursor.
+        # Frame ids. `acked` is the oldest unacknowledged frame, `finished` the first never sent whole,
+        # and `cursor` the next to send. An ACK may move `acked` past the cursor of a replay.
         self.acked = Signal(depth_bits + 1)
         self.finished = Signal(depth_bits + 1)
         self.cursor = Signal(depth_bits + 1)
@@ -184,7 +185,7 @@ class LlrSender(wiring.Component):
             return self.word_rx.valid & (word.type == word_type)
 
         number = Signal(self.seq_bits)
-        offset = Signal(self.seq_bits)  # from the oldest unacknowledged frame; all ones repeats an ACK
+        offset = Signal(self.seq_bits)  # from the oldest unacknowledged frame; -1 frees nothing new
         outstanding = Signal.like(self.acked)
         ack_or_nack = Signal()
         negative = Signal()
@@ -313,10 +314,10 @@ class LlrSender(wiring.Component):
         """Offer INIT at once in state INIT, and again at every repeat tick."""
         word = SEQ_BODY(self.word_tx.body)
         init_sent = Signal()
-        asking = self.state == TxState.INIT
-        m.d.sync += init_sent.eq(asking & ~self.ticks.repeat & (init_sent | self.word_tx.taken))
+        in_init = self.state == TxState.INIT
+        m.d.sync += init_sent.eq(in_init & ~self.ticks.repeat & (init_sent | self.word_tx.taken))
         m.d.comb += [
-            self.word_tx.valid.eq(asking & ~init_sent),
+            self.word_tx.valid.eq(in_init & ~init_sent),
             self.word_tx.urgent.eq(self.word_tx.valid),
             word.type.eq(WordType.INIT),
             word.seq.eq(self.cursor_seq),

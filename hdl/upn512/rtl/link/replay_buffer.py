@@ -28,8 +28,8 @@ def occupancy_signature(config: SwitchConfig) -> wiring.Signature:
     return wiring.Signature(
         {
             "pushed": Out(1),  # a beat is pushed now, which the counts do not show yet
-            "used_beats": Out(range(config.replay_bytes // config.beat_bytes + 1)),
-            "used_frames": Out(depth_bits(config) + 1),
+            "used_beats": Out(range(config.replay_bytes // config.beat_bytes + 1)),  # not yet freed
+            "used_frames": Out(depth_bits(config) + 1),  # not yet freed
             "queue_ok": Out(1),  # at most `queue_bytes_max` bytes wait to be sent
             "refuse": In(VCS),  # discard the frames of these VCs that begin now
         }
@@ -77,25 +77,25 @@ class ReplayBuffer(wiring.Component):
                 "ecc": Out(EccSignature),
             }
         )
-        self.marks_layout = data.StructLayout(
+        self.sideband_layout = data.StructLayout(
             {"empty": range(config.beat_bytes), "last": 1, "vc": 1, "bad": 1}
         )
-        # Beat addresses with a wrap bit: tail <= read <= whole <= write.
+        # Beat addresses with a wrap bit: tail <= read <= committed <= write.
         self.tail = Signal(self.beats.bit_length())
         self.read = Signal.like(self.tail)
-        self.whole = Signal.like(self.tail)
+        self.committed = Signal.like(self.tail)  # the end of the last complete frame
         self.write = Signal.like(self.tail)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config, window = self.config, self.window
         m.submodules.payload = payload = DataRam(config.width, self.beats, ecc=config.ecc)
-        m.submodules.marks = marks = Ram(self.marks_layout, self.beats)
+        m.submodules.sidebands = sidebands = Ram(self.sideband_layout, self.beats)
         m.submodules.starts = starts = Ram(len(self.write), 1 << depth_bits(config))
         join_ecc(m, self.ecc, payload.ecc)
-        self._store(m, payload, marks, starts)
+        self._store(m, payload, sidebands, starts)
         rewinding = self._free(m, starts)
-        self._fetch(m, payload, marks, rewinding)
+        self._fetch(m, payload, sidebands, rewinding)
 
         def in_beats(setting: Any) -> Any:
             return setting[config.beat_bytes.bit_length() - 1 :]
@@ -112,7 +112,7 @@ class ReplayBuffer(wiring.Component):
         ]
         return m
 
-    def _store(self, m: Module, payload: DataRam, marks: Ram, starts: Ram) -> None:
+    def _store(self, m: Module, payload: DataRam, sidebands: Ram, starts: Ram) -> None:
         config, window, tx = self.config, self.window, self.tx
         refused = Signal()
         storing = Signal()
@@ -121,80 +121,86 @@ class ReplayBuffer(wiring.Component):
         m.d.comb += self.occupancy.pushed.eq(tx.valid)
         m.d.sync += window.refused.eq(tx.valid & tx.first & refused)
 
-        # A frame that needs padding ends in its first cell, so `place` is enough to find one.
-        place = Signal(range(config.cell_beats))
+        # A frame that needs padding ends in its first cell, so `beat_in_cell` is enough to find one.
+        beat_in_cell = Signal(range(config.cell_beats))
         past_first_cell = Signal()
         least_empty = self.min_beats * config.beat_bytes - MIN_DATA_BYTES
-        short = (place < self.min_beats - 1) | ((place == self.min_beats - 1) & (tx.empty > least_empty))
-        mark = Signal(self.marks_layout)
+        short = (beat_in_cell < self.min_beats - 1) | (
+            (beat_in_cell == self.min_beats - 1) & (tx.empty > least_empty)
+        )
+        sideband = Signal(self.sideband_layout)
         lanes = Signal(config.beat_bytes)
         every_lane = Const((1 << config.beat_bytes) - 1, config.beat_bytes)
         m.d.comb += [
             lanes.eq(Mux(tx.last, every_lane >> tx.empty, every_lane)),
-            mark.empty.eq(Mux(tx.last, Mux(short & ~past_first_cell, least_empty, tx.empty), 0)),
-            mark.last.eq(tx.last),
-            mark.vc.eq(tx.vc),
-            mark.bad.eq(tx.last & tx.bad),
+            sideband.empty.eq(Mux(tx.last, Mux(short & ~past_first_cell, least_empty, tx.empty), 0)),
+            sideband.last.eq(tx.last),
+            sideband.vc.eq(tx.vc),
+            sideband.bad.eq(tx.last & tx.bad),
             payload.write(self.write, tx.data & bytes_of(lanes), storing),
-            marks.write(self.write, mark, storing),
+            sidebands.write(self.write, sideband, storing),
             starts.write(window.written + 1, self.write + 1, storing & tx.last),
         ]
 
-        m.d.sync += self.charge.eq(Mux(storing & (place == 0), Cat(~tx.vc, tx.vc), 0))
+        m.d.sync += self.charge.eq(Mux(storing & (beat_in_cell == 0), Cat(~tx.vc, tx.vc), 0))
         with m.If(storing):
-            m.d.sync += [self.write.eq(self.write + 1), window.writing.eq(~tx.last), place.eq(place + 1)]
-            with m.If(place.all()):
+            m.d.sync += [
+                self.write.eq(self.write + 1),
+                window.writing.eq(~tx.last),
+                beat_in_cell.eq(beat_in_cell + 1),
+            ]
+            with m.If(beat_in_cell.all()):
                 m.d.sync += past_first_cell.eq(1)
             with m.If(tx.last):
                 m.d.sync += [
-                    self.whole.eq(self.write + 1),
+                    self.committed.eq(self.write + 1),
                     window.written.eq(window.written + 1),
-                    place.eq(0),
+                    beat_in_cell.eq(0),
                     past_first_cell.eq(0),
                 ]
 
     def _free(self, m: Module, starts: Ram) -> Any:
         """Move the tail to the oldest frame. Return a flag that is high until a rewind can use it."""
         window = self.window
-        seen = Signal.like(window.oldest)
+        previous_oldest = Signal.like(window.oldest)
         looked_up = Signal()
-        m.d.comb += starts.read(window.oldest, window.oldest != seen)
-        m.d.sync += [seen.eq(window.oldest), looked_up.eq(starts.read_enable)]
+        m.d.comb += starts.read(window.oldest, window.oldest != previous_oldest)
+        m.d.sync += [previous_oldest.eq(window.oldest), looked_up.eq(starts.read_enable)]
         with m.If(looked_up):
             m.d.sync += self.tail.eq(starts.read_data)
         settling = Signal(2)
         m.d.sync += settling.eq(Cat(window.rewind, window.rewind | settling[0]))
         return window.rewind | settling[1]
 
-    def _fetch(self, m: Module, payload: DataRam, marks: Ram, rewinding: Any) -> None:
+    def _fetch(self, m: Module, payload: DataRam, sidebands: Ram, rewinding: Any) -> None:
         """Two stages that stall together: the RAMs' outputs, then `head`."""
         head = self.head.beat
         fetched = Signal()
         beat = Signal(self.config.width, reset_less=True)
-        mark = Signal(self.marks_layout)
+        sideband = Signal(self.sideband_layout)
         valid = Signal()
-        grown = Signal(self.min_beats - 1)  # a one for each beat of this frame taken so far
-        long_enough = grown[-1] if len(grown) else Const(1)
+        beats_taken = Signal(self.min_beats - 1)  # of this frame, as a thermometer code
+        long_enough = beats_taken[-1] if len(beats_taken) else Const(1)
         m.d.comb += [
             head.valid.eq(valid),
             head.data.eq(beat),
-            head.empty.eq(mark.empty),
-            head.last.eq(mark.last & long_enough),
-            head.vc.eq(mark.vc),
-            head.bad.eq(mark.bad),
+            head.empty.eq(sideband.empty),
+            head.last.eq(sideband.last & long_enough),
+            head.vc.eq(sideband.vc),
+            head.bad.eq(sideband.bad),
         ]
 
         advance = Signal()
         stored = Signal()
-        padding = self.head.take & mark.last & ~long_enough
+        padding = self.head.take & sideband.last & ~long_enough
         m.d.comb += [
-            advance.eq(~valid | (self.head.take & (~mark.last | long_enough))),
-            stored.eq(self.read != (self.write if self.contiguous else self.whole)),
+            advance.eq(~valid | (self.head.take & (~sideband.last | long_enough))),
+            stored.eq(self.read != (self.write if self.contiguous else self.committed)),
             payload.read(self.read, advance & stored),
-            marks.read(self.read, advance & stored),
+            sidebands.read(self.read, advance & stored),
         ]
         with m.If(self.head.take):
-            m.d.sync += grown.eq(Mux(head.last, 0, Cat(1, grown)))
+            m.d.sync += beats_taken.eq(Mux(head.last, 0, Cat(1, beats_taken)))
 
         damaged = Signal()
         if self.config.ecc:
@@ -206,14 +212,14 @@ class ReplayBuffer(wiring.Component):
             with m.If(stored):
                 m.d.sync += self.read.eq(self.read + 1)
             with m.If(fetched):
-                m.d.sync += mark.eq(marks.read_data)
+                m.d.sync += sideband.eq(sidebands.read_data)
         # Unused bytes must stay zero for the FCS, so a damaged beat is wiped.
         with m.If(padding | (advance & damaged)):
             m.d.sync += beat.eq(0)
         with m.If(rewinding):
             m.d.sync += [self.read.eq(self.tail), fetched.eq(0), valid.eq(0)]
         if self.config.ecc:
-            tainted = Signal()
-            m.d.comb += head.bad.eq(mark.bad | tainted)
+            frame_damaged = Signal()
+            m.d.comb += head.bad.eq(sideband.bad | frame_damaged)
             with m.If(advance):
-                m.d.sync += tainted.eq(damaged | (tainted & valid & ~mark.last))
+                m.d.sync += frame_damaged.eq(damaged | (frame_damaged & valid & ~sideband.last))

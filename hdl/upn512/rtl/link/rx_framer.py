@@ -53,7 +53,7 @@ class RxFramer(wiring.Component):
                 "events": Out(EVENTS_LAYOUT),
             }
         )
-        self.marks = data.StructLayout(
+        self.sideband = data.StructLayout(
             {
                 "lane": range(config.beat_bytes),  # of the ending character
                 "valid": 1,
@@ -70,7 +70,7 @@ class RxFramer(wiring.Component):
         size = self.config.beat_bytes
         delimited, delimited_data = self._delimit(m)
 
-        crc = Signal(self.marks)
+        crc = Signal(self.sideband)
         crc_data = Signal(self.config.width, reset_less=True)
         mixed = Signal(self.config.width)
         state = Signal(FCS_BITS, reset_less=True)
@@ -88,7 +88,7 @@ class RxFramer(wiring.Component):
             m.d.sync += residue.eq(table(delimited.lane, _residues(size, 0), FCS_BITS))
             m.d.sync += poisoned_residue.eq(table(delimited.lane, _residues(size, POISON), FCS_BITS))
 
-        checked = Signal(self.marks)
+        checked = Signal(self.sideband)
         checked_data = Signal(self.config.width, reset_less=True)
         legal = crc.end & ~crc.runt & ~crc.giant
         m.d.sync += [
@@ -125,7 +125,7 @@ class RxFramer(wiring.Component):
         with m.Elif(inside):
             m.d.sync += [beats.eq(beats + 1), at_limit.eq(beats == limit_beats - 1)]
 
-        delimited = Signal(self.marks)
+        delimited = Signal(self.sideband)
         delimited_data = Signal(config.width, reset_less=True)
         m.d.sync += [
             delimited_data.eq(aligned.chars & bytes_of(kept)),

@@ -20,7 +20,7 @@ class _PacedLink(Link):
 
     Members
     -------
-    tx_enough
+    tx_can_start
         The VCs on which a largest frame can begin now.
     tx_space
         A beat can be pushed in this cycle.
@@ -110,7 +110,7 @@ class StreamLink(wiring.Component):
 
         # One register stands between the stream and the link, so `tready` depends on no input.
         beat = Signal(beat_layout(self.config))
-        passes = link.tx_space & (~beat.first | link.tx_enough.bit_select(beat.vc, 1))
+        passes = link.tx_space & (~beat.first | link.tx_can_start.bit_select(beat.vc, 1))
         m.d.comb += [
             link.tx.eq(beat),
             link.tx.valid.eq(beat.valid & passes),
@@ -124,12 +124,12 @@ class StreamLink(wiring.Component):
         return m
 
     def _accept(self, m: Module, beat: Any) -> None:
-        """Load a beat. A giant is cut at the largest size and poisoned, and its rest is swallowed."""
+        """Load a beat. A giant is cut at the largest size and poisoned, and its rest is dropped."""
         config, keep, last = self.config, self.s_axis_tkeep, self.s_axis_tlast
         index = Signal(range(config.max_frame_beats))
         first = Signal(init=1)
         at_limit = Signal()
-        swallowing = Signal()
+        truncating = Signal()
         least_empty = -(config.max_frame_bytes - FCS_BYTES) % config.beat_bytes
         giant = at_limit & (~last | keep[config.beat_bytes - least_empty :].any())
         top = Signal.like(keep)
@@ -137,15 +137,15 @@ class StreamLink(wiring.Component):
         m.d.sync += [
             beat.data.eq(self.s_axis_tdata),
             beat.empty.eq(Mux(giant, least_empty, ~lane_of(top))),
-            beat.valid.eq(~swallowing),
+            beat.valid.eq(~truncating),
             beat.first.eq(first),
             beat.last.eq(last | giant),
             # A last beat without bytes has no length that the link could send.
             beat.bad.eq(self.s_axis_tuser[1] | giant | ~keep[0]),
             first.eq(last),
             index.eq(Mux(last, 0, index + 1)),
-            at_limit.eq(~last & ~swallowing & (index == config.max_frame_beats - 2)),
-            swallowing.eq(~last & (swallowing | giant)),
+            at_limit.eq(~last & ~truncating & (index == config.max_frame_beats - 2)),
+            truncating.eq(~last & (truncating | giant)),
             self.tx_giant.eq(giant),
         ]
         with m.If(first):

@@ -10,19 +10,12 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES
 from upn512.protocol.link import BODY_BITS, POISON, REMOTE_FAULT, WORD_BYTES, Char
 
+from ..common.pipeline import delay
 from .checks import FCS_BITS, FCS_START, bytes_of, check_of, fcs_advance, fcs_unwind, repeated
 from .tx_scheduler import schedule_signature
 
 WORD_BITS = 8 * WORD_BYTES
 _IDLE = bytes([Char.IDLE])
-
-
-def _delayed(m: Module, name: str, value: Any, cycles: int) -> Any:
-    for stage in range(cycles):
-        register = Signal(len(value), name=f"{name}{stage}")
-        m.d.sync += register.eq(value)
-        value = register
-    return value
 
 
 class TxEncoder(wiring.Component):
@@ -61,13 +54,13 @@ class TxEncoder(wiring.Component):
             self._narrow(m, stages)
         else:
             self._wide(m, stages)
-        with m.If(_delayed(m, "fault", self.schedule.fault, stages)):
+        with m.If(delay(m, self.schedule.fault, stages, "fault")):
             m.d.sync += self.txd.eq(repeated(REMOTE_FAULT, self.config.width))
             m.d.sync += self.txc.eq(int("0001" * (self.config.beat_bytes // 4), 2))
         return m
 
     def _fcs(self, m: Module) -> tuple[Any, Any, Any]:
-        """Return the marks and data of the beat in the last unwinding stage, and the FCS a cycle later."""
+        """Return the sideband and data of the beat in the last unwinding stage, and the FCS a cycle later."""
         beat = self.schedule.beat
         layout = data.StructLayout({"empty": len(beat.empty), "valid": 1, "last": 1, "bad": 1})
         mixed = Signal(self.config.width)
@@ -76,22 +69,22 @@ class TxEncoder(wiring.Component):
         with m.If(beat.valid):
             m.d.sync += state.eq(fcs_advance(mixed))
 
-        marks = Cat(beat.empty, beat.valid, beat.valid & beat.last, beat.bad)
+        sideband = Cat(beat.empty, beat.valid, beat.valid & beat.last, beat.bad)
         for stage, steps in enumerate(self.unwind_stages):
-            marks = _delayed(m, f"marks{stage}_", marks, 1)
+            sideband = delay(m, sideband, 1, f"sideband{stage}_")
             for step in steps:
                 unwound = Signal(FCS_BITS, name=f"unwound{step}")
-                m.d.comb += unwound.eq(Mux(layout(marks).empty[step], fcs_unwind(state, 1 << step), state))
+                m.d.comb += unwound.eq(Mux(layout(sideband).empty[step], fcs_unwind(state, 1 << step), state))
                 state = unwound
             if stage == len(self.unwind_stages) - 1:
-                state = ~state ^ Mux(layout(marks).bad, POISON, 0)
+                state = ~state ^ Mux(layout(sideband).bad, POISON, 0)
             # Held, because the FCS may spill into the next beat.
             held = Signal(FCS_BITS, name=f"fcs{stage}", reset_less=True)
-            with m.If(layout(marks).last):
+            with m.If(layout(sideband).last):
                 m.d.sync += held.eq(state)
             state = held
-        payload = _delayed(m, "payload", Mux(beat.valid, beat.data, 0), len(self.unwind_stages))
-        return layout(marks), payload, state
+        payload = delay(m, Mux(beat.valid, beat.data, 0), len(self.unwind_stages), "payload")
+        return layout(sideband), payload, state
 
     def _frames(self, m: Module) -> tuple[Any, Any, Any]:
         """Frames with their trailers, data starting in lane 0.
@@ -99,18 +92,22 @@ class TxEncoder(wiring.Component):
         Return the registers for characters and control bits, and the FCS to OR into the characters.
         """
         size = self.config.beat_bytes
-        marks, payload, fcs = self._fcs(m)
+        sideband, payload, fcs = self._fcs(m)
 
         def trailer(name: str, pattern: int) -> Any:
             """The lanes of a pattern that follows the data, in this beat or spilled from the last."""
             placed = Signal(size + FCS_BYTES + 1, name=f"{name}_placed")
-            m.d.comb += placed.eq(Mux(marks.last, Const(pattern << size, len(placed)) >> marks.empty, 0))
-            return placed[:size] | _delayed(m, f"{name}_spilled", placed[size:], 1)
+            m.d.comb += placed.eq(
+                Mux(sideband.last, Const(pattern << size, len(placed)) >> sideband.empty, 0)
+            )
+            return placed[:size] | delay(m, placed[size:], 1, f"{name}_spilled")
 
         fcs_lanes = Signal(size)
         terminate = Signal(size)
         gap = Signal(size)
-        data_lanes = Mux(marks.last, Const(self.every_lane) >> marks.empty, marks.valid.replicate(size))
+        data_lanes = Mux(
+            sideband.last, Const(self.every_lane) >> sideband.empty, sideband.valid.replicate(size)
+        )
         m.d.comb += [
             fcs_lanes.eq(trailer("fcs", (1 << FCS_BYTES) - 1)),
             terminate.eq(trailer("terminate", 1 << FCS_BYTES)),
@@ -122,15 +119,15 @@ class TxEncoder(wiring.Component):
         idle_to_terminate = repeated(bytes([Char.IDLE ^ Char.TERMINATE]), self.config.width)
         fill = (bytes_of(gap) & self.idles) ^ (bytes_of(terminate) & idle_to_terminate)
         m.d.sync += [chars.eq(payload | fill), control.eq(gap)]
-        with m.If(marks.last):
-            m.d.sync += rotation.eq(marks.empty)
+        with m.If(sideband.last):
+            m.d.sync += rotation.eq(sideband.empty)
 
         rotated = Signal(FCS_BITS)
         m.d.comb += rotated.eq(Cat(fcs, fcs).bit_select(Cat(Const(0, 3), rotation), FCS_BITS))
         return (
             chars,
             control,
-            rotated.replicate(size // FCS_BYTES) & bytes_of(_delayed(m, "fcs_lanes", fcs_lanes, 1)),
+            rotated.replicate(size // FCS_BYTES) & bytes_of(delay(m, fcs_lanes, 1, "fcs_lanes")),
         )
 
     def _narrow(self, m: Module, stages: int) -> None:
@@ -144,14 +141,14 @@ class TxEncoder(wiring.Component):
                 Mux(schedule.llr.valid, schedule.llr.body, schedule.credit.body),
             )
         )
-        preamble = _delayed(m, "preamble", schedule.preamble.valid, 1)
-        word = _delayed(m, "word", schedule.llr.valid | schedule.credit.valid, 1)
+        preamble = delay(m, schedule.preamble.valid, 1, "preamble")
+        word = delay(m, schedule.llr.valid | schedule.credit.valid, 1, "word")
         with m.If(preamble | word):
             lead = Mux(preamble, Const(Char.START, 8), Const(Char.WORD, 8))
             m.d.sync += [chars.eq(Cat(lead, body, check_of(body))), control.eq(1)]
 
         # A frame keeps its shift until the next start or word, by when the gap has flushed it out.
-        shift = _delayed(m, "shift", schedule.shifted, 1)
+        shift = delay(m, schedule.shifted, 1, "shift")
         shifted = Signal()
         with m.If(preamble | word):
             m.d.sync += shifted.eq(preamble & shift)
@@ -174,14 +171,14 @@ class TxEncoder(wiring.Component):
         m.d.sync += Cat(self.txc, carried_control).eq(Cat(carried_control, control))
 
         columns = self.config.beat_bytes // WORD_BYTES
-        for name, lead, column, delay in (
+        for name, lead, column, cycles in (
             ("preamble", Char.START, 0, stages + 1),
             ("credit", Char.WORD, columns - 2, stages),
             ("llr", Char.WORD, columns - 1, stages),
         ):
             scheduled = getattr(self.schedule, name)
-            body = _delayed(m, f"{name}_body", scheduled.body, delay)
-            with m.If(_delayed(m, f"{name}_valid", scheduled.valid, delay)):
+            body = delay(m, scheduled.body, cycles, f"{name}_body")
+            with m.If(delay(m, scheduled.valid, cycles, f"{name}_valid")):
                 m.d.sync += self.txd.word_select(column, WORD_BITS).eq(
                     Cat(Const(lead, 8), body, check_of(body))
                 )

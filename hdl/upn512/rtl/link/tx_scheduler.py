@@ -21,10 +21,10 @@ def schedule_signature(config: SwitchConfig) -> wiring.Signature:
     """What the encoder sends. The words of a cycle go on the wire before its beat."""
     return wiring.Signature(
         {
-            "beat": Out(beat_layout(config)),
-            "preamble": Out(WORD_LAYOUT),
-            "llr": Out(WORD_LAYOUT),
-            "credit": Out(WORD_LAYOUT),
+            "beat": Out(beat_layout(config)),  # frame data
+            "preamble": Out(WORD_LAYOUT),  # with a frame's first beat
+            "llr": Out(WORD_LAYOUT),  # an LLR control word
+            "credit": Out(WORD_LAYOUT),  # a credit control word
             "shifted": Out(1),  # width 64: this frame starts in lane 4
             "fault": Out(1),  # send remote fault in place of idles
         }
@@ -82,12 +82,12 @@ class TxScheduler(wiring.Component):
         m = Module()
         head, departure, schedule = self.head.beat, self.departure, self.schedule
         busy = Signal()
-        free = Signal()
+        line_free = Signal()
         was_idle = Signal()  # the line was free in the cycle before, and nothing was sent
         word_first = Signal()
         start, done = departure.start, departure.done
         m.d.comb += [
-            start.eq(free & head.valid & departure.allowed & ~word_first),
+            start.eq(line_free & head.valid & departure.allowed & ~word_first),
             self.head.take.eq(start | busy),
             done.eq(self.head.take & head.last),
             departure.poisoned.eq(head.bad),
@@ -97,16 +97,16 @@ class TxScheduler(wiring.Component):
         llr_ready = Signal()  # LLR words are never sent in consecutive cycles
         m.d.sync += [
             busy.eq(self.head.take & ~head.last),
-            was_idle.eq(free & ~start & ~self.llr.taken & ~self.credit.taken),
+            was_idle.eq(line_free & ~start & ~self.llr.taken & ~self.credit.taken),
             llr_ready.eq(~self.llr.taken),
         ]
         narrow = self.config.beat_bytes == WORD_BYTES
-        pause = (self._narrow if narrow else self._wide)(m, free, was_idle, llr_ready, word_first)
+        pause = (self._narrow if narrow else self._wide)(m, line_free, was_idle, llr_ready, word_first)
         wait = Signal(2)
         with m.If(self.head.take):
-            m.d.sync += [wait.eq(Mux(head.last, pause, 0)), free.eq(head.last & (pause == 0))]
+            m.d.sync += [wait.eq(Mux(head.last, pause, 0)), line_free.eq(head.last & (pause == 0))]
         with m.Else():
-            m.d.sync += [wait.eq(Mux(wait[1], wait - 1, 0)), free.eq(~wait[1])]
+            m.d.sync += [wait.eq(Mux(wait[1], wait - 1, 0)), line_free.eq(~wait[1])]
 
         preamble = Signal(SEQ_BODY)
         m.d.comb += [
@@ -125,13 +125,13 @@ class TxScheduler(wiring.Component):
         ]
         return m
 
-    def _narrow(self, m: Module, free: Any, was_idle: Any, llr_ready: Any, word_first: Any) -> Any:
+    def _narrow(self, m: Module, line_free: Any, was_idle: Any, llr_ready: Any, word_first: Any) -> Any:
         llr, credit, shifted = self.llr, self.credit, self.schedule.shifted
-        spare = free & ~self.departure.start
+        no_frame = line_free & ~self.departure.start
         m.d.comb += [
             word_first.eq(~was_idle & ((llr.urgent & llr_ready) | credit.urgent)),
-            llr.taken.eq(spare & llr.valid & llr_ready),
-            credit.taken.eq(spare & credit.valid & ~(llr.valid & llr_ready)),
+            llr.taken.eq(no_frame & llr.valid & llr_ready),
+            credit.taken.eq(no_frame & credit.valid & ~(llr.valid & llr_ready)),
         ]
         deficit = Signal(2)
         case = Cat(self.head.beat.empty, shifted, deficit)
@@ -142,23 +142,23 @@ class TxScheduler(wiring.Component):
             m.d.sync += Cat(shifted, deficit).eq(
                 table(case, [shift | next_deficit << 1 for _, shift, next_deficit in gaps], 3)
             )
-        with m.Elif(spare & ~llr.valid & ~credit.valid):
+        with m.Elif(no_frame & ~llr.valid & ~credit.valid):
             m.d.sync += [shifted.eq(0), deficit.eq(0)]
         return table(case, [cycles for cycles, _, _ in gaps], 2)
 
-    def _wide(self, m: Module, free: Any, was_idle: Any, llr_ready: Any, word_first: Any) -> Any:
+    def _wide(self, m: Module, line_free: Any, was_idle: Any, llr_ready: Any, word_first: Any) -> Any:
         llr, credit, size = self.llr, self.credit, self.config.beat_bytes
         ends = [WORD_BYTES + size - empty + FCS_BYTES for empty in range(size)]
         beats = [ceil_div(end + GAP_BYTES, size) for end in ends]
-        roomy = [int(count * size - end > 2 * WORD_BYTES) for end, count in zip(ends, beats, strict=True)]
+        long_gaps = [int(count * size - end > 2 * WORD_BYTES) for end, count in zip(ends, beats, strict=True)]
         credit_fits = Signal()
         with m.If(self.departure.done):
-            m.d.sync += credit_fits.eq(table(self.head.beat.empty, roomy, 1))
-        with m.Elif(free):
+            m.d.sync += credit_fits.eq(table(self.head.beat.empty, long_gaps, 1))
+        with m.Elif(line_free):
             m.d.sync += credit_fits.eq(1)
         m.d.comb += [
             word_first.eq(credit.urgent & ~credit_fits),
-            llr.taken.eq(free & llr.valid & llr_ready),
-            credit.taken.eq(free & credit.valid & credit_fits),
+            llr.taken.eq(line_free & llr.valid & llr_ready),
+            credit.taken.eq(line_free & credit.valid & credit_fits),
         ]
         return table(self.head.beat.empty, [count - 1 for count in beats], 2)

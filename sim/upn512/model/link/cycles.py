@@ -54,7 +54,7 @@ class LlrSenderModel:
         self.acked = self.finished = self.cursor = self.oldest = self.outstanding = 0
         self.acked_seq = self.cursor_seq = self.replays = 0
         self.busy = self.rewind_due = self.purging = self.rewind = False
-        self.open = self.discarding = self.empty = self.within_limits = False
+        self.admit = self.discard = self.empty = self.within_limits = False
         self.numbered = self.first_copy = self.done = self.poisoned = False
         self.ack_or_nack: tuple[Word, int] | None = None
         self.echoed = self.restart = self.progress = self.nacked = False
@@ -69,7 +69,7 @@ class LlrSenderModel:
     @property
     def allowed(self) -> bool:
         """Whether a frame may start in this cycle."""
-        return self.open and self.within_limits and not self.rewind_due and not self.rewind
+        return self.admit and self.within_limits and not self.rewind_due and not self.rewind
 
     @property
     def word_tx(self) -> Word | None:
@@ -98,8 +98,8 @@ class LlrSenderModel:
             "window_rewind": now.rewind,
             "window_purging": now.purging,
             "state": now.state,
-            "policy_admit": now.open,
-            "policy_discard": now.discarding,
+            "policy_admit": now.admit,
+            "policy_discard": now.discard,
             "empty": now.empty,
             "events": events,
         }
@@ -119,8 +119,8 @@ class LlrSenderModel:
             if settings["port_enable"]
             else FrameAction.DISCARD
         )
-        self.open = action == FrameAction.BEST_EFFORT and not now.purging
-        self.discarding = action == FrameAction.DISCARD and not now.purging
+        self.admit = action == FrameAction.BEST_EFFORT and not now.purging
+        self.discard = action == FrameAction.DISCARD and not now.purging
         self.empty = not (now._unfreed(inputs) or inputs["window_writing"] or now.busy or now.rewind_due)
         ahead = now.cursor - now.acked
         below = ahead < settings["outstanding_frames_max"] and inputs["window_bytes_ok"]
@@ -239,7 +239,7 @@ class LlrReceiverModel:
         self.next_seq = 0
         self.previous: int | None = None
         self.expected = self.echo_pending = self.changed = self.due = False
-        self.findings: set[str] = set()
+        self.sequence_events: set[str] = set()
 
     @property
     def urgent(self) -> bool:
@@ -264,7 +264,7 @@ class LlrReceiverModel:
         now = copy(self)
         end, good, poisoned = inputs["arrival_end"], inputs["arrival_good"], inputs["arrival_poisoned"]
         accepted = bool(end and now.expected and (good or poisoned))
-        events = now.findings | _raised(llr_rx_init_ctl_os=_word_type(inputs) is WordType.INIT)
+        events = now.sequence_events | _raised(llr_rx_init_ctl_os=_word_type(inputs) is WordType.INIT)
         if end:
             events.add("llr_rx_ok" if good else "llr_rx_poisoned" if poisoned else "llr_rx_bad")
             if now.expected:
@@ -284,13 +284,13 @@ class LlrReceiverModel:
         elif sent is WordType.NACK:
             self.state = RxState.NACK_SENT
 
-        self.findings = set()
+        self.sequence_events = set()
         if inputs["arrival_start"]:
             seq = self.previous = inputs["arrival_seq"] % self.seqs
             self.expected = now.state is not RxState.OFF and seq == self.next_seq
             if now.state is not RxState.OFF:
                 ahead = 0 < (seq - now.next_seq) % self.seqs < self.seqs // 2
-                self.findings = _raised(
+                self.sequence_events = _raised(
                     llr_rx_missing_seq=not self.expected and ahead,
                     llr_rx_duplicate_seq=not self.expected and not ahead,
                     llr_rx_replay=now.previous is not None
@@ -300,7 +300,7 @@ class LlrReceiverModel:
             self.state = RxState.SEND_ACKS if inputs["enable"] else RxState.OFF
             self.next_seq = inputs["word_rx"].seq % self.seqs if inputs["enable"] else 0
             self.echo_pending, self.expected = bool(inputs["enable"]), False
-            self.previous, self.findings = None, set()
+            self.previous, self.sequence_events = None, set()
         outputs = {"word_tx": now.word_tx, "word_tx_urgent": now.urgent, "arrival_expected": now.expected}
         return outputs | {"state": now.state, "events": events}
 
@@ -357,10 +357,10 @@ class CreditReceiverModel:
         self.credits, self.counts = credits, 1 << bits
         self.received, self.held, self.limit = [0] * VCS, [0] * VCS, [0] * VCS
         self.report: WordType | None = None
-        self.returned = self.synced = self.echo_pending = self.changed = self.due = False
+        self.any_freed = self.synced = self.echo_pending = self.changed = self.due = False
 
     def step(self, inputs: Ports) -> dict[str, Any]:
-        now, word, kept = copy(self), inputs["word_rx"], not inputs["word_tx_taken"]
+        now, word, not_sent = copy(self), inputs["word_rx"], not inputs["word_tx_taken"]
         self.report = (
             _word_type(inputs) if _word_type(inputs) in (WordType.CC_INIT, WordType.CC_UPDATE) else None
         )
@@ -368,12 +368,12 @@ class CreditReceiverModel:
         self.received = [word.vc0, word.vc1] if self.report else counted
         self.held = [now.held[vc] + inputs["charged"][vc] - inputs["freed"][vc] for vc in range(VCS)]
         self.limit = [(now.received[vc] + self.credits - now.held[vc]) % self.counts for vc in range(VCS)]
-        self.returned = any(inputs["freed"])
-        asked = now.report is WordType.CC_INIT
+        self.any_freed = any(inputs["freed"])
+        init_received = now.report is WordType.CC_INIT
         self.synced = bool(inputs["enable"] and (now.synced or now.report))
-        self.echo_pending = bool(inputs["enable"] and (asked or (now.echo_pending and kept)))
-        self.changed = bool(now.returned or now.report or (now.changed and kept))
-        self.due = bool(inputs["ticks_spacing"] or asked or (now.due and kept))
+        self.echo_pending = bool(inputs["enable"] and (init_received or (now.echo_pending and not_sent)))
+        self.changed = bool(now.any_freed or now.report or (now.changed and not_sent))
+        self.due = bool(inputs["ticks_spacing"] or init_received or (now.due and not_sent))
         offer = Word(
             WordType.CREDIT_ECHO if now.echo_pending else WordType.CREDIT, vc0=now.limit[0], vc1=now.limit[1]
         )

@@ -20,7 +20,8 @@ from upn512.protocol.link import (
     reset_settings,
 )
 
-from .halves import CreditReceiver, CreditSender, Outgoing, Receiver, Sender
+from .credits import CreditReceiver, CreditSender
+from .llr import LlrReceiver, LlrSender, Outgoing
 from .xgmii import Decoder, Encoder, Verdict, WireFrame, with_fcs
 
 
@@ -78,7 +79,7 @@ class LinkPartner:
 
     def reset(self) -> None:
         """Forget the link's state and the frames that wait, as a reset would. Settings and logs stay."""
-        self.sender, self.receiver = Sender(self.counters), Receiver(self.counters)
+        self.sender, self.receiver = LlrSender(self.counters), LlrReceiver(self.counters)
         self.credit_sender, self.credit_receiver = CreditSender(), CreditReceiver(self.config.credits)
         self.credit_sender.consumed = [self.settings["init_credit"]] * VCS
         self._encoder, self._decoder = Encoder(self.config), Decoder(self.config, self.cycle)
@@ -184,8 +185,8 @@ class LinkPartner:
                 self.credit_receiver.receive_word(word)
 
     def _take_frame(self, frame: WireFrame) -> None:
-        tag, verdict = frame.preamble, frame.verdict
-        fate = self.tamper_rx(tag, frame.data) if tag and self.tamper_rx else None
+        preamble, verdict = frame.preamble, frame.verdict
+        fate = self.tamper_rx(preamble, frame.data) if preamble and self.tamper_rx else None
         if fate is Fate.LOSE:
             return
         if fate is Fate.CORRUPT:
@@ -193,15 +194,17 @@ class LinkPartner:
         good, poisoned = verdict is Verdict.GOOD, verdict is Verdict.POISONED
         if not good:
             self.counters[verdict.value] += 1
-        if tag is None or (tag.llr and not self.receiver.accepts(tag.seq, intact=good or poisoned)):
+        if preamble is None or (
+            preamble.llr and not self.receiver.accepts(preamble.seq, intact=good or poisoned)
+        ):
             return
         size = self.config.beat_bytes
         if good or poisoned:
-            delivery = Delivery(frame.data, tag.vc, poisoned, frame.start // size, frame.end // size)
+            delivery = Delivery(frame.data, preamble.vc, poisoned, frame.start // size, frame.end // size)
             (self.poisoned if poisoned else self.received).append(delivery)
             self.counters["rx_frames"] += good
-        if good or (poisoned and tag.llr):
-            self._charge(tag.vc, self.config.cells(len(frame.data)))
+        if good or (poisoned and preamble.llr):
+            self._charge(preamble.vc, self.config.cells(len(frame.data)))
 
     def _charge(self, vc: int, cells: int) -> None:
         credit_receiver = self.credit_receiver

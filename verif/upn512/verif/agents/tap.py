@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from upn512.model.link import Decoder, Verdict, WireFrame
-from upn512.model.link.halves import Receiver
+from upn512.model.link.llr import LlrReceiver
 from upn512.protocol import SwitchConfig
 from upn512.protocol.link import WordType
 from upn512.verif.kit.pins import Pin
@@ -26,7 +26,7 @@ class Tap:
 
     def __init__(self, config: SwitchConfig, data: Pin, control: Pin) -> None:
         self._data, self._control, self._size = data, control, config.beat_bytes
-        self._decoder, self._receiver = Decoder(config), Receiver(Counter())
+        self._decoder, self._receiver = Decoder(config), LlrReceiver(Counter())
         self.violations = self._decoder.violations
         self.counters: Counter[str] = Counter()
         """Frames by the event that their verdict stands for, with replays."""

@@ -14,7 +14,7 @@ CYCLES = 3000
 class LockstepEnv(Environment):
     """Drives a block with its lockstep's constrained-random inputs."""
 
-    kind: ClassVar[type[Lockstep]]
+    lockstep_type: ClassVar[type[Lockstep]]
     block: ClassVar[str]
 
     def build_phase(self) -> None:
@@ -26,7 +26,7 @@ class LockstepEnv(Environment):
         return self._pins[name]
 
     def restart(self) -> None:
-        self.lockstep = self.kind(self.random.getrandbits(32))
+        self.lockstep = self.lockstep_type(self.random.getrandbits(32))
         self.drive()
 
     def drive(self) -> None:
@@ -46,13 +46,15 @@ async def lockstep(env: LockstepEnv) -> None:
         await env.reset()
 
 
-def _bench(name: str, kind: type[Lockstep]) -> Bench:
-    environment = type(f"{kind.__name__}Env", (LockstepEnv,), {"kind": kind, "block": name})
-    bench = Bench(name, lambda config: kind.block(), environment, ("small",))
+def _bench(name: str, lockstep_type: type[Lockstep]) -> Bench:
+    environment = type(
+        f"{lockstep_type.__name__}Env", (LockstepEnv,), {"lockstep_type": lockstep_type, "block": name}
+    )
+    bench = Bench(name, lambda config: lockstep_type.block(), environment, ("small",))
     bench.test()(lockstep)
     return bench
 
 
 LLR_SENDER, LLR_RECEIVER, CREDIT_SENDER, CREDIT_RECEIVER = (
-    _bench(name.replace("-", "_"), kind) for name, kind in LOCKSTEPS.items()
+    _bench(name.replace("-", "_"), lockstep_type) for name, lockstep_type in LOCKSTEPS.items()
 )

@@ -14,7 +14,7 @@ from upn512.rtl.link import Link, StreamLink, free_layout
 
 from .verilated import Build, Verilated
 
-_PROMISE_CYCLES = 40
+_RESERVATION_CYCLES = 40
 
 
 @cache
@@ -23,7 +23,7 @@ def _build(config: SwitchConfig, stream: bool) -> Build:
 
 
 class RtlEnd:
-    """What both forms of the link share. It checks the promises of the receive stream as it reads it."""
+    """What both forms of the link share. It checks the rules of the receive stream as it reads it."""
 
     stream: bool
 
@@ -117,8 +117,8 @@ class RtlEnd:
             part, last = frame[low : low + size], low + size >= len(frame)
             empty = size - len(part)
             data = int.from_bytes(part + self.random.randbytes(empty), "little")
-            marks = {"first": low == 0, "last": last, "bad": last and poisoned}
-            self._beats.append({"data": data, "empty": empty, "valid": 1, "vc": vc, **marks})
+            sideband = {"first": low == 0, "last": last, "bad": last and poisoned}
+            self._beats.append({"data": data, "empty": empty, "valid": 1, "vc": vc, **sideband})
 
     def _collect(self, part: bytes | None, vc: int, *, last: int, bad: int, charged: int) -> None:
         """Take a received beat, or None for a cycle without one."""
@@ -149,7 +149,7 @@ class RtlEnd:
 
 
 class PushEnd(RtlEnd):
-    """`Link`, as the switch uses it. The user stretches each promise of room to its limit."""
+    """`Link`, as the switch uses it. The user pushes as much and as late as rule L27 allows."""
 
     stream = False
 
@@ -159,8 +159,8 @@ class PushEnd(RtlEnd):
             name: (field.offset, (1 << field.width) - 1) for name, field in beat_layout(self.config)
         }
         self._free_bits = free_layout(self.config).size // VCS
-        # For each VC: the cycle of its last promise, and the beats and frames pushed since.
-        self._promises = [[-_PROMISE_CYCLES, 0, 0] for _ in range(VCS)]
+        # For each VC: the last cycle with room, and the beats and frames pushed since.
+        self._reservations = [[-_RESERVATION_CYCLES, 0, 0] for _ in range(VCS)]
 
     def _drive(self, freed: list[int]) -> None:
         pins, size = self.pins, self.config.beat_bytes
@@ -178,22 +178,22 @@ class PushEnd(RtlEnd):
         room = pins["tx_room"]
         for vc in range(VCS):
             if room >> vc & 1:
-                self._promises[vc] = [self.cycle, 0, 0]
+                self._reservations[vc] = [self.cycle, 0, 0]
         if not self._beats:
             self._load(
                 [
-                    self.cycle - cycle < _PROMISE_CYCLES
+                    self.cycle - cycle < _RESERVATION_CYCLES
                     and beats <= LOOKAHEAD_BEATS
                     and frames <= LOOKAHEAD_FRAMES
-                    for cycle, beats, frames in self._promises
+                    for cycle, beats, frames in self._reservations
                 ]
             )
         if self._beats:
             beat = self._beats.popleft()
             pins["tx"] = sum(value << self._fields[name][0] for name, value in beat.items())
-            for promise in self._promises:
-                promise[1] += 1
-                promise[2] += beat["last"]
+            for reservation in self._reservations:
+                reservation[1] += 1
+                reservation[2] += beat["last"]
         else:
             junk = self.random.getrandbits(self._fields["bad"][0] + 1)
             pins["tx"] = junk & ~(1 << self._fields["valid"][0])

@@ -111,7 +111,7 @@ def soak(a: End, b: End, seed: int, rounds: int) -> dict[str, int]:
                     flow.offer(rng)
             _disturb(rig, rng, faulty=faulty)
             rig.run(rng.choice([3, 40, 300]))
-        _calm(rig)
+        _repair(rig)
         compared += sum(flow.check(lossless=not faulty) for flow in flows)
         for end, other in ((a, b), (b, a)):
             end.received.clear()
@@ -146,7 +146,7 @@ def _disturb(rig: Rig, rng: random.Random, *, faulty: bool) -> None:
             end.settings["stall_timeout"] = 50
 
 
-def _calm(rig: Rig) -> None:
+def _repair(rig: Rig) -> None:
     for wire in (rig.ab, rig.ba):
         wire.cut = False
     for end in (rig.a, rig.b):

@@ -154,7 +154,7 @@ class LinkEnv(WireEnv):
         super().restart()
         self.hold = [False] * VCS
         """The user keeps the credits of these VCs."""
-        self.spoilt = False
+        self.expect_poisoned = False
         """Frames pushed now should leave poisoned."""
         self.rejected = 0
         """Frames that came up marked bad."""
@@ -174,7 +174,7 @@ class LinkEnv(WireEnv):
     def push_now(self, frame: bytes, vc: int = 0, bad: bool = False) -> None:
         """Push a frame next, whether or not the link shows room."""
         self.stream.enqueue(StreamFrame(frame, vc, bad))
-        poisoned = bad or self.spoilt
+        poisoned = bad or self.expect_poisoned
         self.outward.expect(Carried(b"" if poisoned else frame, vc, poisoned))
 
     async def offer(

@@ -115,17 +115,17 @@ async def replay_limit(env: LinkEnv) -> None:
 async def repeated_words(env: LinkEnv) -> None:
     """With no answer, INIT and RESTART each go out once in 64 cycles."""
     env.configure(mode_local=1, mode_remote=1)
-    heard: Counter[WordType] = Counter()
+    words: Counter[WordType] = Counter()
 
     def lose(word: Word, data: bytes | None) -> Fate:
-        heard[word.type] += 1
+        words[word.type] += 1
         return Fate.LOSE
 
     env.partner.tamper_rx = lose
     await env.cycles(2 * REPEAT_CYCLES)
-    heard.clear()
+    words.clear()
     await env.cycles(8 * REPEAT_CYCLES)
-    env.compare("words in 8 periods", {WordType.INIT: 8, WordType.RESTART: 8}, dict(heard))
+    env.compare("words in 8 periods", {WordType.INIT: 8, WordType.RESTART: 8}, dict(words))
 
 
 @BENCH.test()

@@ -140,10 +140,10 @@ async def credits(env: LinkEnv) -> None:
 @BENCH.test()
 async def first_counts(env: LinkEnv) -> None:
     """Every bit of the first sequence number and of the first credit count reaches the wire."""
-    heard: dict[WordType, Word] = {}
+    words: dict[WordType, Word] = {}
 
     def listen(word: Word, data: bytes | None) -> None:
-        heard[word.type] = word
+        words[word.type] = word
 
     pattern = env.random.getrandbits(SEQ_BITS)
     for bits in (pattern, ~pattern):
@@ -151,8 +151,8 @@ async def first_counts(env: LinkEnv) -> None:
         await env.reset()
         env.partner.tamper_rx = listen
         await env.bring_up(init_seq=seq, init_credit=count)
-        first = heard[WordType.CC_INIT]
-        env.compare("first counts", (seq, count, count), (heard[WordType.INIT].seq, first.vc0, first.vc1))
+        first = words[WordType.CC_INIT]
+        env.compare("first counts", (seq, count, count), (words[WordType.INIT].seq, first.vc0, first.vc1))
         env.push(3)
         await env.offer(3)
         await env.settle()
@@ -282,7 +282,7 @@ async def replay_buffer_errors(env: LinkEnv) -> None:
     await env.bring_up()
     for inject in (1, 2, 0):
         env.pins["ecc_inject"].drive(inject)
-        env.spoilt = inject == 2
+        env.expect_poisoned = inject == 2
         env.push(3)
         await env.settle()
         env.compare(
