@@ -4,22 +4,14 @@ For ECP5 the netlist is also placed and routed on an LFE5U-85, which gives the c
 """
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from upn512.bench.synthesis import measure_block
 from upn512.cli import options
 from upn512.cli.printing import fields, note, table
 from upn512.cli.report import Report
-from upn512.export.blocks import BLOCKS, convert_block
-from upn512.protocol import InputError, SwitchConfig
-from upn512.workloads.access import reading
+from upn512.export.blocks import BLOCKS
+from upn512.export.synth import Synthesis
 
-if TYPE_CHECKING:
-    from upn512.export.synth import Synthesis
-
-MOST_PORTS = 64
-"""The crossbar grows with the square of the radix; beyond this Yosys needs more than a workstation."""
-_LIBERTY_BYTES = 1 << 30
 _COLUMNS = {
     "ecp5": ("eq", "luts", "carries", "ffs", "block_rams", "lut_rams", "dsps"),
     "xilinx": ("luts", "carries", "ffs", "block_rams", "lut_rams", "dsps"),
@@ -37,26 +29,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Report:
-    config = options.config_from(args)
-    if args.block in ("switch", "crossbar") and config.ports > MOST_PORTS:
-        raise InputError(
-            f"the {args.block} can be synthesised with up to {MOST_PORTS} ports, not {config.ports}"
-        )
-    if args.seed >> 31:
-        raise InputError(f"the seed must be below {1 << 31}, not {args.seed}")
-    if args.liberty:
-        with reading(args.liberty, _LIBERTY_BYTES):
-            pass
-
-    result = timed = _synthesise(args, config)
-    notes = [f"Not routed: {result.too_large}."] if result.too_large and not args.no_route else []
-    slots = config.slots
-    while notes and args.block == "reduce" and slots > 1 and "block RAMs" in (timed.too_large or ""):
-        slots //= 2
-        timed = _synthesise(args, replace(config, slots=slots))
-        if not timed.too_large:
-            notes = [f"Routed with {slots} slots: with {config.slots}, {result.too_large}."]
-
+    cost = measure_block(
+        args.block,
+        options.config_from(args),
+        args.target,
+        liberty=args.liberty,
+        route=not args.no_route,
+        seed=args.seed,
+        starting=lambda: note(
+            f"Synthesising the {args.block} for {args.target}; a first run can take minutes"
+        ),
+    )
+    result, timed, notes = cost.mapped, cost.timed, cost.notes
     columns = _COLUMNS[args.target]
     blocks = {name or "(top)": [getattr(area, c) for c in columns] for name, area in result.blocks.items()}
     total = [getattr(result.area, column) for column in columns]
@@ -82,21 +66,7 @@ def run(args: Namespace) -> Report:
     )
 
 
-def _synthesise(args: Namespace, config: SwitchConfig) -> "Synthesis":
-    from upn512.export.synth import synthesise
-
-    note(f"Synthesising the {args.block} for {args.target}; a first run can take minutes")
-    return synthesise(
-        convert_block(args.block, config),
-        args.target,
-        liberty=args.liberty,
-        route=not args.no_route,
-        seed=args.seed,
-        flatten=args.block != "switch",
-    )
-
-
-def _summary(result: "Synthesis", timed: "Synthesis") -> str:
+def _summary(result: Synthesis, timed: Synthesis) -> str:
     path = timed.path
     delays = f", {path.logic_ns} ns of logic and {path.routing_ns} ns of routing" if timed.fmax_mhz else ""
     lines = {
