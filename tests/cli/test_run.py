@@ -111,7 +111,7 @@ def test_a_ring_is_right_by_its_own_reference_and_counts_what_its_rounding_costs
 
 
 def test_wrong_bits_fail_the_run_and_leave_the_output_alone(upn, tmp_path, monkeypatch):
-    from upn512.host.collectives.operation import Symmetric
+    from upn512.host.xpu.collectives.operation import Symmetric
 
     store = Symmetric.store
     monkeypatch.setattr(Symmetric, "store", lambda self, span, data: store(self, span, bytes(data)[::-1]))

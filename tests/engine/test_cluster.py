@@ -87,7 +87,7 @@ def test_cut_through_shortens_a_transfer_on_the_rtl():
     [
         ({"ports": 1}, "ports must be"),
         ({"config": 8}, "SwitchConfig"),
-        ({"timeout": 10}, "timeout must be at least"),
+        ({"timeout": 10}, "timeout must be a whole number"),
         ({"balance": "random"}, "packet or flowlet"),
         ({"faults": [(LinkDown(8), 0)]}, "no port 8"),
         ({"faults": [LinkDown(1)]}, "fault and its cycle"),

@@ -313,7 +313,7 @@ def test_a_silent_xpu_neither_sends_nor_receives(start):
         (lambda fabric: fabric.configure_link(0, 0, {"mode": 1}), "not one of the link settings"),
         (lambda fabric: fabric.configure_link(0, 0, {"mode_local": 2}), "cannot hold 2"),
         (lambda fabric: fabric.inject(faults.LinkDown(9)), "no port 9"),
-        (lambda fabric: fabric.inject(faults.PlaneDown(0), -1), "0 or more"),
+        (lambda fabric: fabric.inject(faults.PlaneDown(0), -1), "from 0 to"),
         (lambda fabric: fabric.inject("link"), "not a fault"),
         (lambda fabric: fabric.inject(faults.Flap(0, 5, 5, 1)), "part of its period"),
     ],

@@ -11,8 +11,8 @@ both_engines = pytest.mark.parametrize("engine", ["model", "rtl"])
 
 
 def exchange(cluster, size=24_000):
-    xpus = cluster.network.xpus
-    cluster.wait(*(xpu.transport.send((xpu.port + 1) % 4, 1, bytes(size)) for xpu in xpus))
+    xpus = cluster.hosts.xpus
+    cluster.wait(*(xpu.transport.send((xpu.number + 1) % 4, 1, bytes(size)) for xpu in xpus))
 
 
 def found(cluster):

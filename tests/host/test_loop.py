@@ -1,6 +1,6 @@
 import pytest
 
-from upn512.host.loop import Handle, Loop
+from upn512.host.runtime.loop import Handle, Loop
 from upn512.protocol import InputError, RunError
 
 
@@ -9,10 +9,9 @@ def loop():
     now = [0]
 
     def advance(until):
-        now[0] = made.next_due(until)
+        now[0] = until
 
-    made = Loop(lambda: now[0], advance, patience=1000)
-    return made
+    return Loop(lambda: now[0], advance, hang_cycles=1000)
 
 
 def test_timers_fire_by_cycle_and_then_in_the_order_set(loop):
@@ -20,7 +19,7 @@ def test_timers_fire_by_cycle_and_then_in_the_order_set(loop):
     for name, cycles in (("c", 20), ("a", 10), ("b", 10)):
         loop.call_later(cycles, lambda name=name: fired.append((name, loop.now)))
     loop.call_later(15, lambda: fired.append("cancelled")).cancel()
-    loop.run(30)
+    loop.sleep(30).wait()
     assert fired == [("a", 10), ("b", 10), ("c", 20)]
 
 
@@ -62,7 +61,7 @@ def test_a_hang_names_everything_that_waits(loop):
 
 
 def test_a_long_sleep_is_no_hang(loop):
-    loop.run(5000)
+    loop.sleep(5000).wait()
     assert loop.now == 5000
 
 

@@ -14,14 +14,6 @@ both_engines = pytest.mark.parametrize("engine", ["model", "rtl"])
 DROPS = [name for name in SWITCH_EVENTS if "drop" in name]
 
 
-def overhear(cluster):
-    """Every frame that reaches an xPU and is not the transport's, as (port, frame)."""
-    heard = []
-    for xpu in cluster.network.xpus:
-        xpu.on_other = lambda arrival: heard.append((arrival.port, arrival.frame))
-    return heard
-
-
 def inject(cluster, port, frame, cycles=400):
     frame = frame if isinstance(frame, bytes) else frame.encode(cluster.config.beat_bytes)
     cluster.fabric.send(0, port, 0, frame)
@@ -36,7 +28,7 @@ def push(group, source, value, owner=0):
         source,
         group.number,
         dtype=DType.INT32,
-        epoch=group.epochs[0],
+        epoch=group.epoch,
         slot=group.slots[owner][0],
         payload=payload,
     )
@@ -56,7 +48,7 @@ def drops(cluster):
 
 
 @both_engines
-def test_forged_frames_are_dropped_and_counted(engine):
+def test_forged_frames_are_dropped_and_counted(overhear, engine):
     with Cluster(ports=4, engine=engine) as cluster:
         cluster.manager.create_tenant([3])
         victim = cluster.manager.create_group([0, 1], number=5)
@@ -98,11 +90,11 @@ def test_forged_frames_are_dropped_and_counted(engine):
 
 
 @both_engines
-def test_a_freed_group_leaves_nothing_to_the_next(engine):
+def test_a_freed_group_leaves_nothing_to_the_next(overhear, engine):
     with Cluster(ports=4, engine=engine) as cluster:
         manager, heard = cluster.manager, overhear(cluster)
-        old = manager.create_group([0, 1], number=9)
-        manager.create_group([0, 3])
+        old = manager.create_group([0, 1], 4, number=9)
+        manager.create_group([0, 3], 4)
         with pytest.raises(InputError, match="port 0 has 0 free slots"):
             manager.create_group([0, 1, 2])
         inject(cluster, 0, push(old, 0, 10))
@@ -122,13 +114,13 @@ def test_a_freed_group_leaves_nothing_to_the_next(engine):
 
 def test_a_freed_groups_segments_are_discarded():
     with Cluster(ports=4, engine="model") as cluster:
-        group, xpus, landed = cluster.manager.create_group([0, 1]), cluster.network.xpus, []
-        transfer = xpus[0].transport.multicast(group, group.key(0), bytes(200_000))
+        group, xpus, landed = cluster.manager.create_group([0, 1]), cluster.hosts.xpus, []
+        transfer = xpus[0].transport.multicast(group.info, group.info.key(0), bytes(200_000))
         cluster.run(3000)
         cluster.manager.free_group(group)
         new = cluster.manager.create_group([0, 1, 2], number=group.number)
         for xpu in xpus:
-            xpu.transport.expect(new.key(0), lambda *segment: landed.append(segment))
+            xpu.transport.expect(new.info.key(0), lambda *segment: landed.append(segment))
         with pytest.raises(RunError, match="freed"):
             transfer.wait()
         cluster.run(100_000)
@@ -141,12 +133,12 @@ def test_group_tables_and_quotas():
         manager = cluster.manager
         tenant = manager.create_tenant([2, 3], slots=5, groups=2)
         first, second = manager.create_group([2, 3]), manager.create_group([3, 2])
-        assert (len(first.slots[2]), len(second.slots[2])) == (4, 1)
+        assert (len(first.slots[2]), len(second.slots[2])) == (3, 2)
         with pytest.raises(InputError, match="quota of 2 groups"):
             manager.create_group([2], 0)
         manager.free_group(second)
-        with pytest.raises(InputError, match="1 free slots within its tenant's quota of 5"):
-            manager.create_group([2], 2)
+        with pytest.raises(InputError, match="4 free slots within its tenant's quota of 5"):
+            manager.create_group([2], 5)
         full = [manager.create_group([0, 1], 0) for _ in range(16)]
         with pytest.raises(InputError, match="none of the 16 group table entries"):
             manager.create_group([1], 0)
@@ -162,12 +154,12 @@ def test_group_tables_and_quotas():
             (lambda: manager.remove_tenant(tenant), "still has group"),
             (lambda: manager.free_group(second), "has been freed"),
             (lambda: manager.set_class_weights([1, 2]), "4 traffic classes"),
-            (lambda: manager.disable_link(0, plane=1), "a plane must be"),
+            (lambda: manager.disable_link(0, plane=1), "there is no plane 1"),
             (lambda: manager.read("slot_bind", 0), "no readable register"),
         ):
             with pytest.raises(InputError, match=cause):
                 call()
-        assert manager.read("slots_bound", 2) == 0b1111
+        assert manager.read("slots_bound", 2) == 0b111
 
 
 @both_engines
@@ -196,7 +188,7 @@ def test_tenants_and_groups_come_and_go_under_traffic(engine):
 
 @both_engines
 @pytest.mark.parametrize("power", [False, True])
-def test_a_switch_is_restored_with_what_changed_meanwhile(engine, power):
+def test_a_switch_is_restored_with_what_changed_meanwhile(overhear, engine, power):
     with Cluster(ports=4, engine=engine) as cluster:
         manager, heard = cluster.manager, overhear(cluster)
         kept, freed = manager.create_group([0, 1], 1), manager.create_group([0, 1], 2)
@@ -207,8 +199,8 @@ def test_a_switch_is_restored_with_what_changed_meanwhile(engine, power):
         manager.create_tenant([2, 3])
         manager.disable_link(3)
         cluster.inject(PlaneUp(0), after=100)
-        cluster.run(2 * cluster.network.timing.round_trip)
-        assert cluster.network.up == [[True, True, True, False]]
+        cluster.run(2 * cluster.timing.round_trip)
+        assert [link.up for link in manager.links.of_plane[0]] == [True, True, True, False]
         names = ("reach", "slots_bound", "class_weight2", "check_source")
         assert [manager.read(name, 1) for name in names] == [0b0011, 0b1, 3, 1]
         for port, frame in ((1, stale), (0, push(kept, 0, 1)), (1, push(kept, 1, 2))):

@@ -18,7 +18,7 @@ def flood(cluster, flows):
     landed = Counter()
     for key, flow in enumerate(flows):
         source, target, priority = flow
-        xpus = cluster.network.xpus
+        xpus = cluster.hosts.xpus
         xpus[target].transport.expect(
             key, lambda _, __, payload, flow=flow: landed.update({flow: len(payload)})
         )
@@ -59,7 +59,7 @@ def test_a_small_load_waits_a_bounded_time_behind_bulk_traffic(engine, first_sen
         for _ in range(5):
             load = cluster.xpus[1].load(region, 64, priority=3)
             load.wait()
-            assert load.cycles < (rounds * len(senders) + 8) * cluster.network.timing.frame
+            assert load.cycles < (rounds * len(senders) + 8) * cluster.timing.frame
 
 
 def test_replies_pass_an_xpus_own_bulk_traffic():
@@ -67,7 +67,7 @@ def test_replies_pass_an_xpus_own_bulk_traffic():
         region = cluster.xpus[0].register(64)
         flood(cluster, [(0, 1, 0)])
         cluster.wait(*(cluster.xpus[2].load(region, 64) for _ in range(100)))
-        assert cluster.statistics().cycles < 10 * cluster.network.timing.frame
+        assert cluster.statistics().cycles < 10 * cluster.timing.frame
 
 
 @both_engines
@@ -87,7 +87,7 @@ def test_a_stalled_or_dead_port_harms_no_one_else(engine, dead):
     with Cluster(ports=4, engine=engine, timeout=24_000) as cluster:
         fabric, manager = cluster.fabric, cluster.manager
         landed = flood(cluster, [(0, 1, 0), (1, 2, 0)])
-        doomed = cluster.network.xpus[0].transport.send(3, 99, ENDLESS)
+        doomed = cluster.hosts.xpus[0].transport.send(3, 99, ENDLESS)
         if dead:
             cluster.inject(LinkDown(3), after=3000)
         else:

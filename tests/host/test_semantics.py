@@ -14,8 +14,8 @@ both_engines = pytest.mark.parametrize("cluster", ["model", "rtl"], indirect=Tru
 def cluster(request):
     with Cluster(ports=4, planes=2, engine=getattr(request, "param", "model")) as made:
         yield made
-        made.run(made.network.timing.retry)
-        assert not made.network.loop.pending
+        made.run(made.timing.retry)
+        assert not made.loop.pending
 
 
 def noise(size, seed=0):
@@ -234,7 +234,7 @@ def test_an_xpu_reaches_itself_without_a_link(cluster):
         (lambda xpu, region: xpu.store(region, "text"), "not str"),
         (lambda xpu, region: xpu.load(4096, 1), "expected a region"),
         (lambda xpu, region: xpu.load(region, 1, priority=8), "priority"),
-        (lambda xpu, region: xpu.send(4, b""), "port must be a whole number from 0 to 3"),
+        (lambda xpu, region: xpu.send(4, b""), "xPU must be a whole number from 0 to 3"),
         (lambda xpu, region: xpu.recv(0, b"constant"), "writable"),
         (lambda xpu, region: xpu.recv(0, np.zeros((4, 4)).T), "C-contiguous"),
         (lambda xpu, region: xpu.push(region, noise(4), confirm="never"), "explicit or implicit"),

@@ -20,8 +20,8 @@ from upn512.engine.faults import (
     Silence,
     SwitchReset,
 )
-from upn512.host.transport.framing import Route
 from upn512.protocol import RunError
+from upn512.protocol.routes import Route
 from upn512.protocol.transport import Opcode, Segment
 
 DATA = np.random.default_rng(0).integers(0, 256, 1 << 20, np.uint8)
@@ -36,18 +36,18 @@ def deliveries(cluster, port, key):
         buffer[offset : offset + len(payload)] = np.frombuffer(payload, np.uint8)
         times[source, offset] += 1
 
-    cluster.network.xpus[port].transport.expect(key, land)
+    cluster.hosts.xpus[port].transport.expect(key, land)
     return buffer, times
 
 
 def send_every_way(cluster, size):
     """Unicast, a group's address and a list, all to port 1. Checks that each segment lands once."""
-    group, xpus = cluster.manager.create_group(range(4), 0), cluster.network.xpus
+    group, xpus = cluster.manager.create_group(range(4), 0).info, cluster.hosts.xpus
     landed = [deliveries(cluster, 1, group.key(n)) for n in range(3)] + [deliveries(cluster, 3, group.key(1))]
     cluster.wait(
         xpus[0].transport.send(1, group.key(0), DATA[:size]),
         xpus[2].transport.multicast(group, group.key(1), DATA[:size]),
-        xpus[3].transport.multicast(group, group.key(2), DATA[:size], ports=[1, 2, 1]),
+        xpus[3].transport.multicast(group, group.key(2), DATA[:size], xpus=[1, 2, 1]),
     )
     for buffer, times in landed:
         assert np.array_equal(buffer[:size], DATA[:size])
@@ -68,7 +68,7 @@ def test_exactly_once_when_any_frame_may_be_lost(planes, seed):
         send_every_way(cluster, 100_001)
         assert cluster.statistics().e2e_retries > 0
         if planes == 1:
-            assert cluster.network.stats.duplicates == 0
+            assert not any(xpu.counters.duplicates for xpu in cluster.hosts.xpus)
 
 
 FAULTS = {
@@ -98,9 +98,9 @@ def test_multicast_needs_no_plane_that_joins_everyone():
     with Cluster(
         ports=4, planes=2, engine="model", faults=[(LinkDown(1, 0), 500), (LinkDown(0, 1), 500)]
     ) as cluster:
-        group = cluster.manager.create_group(range(4), 0)
+        group = cluster.manager.create_group(range(4), 0).info
         landed = [deliveries(cluster, port, group.key(0))[0] for port in (0, 1, 3)]
-        cluster.network.xpus[2].transport.multicast(group, group.key(0), DATA[:200_000]).wait()
+        cluster.hosts.xpus[2].transport.multicast(group, group.key(0), DATA[:200_000]).wait()
         assert all(np.array_equal(buffer[:200_000], DATA[:200_000]) for buffer in landed)
 
 
@@ -109,8 +109,8 @@ def test_multicast_needs_no_plane_that_joins_everyone():
 )
 def test_nothing_is_sent_twice_in_an_incast_however_slow(ports, options):
     with Cluster(ports=ports, engine="model", **options) as cluster:
-        cluster.wait(*(xpu.transport.send(0, 1, DATA[:30_000]) for xpu in cluster.network.xpus[1:]))
-        assert cluster.network.stats.probes > 0
+        cluster.wait(*(xpu.transport.send(0, 1, DATA[:30_000]) for xpu in cluster.hosts.xpus[1:]))
+        assert any(xpu.counters.probes for xpu in cluster.hosts.xpus)
         assert cluster.statistics().e2e_retries == 0
 
 
@@ -119,9 +119,9 @@ def test_nothing_is_sent_twice_in_an_incast_however_slow(ports, options):
 def test_failover_and_return(engine, fault):
     with Cluster(ports=4, planes=2, engine=engine, faults=[(fault, 2000)]) as cluster:
         send_every_way(cluster, 40_000)
-        assert 0 < cluster.statistics().failover_cycles < 4 * cluster.network.timing.round_trip
+        assert 0 < cluster.statistics().failover_cycles < 4 * cluster.timing.round_trip
         cluster.inject(PlaneUp(1) if isinstance(fault, PlaneDown) else LinkUp(1, plane=1))
-        cluster.run(cluster.network.timing.round_trip)
+        cluster.run(cluster.timing.round_trip)
         cluster.restart_statistics()
         send_every_way(cluster, 20_000)
         assert cluster.fabric.usage(1, 1, Direction.DOWN).wire_bytes > 20_000
@@ -132,7 +132,7 @@ def test_failover_and_return(engine, fault):
 def test_balancing(balance, planes_used):
     with Cluster(ports=4, planes=4, engine="model", balance=balance) as cluster:
         _, times = deliveries(cluster, 1, 5)
-        cluster.network.xpus[0].transport.send(1, 5, DATA).wait()
+        cluster.hosts.xpus[0].transport.send(1, 5, DATA).wait()
         carried = [cluster.fabric.usage(plane, 0, Direction.UP).wire_bytes for plane in range(4)]
         assert sum(share > 0.95 * len(DATA) / planes_used for share in carried) == planes_used
         assert cluster.statistics().cycles < 1.1 * len(DATA) / 8 / planes_used
@@ -186,7 +186,7 @@ def test_a_send_fails_when_its_receiver_stops_before_posting_a_buffer():
 @pytest.mark.parametrize("semantic", ["load", "pull", "push", "send"])
 def test_an_answer_that_was_given_up_fails_its_operation_among_healthy_traffic(semantic):
     with Cluster(ports=4, engine="model", timeout=TIMEOUT) as cluster:
-        (xpu, other), transport = cluster.xpus[:2], cluster.network.xpus[1].transport
+        (xpu, other), transport = cluster.xpus[:2], cluster.hosts.xpus[1].transport
         region, send = other.register(64), transport.send
 
         def give_up(*arguments, **options):
@@ -223,7 +223,7 @@ def test_data_that_its_receiver_gave_up_is_not_reported_delivered(semantic):
             xpu.push(other.register(50_000), DATA[:50_000], confirm="implicit")
             handle = xpu.fence()
         cluster.run(2000)
-        (landing,) = other._calls.liveness._waits
+        (landing,) = cluster.hosts.xpus[1].semantics._calls.liveness._waits
         landing.fail(RunError("the sender seemed dead"))
         with pytest.raises(RunError, match="xPU 1 has given it up"):
             handle.wait()
@@ -234,17 +234,19 @@ def test_a_freed_groups_floor_hides_no_later_segment():
         old = cluster.manager.create_group([0, 2])
         cluster.manager.free_group(old)
         cluster.manager.create_group([0, 1], number=old.number)
-        late = Segment(Opcode.DATA, sequence=50, floor=50, key=old.key(0))
-        cluster.fabric.send(0, 0, 0, Route((2,), old.number).frame(cluster.config, 0, 0, late))
+        late = Segment(Opcode.DATA, sequence=50, floor=50, key=old.info.key(0))
+        cluster.fabric.send(
+            0, 0, 0, Route((2,), old.number).frame(cluster.config, cluster.topology, 0, 0, late)
+        )
         cluster.run(500)
         _, times = deliveries(cluster, 1, 5)
-        cluster.network.xpus[0].transport.send(1, 5, b"x").wait()
+        cluster.hosts.xpus[0].transport.send(1, 5, b"x").wait()
         assert times == {(0, 0): 1}
 
 
 def test_a_stream_sends_only_what_is_released():
     with Cluster(ports=4, engine="model") as cluster:
-        transfer = cluster.network.xpus[0].transport.send(1, 5, DATA[:9000], offset=100, ready=10)
+        transfer = cluster.hosts.xpus[0].transport.send(1, 5, DATA[:9000], offset=100, ready=10)
         cluster.run(5000)
         _, times = deliveries(cluster, 1, 5)
         assert list(times) == [(0, 100)]
@@ -256,15 +258,15 @@ def test_a_stream_sends_only_what_is_released():
 def test_a_receiver_remembers_a_window_and_not_a_history():
     with Cluster(ports=4, engine="model") as cluster:
         deliveries(cluster, 1, 5)
-        cluster.wait(*(cluster.network.xpus[0].transport.send(1, 5, b"x") for _ in range(3000)))
-        assert len(cluster.network.xpus[1].transport._inbox._senders[0].seen) < 1000
+        cluster.wait(*(cluster.hosts.xpus[0].transport.send(1, 5, b"x") for _ in range(3000)))
+        assert len(cluster.hosts.xpus[1].transport._inbox._senders[0].seen) < 1000
 
 
 @pytest.mark.parametrize(("engine", "size", "share"), [("model", 1 << 20, 0.95), ("rtl", 1 << 19, 0.94)])
 def test_payload_fills_links_that_are_busy_both_ways(engine, size, share):
     with Cluster(ports=4, engine=engine) as cluster:
         cluster.wait(
-            *(xpu.transport.send((xpu.port + 1) % 4, 1, DATA[:size]) for xpu in cluster.network.xpus)
+            *(xpu.transport.send((xpu.number + 1) % 4, 1, DATA[:size]) for xpu in cluster.hosts.xpus)
         )
         assert size / 8 / cluster.statistics().cycles > share
 
@@ -276,6 +278,6 @@ def test_nonsense_from_one_xpu_harms_no_other(segments):
         region = cluster.xpus[1].register(DATA[:64].copy(), writable=False)
         for sequence, (opcode, payload) in enumerate(segments):
             segment = Segment(opcode, sequence=sequence, payload=payload)
-            cluster.fabric.send(0, 3, 0, Route((1,)).frame(cluster.config, 3, 0, segment))
+            cluster.fabric.send(0, 3, 0, Route((1,)).frame(cluster.config, cluster.topology, 3, 0, segment))
         cluster.run(1000)
         assert cluster.xpus[0].load(region, 64).wait() == DATA[:64].tobytes()

@@ -2,37 +2,44 @@
 
 import pytest
 
+from upn512.host.interface.request import Piece
+from upn512.host.manager.links import Links
 from upn512.host.manager.plane import Plane
-from upn512.host.semantics.wire import Piece
-from upn512.host.transport.outbox import Outbox
+from upn512.host.xpu.semantics.messages import Messages
+from upn512.host.xpu.transport.outbox import Outbox
 from upn512.protocol import RunError
 from upn512.verif.faults import run, run_campaign
 from upn512.verif.faults.plan import KINDS
+from upn512.verif.faults.scenario import BrokenRule
 
 
 def test_a_batch_on_the_rtl():
     figures = run("batch", 0)
     assert figures["scenarios"] == 20
     assert figures["right_results"] > 100
-    assert all(figures[f"{kind}_faults"] for kind in KINDS)
 
 
 def test_more_scenarios_on_the_model():
-    figures = run_campaign(range(20, 45), "model")
-    assert figures["named_errors"] > 0
-    assert figures["e2e_retries"] > 0
+    figures = run_campaign(range(20, 60), "model")
+    assert all(figures[f"{kind}_faults"] for kind in KINDS)
+    for figure in ("named_errors", "e2e_retries", "faultless_scenarios", "results_after_the_timeout"):
+        assert figures[figure] > 0
 
 
 @pytest.mark.parametrize(
-    ("owner", "method", "first", "verdict"),
+    ("owner", "method", "first", "rule"),
     [
-        (Piece, "overlaps", 0, "wrong bytes"),
-        (Outbox, "_repair", 0, "recv hangs"),
-        (Outbox, "_repair", 3, "failed although the fabric could carry it"),
-        (Plane, "unbind", 0, "stay bound"),
+        (Piece, "overlaps", 3, "an operation gave wrong bytes"),
+        (Outbox, "_repair", 0, "an operation failed needlessly"),
+        (Outbox, "_repair", 15, "work is left after the repair"),
+        (Messages, "_accept", 0, "an operation hangs"),
+        (Plane, "unbind", 0, "slots stay bound"),
+        (Links, "take_test", 10, "links stay down"),
     ],
 )
-def test_a_broken_host_is_caught(monkeypatch, owner, method, first, verdict):
+def test_a_broken_host_is_caught(monkeypatch, owner, method, first, rule):
     monkeypatch.setattr(owner, method, lambda *_, **__: None)
-    with pytest.raises(RunError, match=verdict):
-        run_campaign(range(first, 40), "model")
+    with pytest.raises(RunError) as caught:
+        run_campaign(range(first, first + 10), "model")
+    assert isinstance(caught.value.__cause__, BrokenRule)
+    assert caught.value.__cause__.cause == rule

@@ -20,6 +20,7 @@ class Opcode(IntEnum):
     ACK = 1
     PROBE = 2
     LOST = 3
+    LOOPBACK = 4
     DATA = 8
     STORE = 9
     LOAD = 10
@@ -58,6 +59,8 @@ _CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
 _HEADER = struct.Struct(">" + "".join(_CODES[field.size] for field in TRANSPORT_FIELDS.values()))
 TRANSPORT_BYTES = _HEADER.size
 NUMBER_BYTES = TRANSPORT_FIELDS["sequence"].size
+KEY_BITS = 40
+"""The low bits of a key, which its user chooses. Those above name its space: 0, or one life of a group."""
 MAX_TRANSFER_BYTES = (1 << TRANSPORT_FIELDS["offset"].bits) - 1
 
 _TYPE = slice(ETHERNET_FIELDS["ethertype"].offset, ETHERNET_FIELDS["priority"].offset)

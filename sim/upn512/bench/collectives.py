@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from upn512.engine import Cluster
-from upn512.host.collectives import Group
+from upn512.host.api import Group
 from upn512.host.collectives.call import Algo, Call, Collective
 from upn512.host.collectives.reference import reference
 from upn512.numerics import count_differing

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from upn512.engine.base import Engine
 from upn512.engine.factory import open_fabric
 from upn512.engine.faults import ErrorRate, check_error_rate
-from upn512.host.fabric import REQUESTS
+from upn512.host.interface.hardware import REQUESTS
 from upn512.protocol import InputError, RunError, SwitchConfig
 from upn512.protocol.config import FCS_BYTES, LOOKAHEAD_BEATS, ceil_div, whole
 from upn512.protocol.ethernet import ethernet_frame, port_address

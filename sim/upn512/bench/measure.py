@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from upn512.engine import Cluster
 from upn512.engine.faults import Direction
-from upn512.host.collectives import Group
+from upn512.host.api import Group
 from upn512.host.collectives.call import Algo
-from upn512.host.loop import Handle
+from upn512.host.runtime.loop import Handle
 from upn512.protocol.link import GAP_BYTES
 
 T = TypeVar("T")
@@ -50,25 +50,30 @@ def measure(
     progress: Progress | None = None,
 ) -> tuple[T, Costs]:
     """Run what `start` begins, on a fabric with nothing else to do."""
-    fabric, supervisor = cluster.fabric, group.supervisor
+    fabric, ports = cluster.fabric, cluster.topology.ports_of(group.ports)
     cluster.restart_statistics()
-    began, simulated, waits = time.perf_counter(), fabric.seconds_simulating, _slot_waits(group)
+    began, simulated = time.perf_counter(), fabric.seconds_simulating
+    waits, done, expected = (
+        counted(cluster, name) for name in ("slot_waits", "parts_done", "parts_expected")
+    )
     handle = start()
 
     def report() -> None:
         if progress is not None and not handle.done:
-            progress(supervisor.fraction_done())
-            cluster.network.loop.call_later(_PROGRESS_CYCLES, report)
+            owed = max(1, counted(cluster, "parts_expected") - expected)
+            progress((counted(cluster, "parts_done") - done) / owed)
+            cluster.loop.call_later(_PROGRESS_CYCLES, report)
 
     report()
     value = handle.wait()
     seconds, simulated = time.perf_counter() - began, fabric.seconds_simulating - simulated
     first = fabric.first_offered
-    cycles = 0 if first is None else max(0, supervisor.delivered - first)
+    delivered = max(xpu.counters.delivered for xpu in cluster.hosts.xpus)
+    cycles = 0 if first is None else max(0, delivered - first)
     # Confirmations may follow the last result, so links are measured over the whole wait.
     elapsed = max(1, fabric.now - (first or 0))
     usages = [
-        [fabric.usage(plane, port, direction) for plane in range(fabric.planes) for port in group.ports]
+        [fabric.usage(plane, port, direction) for plane in range(fabric.planes) for port in ports]
         for direction in (Direction.UP, Direction.DOWN)
     ]
     # A link that pads its frames to whole beats is as busy as it can be, though below line rate.
@@ -76,11 +81,13 @@ def measure(
     line_bytes = max(usage.wire_bytes + GAP_BYTES * usage.frames for each in usages for usage in each)
     busiest = max(map(max, loads))
     # No two flows of a ring meet at an output, and one passage idles a link for about a largest frame.
-    idle_frames = (1 - busiest) * elapsed / cluster.network.timing.frame
+    idle_frames = (1 - busiest) * elapsed / cluster.timing.frame
     contended = algo is not Algo.RING and idle_frames > 1
     counts = cluster.statistics()
     # Each replay holds up the ranks that wait for its frame by up to a frame's time.
-    bottleneck = _bottleneck(loads, counts.llr_replays > idle_frames, _slot_waits(group) > waits, contended)
+    bottleneck = _bottleneck(
+        loads, counts.llr_replays > idle_frames, counted(cluster, "slot_waits") > waits, contended
+    )
     return value, Costs(
         fabric.name,
         cycles,
@@ -94,8 +101,9 @@ def measure(
     )
 
 
-def _slot_waits(group: Group) -> int:
-    return sum(member.slots.waits for member in group.supervisor.members)
+def counted(cluster: Cluster, name: str) -> int:
+    """One of the xPUs' counters, summed over all of them."""
+    return sum(getattr(xpu.counters, name) for xpu in cluster.hosts.xpus)
 
 
 def _bottleneck(loads: list[list[float]], replayed: bool, waited_for_slots: bool, contended: bool) -> str:

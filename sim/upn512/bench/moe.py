@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from upn512.engine import Cluster
-from upn512.host.collectives import Group
+from upn512.host.api import Group
 from upn512.host.collectives.call import Algo
 from upn512.host.moe import Routing
-from upn512.host.moe.layer import token_layout
 from upn512.host.moe.reference import reference
+from upn512.host.moe.tokens import token_layout
 from upn512.numerics import count_differing, random_tensor
 from upn512.numerics.formats import Array
 from upn512.protocol import DType, InputError, SwitchConfig
 from upn512.protocol.config import ceil_div, whole
 
 from .comparison import Row, add_error, add_gains
-from .measure import Costs, Progress, measure
+from .measure import Costs, Progress, counted, measure
 from .testbed import Testbed
 
 ALGOS = (Algo.SWITCH, Algo.DIRECT)
@@ -55,7 +55,7 @@ def run_moe(
     hidden, counts = whole("hidden", hidden), [len(ids) for ids in routing.ids]
     rows = random_tensor((routing.experts + sum(counts), hidden), DType.BF16, seed)
     experts, *tokens = np.split(rows, np.cumsum([routing.experts, *counts[:-1]]))
-    sent_before = group.supervisor.token_bytes
+    sent_before = counted(cluster, "token_bytes")
     outputs, costs = measure(
         cluster,
         group,
@@ -66,7 +66,7 @@ def run_moe(
     wrong = sum(map(count_differing, outputs, reference(tokens, routing, experts)))
     busiest = int(link_payloads(routing, hidden, algo).max())
     bound = ceil_div(busiest, cluster.config.beat_bytes * cluster.fabric.planes)
-    return MoeRun(costs, outputs, wrong, group.supervisor.token_bytes - sent_before, bound)
+    return MoeRun(costs, outputs, wrong, counted(cluster, "token_bytes") - sent_before, bound)
 
 
 def sweep_moe(

@@ -9,7 +9,7 @@ from time import perf_counter
 from upn512.engine.base import Engine
 from upn512.engine.faults import Direction
 from upn512.engine.tap import FrameSeen, TapEvent
-from upn512.host.fabric import REQUESTS, Arrival
+from upn512.host.interface.hardware import REQUESTS, Arrival
 from upn512.protocol import InputError, RunError, SwitchConfig
 from upn512.protocol.config import FCS_BYTES, whole
 from upn512.protocol.ethernet import ETHERNET_FIELDS, ethernet_frame, port_address

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar, NamedTuple, Self
 
-from upn512.host.fabric import Arrival
+from upn512.host.interface.hardware import Arrival
+from upn512.host.runtime.checks import whole_number
 from upn512.protocol import InputError, RunError, SwitchConfig
 from upn512.protocol.config import VCS
 from upn512.protocol.link import LINK_SETTINGS
+from upn512.protocol.topology import Topology
 
 from . import faults
 from .faults import Direction, Fault
@@ -57,13 +59,15 @@ class _Channel:
 
 
 class Engine(ABC):
-    """A `host.fabric.Fabric` that can also be measured, tapped and broken."""
+    """A switch for each plane, and a link to each of its ports. It can be measured, tapped and broken."""
 
     name: ClassVar[str]
 
     def __init__(self, config: SwitchConfig, planes: int, link_delay: int, ber: float) -> None:
         self.config = config
         self.planes = planes
+        self.topology = Topology.of(config, planes)
+        """Every port has a link, whether or not a cluster puts an xPU on it."""
         self.link_delay = link_delay
         self.now = 0
         self.first_offered: int | None = None
@@ -75,7 +79,7 @@ class Engine(ABC):
         self._channels = {key: _Channel(ber) for key in self._each_channel()}
         self._planes_down: set[int] = set()
         self.silent: set[int] = set()
-        """The xPUs under a `Silence`."""
+        """The ports whose xPUs are under a `Silence`."""
         self.applied: list[FaultSeen] = []
         """The faults that have taken effect."""
         self._resets = [0] * planes
@@ -187,11 +191,8 @@ class Engine(ABC):
 
     def inject(self, fault: Fault, at: int | None = None, *, from_first_frame: bool = False) -> None:
         """Apply a fault now, at cycle `at`, or `at` cycles after the first frame is offered."""
-        if not isinstance(fault, Fault):
-            raise InputError(f"{fault!r} is not a fault")
-        self._check_queue(getattr(fault, "plane", 0), getattr(fault, "port", 0))
-        if at is not None and at < 0:
-            raise InputError(f"a fault's cycle must be 0 or more, not {at}")
+        faults.check_fault(fault, self.topology)
+        at = None if at is None else whole_number("a fault's cycle", at, 0, _NEVER)
         if from_first_frame:
             if self.first_offered is None:
                 self._after_first_frame.append((at or 0, fault))
@@ -273,7 +274,7 @@ class Engine(ABC):
 
     def _each_channel(self, plane: int | None = None) -> Iterator[tuple[int, int, Direction]]:
         planes = range(self.planes) if plane is None else (plane,)
-        return itertools.product(planes, range(self.config.ports), (Direction.UP, Direction.DOWN))
+        return itertools.product(planes, self.topology.ports, (Direction.UP, Direction.DOWN))
 
     def _check_queue(self, plane: int, port: int, vc: int = 0) -> None:
         if 0 <= plane < self.planes and 0 <= port < self.config.ports and 0 <= vc < VCS:

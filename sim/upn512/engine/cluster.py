@@ -1,81 +1,80 @@
-"""A fabric with its hosts and its manager: the entry point of the Python API."""
+"""A fabric with its xPUs and its manager: the entry point of the Python API."""
 
+import math
 from collections.abc import Coroutine, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from os import PathLike
 from typing import Any, Self, TypeVar
 
-from upn512.host.checks import whole_number
-from upn512.host.collectives import Group
-from upn512.host.loop import Handle
-from upn512.host.network import Network, check_options
-from upn512.host.semantics import Device
-from upn512.protocol import InputError, SwitchConfig
+from upn512.host.api import Device, Group
+from upn512.host.interface.setup import BALANCING, Setup
+from upn512.host.runtime.checks import items_of, one_of, truth, whole_number
+from upn512.host.runtime.loop import Handle
+from upn512.host.runtime.timing import LONGEST, MANAGEMENT_NS, Timing
+from upn512.protocol import InputError, SwitchConfig, find_preset
+from upn512.protocol.presets import DEFAULT_PRESET
+from upn512.protocol.topology import Topology
 
 from .capture import Recorder, check_outputs
-from .factory import open_fabric
-from .faults import Fault
-from .media import DEFAULT_CLOCK_MHZ, Medium
+from .factory import check_fabric, open_fabric
+from .faults import Fault, check_fault
+from .hosts import Hosts
+from .media import Medium, check_clock, find_medium
+from .statistics import Statistics, Tally
 
 T = TypeVar("T")
 
-_LONGEST_RUN = 1 << 48
-
-
-@dataclass(frozen=True)
-class Statistics:
-    """Counts since the cluster was made, or since `restart_statistics`."""
-
-    cycles: int
-    """From the first frame offered to the end of the latest wait."""
-    wire_bytes: int
-    """Frames with preambles and replays, over both directions of all links."""
-    llr_replays: int
-    e2e_retries: int
-    """Frames with data that hosts sent again."""
-    failover_cycles: int | None
-    """From a fault that took links down until their work had got through again; the longest such time."""
-
 
 class Cluster:
-    """xPUs on every port of one switch for each plane, with links up. docs/api.md describes it.
+    """xPUs on the ports of one switch for each plane, with links up. docs/api.md describes it.
 
-    `ports` and `width` override `config`. `faults` maps each fault to its cycle, counted like `cycles`.
+    `config` overrides the `preset`'s switch, and `ports` and `width` override both.
+    `faults` maps each fault to its cycle, counted like `cycles`.
     """
 
     def __init__(
         self,
         config: SwitchConfig | None = None,
         *,
+        preset: str | None = None,
         ports: int | None = None,
         width: int | None = None,
+        xpu_ports: Iterable[int] | None = None,
         engine: str = "rtl",
         planes: int = 1,
         ber: float = 0.0,
-        link_delay: int = 16,
+        link_delay: int | None = None,
         medium: Medium | str | None = None,
-        clock_mhz: float = DEFAULT_CLOCK_MHZ,
+        clock_mhz: float | None = None,
         seed: int = 0,
-        faults: Mapping[Fault, int] | Iterable[tuple[Fault, int]] = (),
+        faults: Mapping[Fault, int] | Iterable[tuple[Fault, int]] | None = (),
         timeout: int | None = None,
+        management_delay: int | None = None,
         balance: str = "packet",
         cut_through: bool = False,
         waves: str | PathLike[str] | None = None,
         pcap: str | PathLike[str] | None = None,
         trace: str | PathLike[str] | None = None,
     ) -> None:
-        config = SwitchConfig() if config is None else config
-        if not isinstance(config, SwitchConfig):
-            raise InputError(f"config must be a SwitchConfig, not {config!r}")
-        schedule = list(faults.items() if isinstance(faults, Mapping) else faults)
-        if odd := [each for each in schedule if not isinstance(each, tuple | list) or len(each) != 2]:
-            raise InputError(f"each of faults is a fault and its cycle, not {odd[0]!r}")
-        self.config = replace(
-            config,
-            ports=config.ports if ports is None else ports,
-            width=config.width if width is None else width,
+        defaults = DEFAULT_PRESET if preset is None else find_preset(preset)
+        self.clock_mhz = clock_mhz = check_clock(defaults.clock_mhz if clock_mhz is None else clock_mhz)
+        if medium is not None:
+            link_delay = find_medium(medium).link_delay(clock_mhz)
+        link_delay = defaults.link_delay if link_delay is None else link_delay
+        check_fabric(engine=engine, planes=planes, ber=ber, link_delay=link_delay, seed=seed)
+        self.config = _switch(config, preset, int(link_delay), ports=ports, width=width)
+        self.topology = Topology.of(self.config, planes, xpu_ports)
+        if management_delay is None:
+            management_delay = math.ceil(MANAGEMENT_NS * clock_mhz / 1000)
+        setup = Setup(
+            self.config,
+            self.topology,
+            int(link_delay),
+            Timing.of(self.config, self.topology.xpus, int(link_delay), management_delay, timeout),
+            one_of("balance", balance, BALANCING),
+            truth("cut_through", cut_through),
         )
-        check_options(self.config, timeout, balance)
+        schedule = _schedule(faults, self.topology)
         check_outputs(waves=waves, pcap=pcap, trace=trace)
         self.fabric = open_fabric(
             self.config,
@@ -91,13 +90,7 @@ class Cluster:
         self._recorder: Recorder | None = None
         try:
             self._recorder = Recorder(self.fabric, clock_mhz, waves=waves, pcap=pcap, trace=trace)
-            self.network = Network(
-                self.fabric,
-                timeout=timeout,
-                balance=balance,
-                cut_through=cut_through,
-                halted=self.fabric.silent,
-            )
+            self.hosts = Hosts(self.fabric, setup)
             for fault, cycle in schedule:
                 self.fabric.inject(fault, cycle, from_first_frame=True)
         except BaseException as error:
@@ -106,11 +99,12 @@ class Cluster:
                 # A run that failed is worth its record; one that was refused is not.
                 self._recorder.abandon() if isinstance(error, InputError) else self._recorder.close()
             raise
+        self.loop = self.hosts.loop
+        self.timing = setup.timing
         self.warnings = self.fabric.warnings
-        self.manager = self.network.manager
-        self.xpus = tuple(Device(xpu) for xpu in self.network.xpus)
-        self._before = Statistics(0, 0, 0, 0, None)
-        self._outages_before = 0
+        self.manager = self.hosts.manager
+        self.xpus = tuple(Device(xpu, setup, self.loop) for xpu in self.hosts.xpus)
+        self._tally = Tally(self.fabric, self.hosts)
 
     def __enter__(self) -> Self:
         return self
@@ -120,7 +114,7 @@ class Cluster:
 
     def close(self) -> None:
         """Release the simulator. Operations still in flight never end."""
-        self.network.loop.close()
+        self.loop.close()
         self.fabric.close()
         if self._recorder:
             self._recorder.close()
@@ -133,15 +127,16 @@ class Cluster:
     def group(
         self, ports: Iterable[int] | None = None, slots: int | None = None, number: int | None = None
     ) -> Group:
-        """A group for collectives: rank i is on `ports[i]`, by default on port i."""
-        members = range(self.config.ports) if ports is None else ports
-        return Group(self.network, self.manager.create_group(members, slots, number))
+        """A group for collectives: rank i is xPU number `ports[i]`, by default xPU i."""
+        members = range(self.topology.xpus) if ports is None else ports
+        binding = self.manager.create_group(members, slots, number)
+        return Group(binding, self.hosts.xpus, self.manager, self.hosts.setup, self.loop)
 
     def wait(self, *handles: Handle[Any]) -> list[Any]:
         """Run until all handles have ended, and return their values. The first failure is raised."""
         if odd := [handle for handle in handles if not isinstance(handle, Handle)]:
             raise InputError(f"wait takes handles, not {type(odd[0]).__name__}")
-        return self.network.loop.gather(handles, lambda: _first_pending(handles)).wait()
+        return self.loop.gather(handles, lambda: _first_pending(handles)).wait()
 
     def run(self, cycles: int) -> None:
         """Let time pass."""
@@ -149,43 +144,52 @@ class Cluster:
 
     def sleep(self, cycles: int) -> Handle[None]:
         """A handle that ends after `cycles`."""
-        return self.network.loop.sleep(whole_number("cycles", cycles, 0, _LONGEST_RUN))
+        return self.loop.sleep(whole_number("cycles", cycles, 0, LONGEST))
 
     def spawn(self, program: Coroutine[Any, Any, T]) -> Handle[T]:
         """Run an `async` function beside everything else. It may await any handle."""
         if not isinstance(program, Coroutine):
             raise InputError(f"spawn takes what a call of an async function returns, not {program!r}")
-        return self.network.loop.spawn(program, f"the program {getattr(program, '__name__', program)}")
+        return self.loop.spawn(program, f"the program {getattr(program, '__name__', program)}")
 
     def inject(self, fault: Fault, after: int = 0) -> None:
         """Apply one of `upn512.engine.faults`, now or `after` cycles."""
-        self.fabric.inject(fault, self.now + whole_number("after", after, 0, _LONGEST_RUN))
+        self.loop.check_open()
+        check_fault(fault, self.topology)
+        self.fabric.inject(fault, self.now + whole_number("after", after, 0, LONGEST))
 
     def statistics(self) -> Statistics:
         """The counts so far. Reading the switches' counters takes a few cycles."""
-        self.network.loop.check_open()
-        first, wire_bytes = self.fabric.first_offered, self.fabric.wire_bytes
-        cycles = 0 if first is None else max(0, self.network.loop.waited_until - first)
-        retries = self.network.stats.e2e_retries - self._before.e2e_retries
-        replays = self.manager.link_replays() - self._before.llr_replays
-        return Statistics(cycles, wire_bytes, replays, retries, self._failover_cycles())
+        self.loop.check_open()
+        return self._tally.read()
 
     def restart_statistics(self) -> None:
         """Count from zero again."""
-        self._before = Statistics(0, 0, self.manager.link_replays(), self.network.stats.e2e_retries, None)
-        self._outages_before = len(self.network.stats.outages)
-        self.fabric.restart_statistics()
+        self._tally.restart()
 
-    def _failover_cycles(self) -> int | None:
-        times = []
-        for outage in self.network.stats.outages[self._outages_before :]:
-            causes = [
-                seen.cycle
-                for seen in self.fabric.applied
-                if seen.cycle <= outage.noticed and getattr(seen.fault, "plane", None) == outage.plane
-            ]
-            times.append(outage.recovered - (outage.noticed if outage.planned or not causes else causes[-1]))
-        return max(times, default=None)
+
+def _switch(
+    config: SwitchConfig | None, preset: str | None, link_delay: int, **fields: int | None
+) -> SwitchConfig:
+    given: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
+    if config is None and preset is not None:
+        return SwitchConfig.preset(preset, link_delay=link_delay, **given)
+    if not isinstance(config, SwitchConfig | None):
+        raise InputError(f"config must be a SwitchConfig, not {config!r}")
+    return replace(config or SwitchConfig(), **given)
+
+
+def _schedule(
+    faults: Mapping[Fault, int] | Iterable[tuple[Fault, int]] | None, topology: Topology
+) -> list[tuple[Fault, int]]:
+    given = () if faults is None else faults.items() if isinstance(faults, Mapping) else faults
+    schedule = []
+    for each in items_of("faults", given):
+        if not isinstance(each, tuple | list) or len(each) != 2:
+            raise InputError(f"each of faults is a fault and its cycle, not {each!r}")
+        check_fault(each[0], topology)
+        schedule.append((each[0], whole_number("a fault's cycle", each[1], 0, LONGEST)))
+    return schedule
 
 
 def _first_pending(handles: Iterable[Handle[Any]]) -> str:

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from enum import IntFlag
 
+from upn512.host.runtime.checks import real_number, whole_number
+from upn512.host.runtime.timing import LONGEST
 from upn512.protocol import InputError
+from upn512.protocol.topology import Topology
 
 
 class Direction(IntFlag):
@@ -17,8 +20,7 @@ class Direction(IntFlag):
 
 def check_error_rate(ber: float) -> None:
     """Refuse what is not a bit error rate. Past one half, a link would only invert its bits."""
-    if not 0 <= ber <= 0.5:
-        raise InputError(f"a bit error rate must be from 0 to 0.5, not {ber}")
+    real_number("a bit error rate", ber, 0, 0.5)
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,7 @@ class Burst:
 
     def __post_init__(self) -> None:
         check_error_rate(self.ber)
-        if self.cycles < 1:
-            raise InputError(f"a burst lasts at least 1 cycle, not {self.cycles}")
+        object.__setattr__(self, "cycles", whole_number("a burst's cycles", self.cycles, 1, LONGEST))
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ class Flap:
     direction: Direction = Direction.BOTH
 
     def __post_init__(self) -> None:
+        for name in ("down", "period", "count"):
+            object.__setattr__(self, name, whole_number(f"a flap's {name}", getattr(self, name), 0, LONGEST))
         if not 0 < self.down < self.period or self.count < 1:
             raise InputError(
                 "a flap is down for part of its period, at least once, not for "
@@ -124,3 +127,15 @@ class Resume:
 
 LinkFault = LinkDown | LinkUp | ErrorRate | Burst | Flap
 Fault = LinkFault | PlaneDown | PlaneUp | SwitchReset | Silence | Resume
+
+
+def check_fault(fault: Fault, topology: Topology) -> None:
+    """Refuse what is no fault, or strikes a plane, link or direction that does not exist."""
+    if not isinstance(fault, Fault):
+        raise InputError(f"{fault!r} is not a fault")
+    if not isinstance(fault, Silence | Resume):
+        topology.checked_plane(fault.plane)
+    if isinstance(fault, LinkFault | Silence | Resume):
+        topology.checked_xpu_on(fault.port)
+    if isinstance(fault, LinkFault):
+        whole_number("a direction", fault.direction, Direction.UP, Direction.BOTH)

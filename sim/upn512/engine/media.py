@@ -4,11 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from upn512.host.runtime.checks import real_number
 from upn512.protocol import InputError
+from upn512.protocol.presets import DEFAULT_PRESET
 
 from .faults import check_error_rate
 
-DEFAULT_CLOCK_MHZ = 156.25
+DEFAULT_CLOCK_MHZ = DEFAULT_PRESET.clock_mhz
 
 CODEWORD_SYMBOLS = 544
 SYMBOL_BITS = 10
@@ -38,10 +40,9 @@ def assumed(value: float, note: str) -> Figure:
 NS_PER_METRE = published(5.0, "signals travel at about two thirds of the speed of light in fibre and copper")
 
 
-def check_clock(clock_mhz: float) -> None:
-    """Refuse a clock that no switch runs at."""
-    if not 0.001 <= clock_mhz <= 100_000:
-        raise InputError(f"the clock must be from 0.001 to 100000 MHz, not {clock_mhz}")
+def check_clock(clock_mhz: float) -> float:
+    """The clock as a float, unless no switch runs at it."""
+    return real_number("the clock in MHz", clock_mhz, 0.001, 100_000)
 
 
 def codeword_loss(raw_ber: float) -> float:

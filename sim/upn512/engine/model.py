@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from upn512.host.fabric import REQUESTS, Arrival
+from upn512.host.interface.hardware import REQUESTS, Arrival
 from upn512.model import BusError
 from upn512.model.timed.channel import Channel, ControlWord, Flight, Packet
 from upn512.model.timed.clock import Clock

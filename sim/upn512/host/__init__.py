@@ -1,1 +1,1 @@
-"""The xPU side: transport, semantics, collectives and the fabric manager."""
+"""The software around the switches: xPUs, the fabric manager, and the calls that users make."""

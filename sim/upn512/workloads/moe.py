@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from upn512.host.moe import Routing
-from upn512.host.moe.dispatch import MAX_TOKENS
 from upn512.host.moe.routing import PATTERNS
+from upn512.host.moe.tokens import MAX_TOKENS
 from upn512.protocol import DType, InputError
 from upn512.protocol.config import whole
 

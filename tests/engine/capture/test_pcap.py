@@ -10,9 +10,10 @@ from upn512.engine.capture.dissector import dissector
 from upn512.engine.capture.pcap import PcapWriter
 from upn512.engine.faults import Direction
 from upn512.engine.tap import FrameSeen
-from upn512.host.transport.framing import Route
 from upn512.protocol import SwitchConfig
+from upn512.protocol.routes import Route
 from upn512.protocol.shim import FIELDS, SHIM_FIELDS, Computation, Kind, encode_bitmap, read_fields
+from upn512.protocol.topology import Topology
 from upn512.protocol.transport import Opcode, Segment, Status, encode_numbers
 
 needs_tshark = pytest.mark.skipif(not shutil.which("tshark"), reason="tshark is not installed")
@@ -88,10 +89,12 @@ def test_summaries_name_kinds_ranks_and_segments(capture_of):
         Computation(
             Kind.MISSING, 3, 1, 3, slot=2, op=2, dtype=3, payload=encode_bitmap([0, 9, 511], 512)
         ).encode(8),
-        Route((1,)).frame(config, 0, 0, data),
-        Route((1, 2), group=4, listed=True).frame(config, 0, 0, data),
-        Route((1,)).frame(config, 0, 0, Segment(Opcode.ACK, payload=encode_numbers([3, 4]))),
-        Route((1,)).frame(config, 0, 0, Segment(Opcode.REPLY, offset=Status.READ_ONLY)),
+        Route((1,)).frame(config, Topology.of(config), 0, 0, data),
+        Route((1, 2), group=4, listed=True).frame(config, Topology.of(config), 0, 0, data),
+        Route((1,)).frame(
+            config, Topology.of(config), 0, 0, Segment(Opcode.ACK, payload=encode_numbers([3, 4]))
+        ),
+        Route((1,)).frame(config, Topology.of(config), 0, 0, Segment(Opcode.REPLY, offset=Status.READ_ONLY)),
     ]
     fields = (f"upn_transport.{name}" for name in ("key", "payload", "status"))
     rows = tshark(capture_of(frames), "_ws.col.Info", *fields)
@@ -110,7 +113,8 @@ def test_summaries_name_kinds_ranks_and_segments(capture_of):
 def test_short_and_scrambled_frames_are_flagged_and_never_break_the_dissector(capture_of):
     rng, segment = random.Random(2), Segment(Opcode.DATA, payload=bytes(40))
     whole = [
-        route.frame(SwitchConfig(), 0, 0, segment) for route in (Route((1,)), Route((1, 2), 4, listed=True))
+        route.frame(SwitchConfig(), Topology.of(SwitchConfig()), 0, 0, segment)
+        for route in (Route((1,)), Route((1, 2), 4, listed=True))
     ]
     short = [frame[:length] for frame in whole for length in range(19, len(frame))]
     scrambled = [bytearray(frame) for frame in whole * 200]

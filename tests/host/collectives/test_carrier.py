@@ -4,7 +4,7 @@ import pytest
 from scapy.layers.inet import IP, UDP
 
 from upn512.engine import Cluster
-from upn512.host.fabric import REQUESTS
+from upn512.host.interface.hardware import REQUESTS
 from upn512.numerics import random_tensor, reduce
 from upn512.protocol import DType, Op
 from upn512.protocol.shim import HEADER_BYTES, Computation, Kind, payload_offset
@@ -23,32 +23,29 @@ def cluster(request):
         yield cluster
 
 
-def reduce_under(cluster, ethertype, carrier):
+def reduce_under(cluster, overhear, ethertype, carrier):
     """Push each rank's operand behind `carrier(rank)`, and return the frames that the ranks get back."""
-    binding, results = cluster.manager.create_group(range(3), slots=1), []
+    binding, heard = cluster.manager.create_group(range(3), slots=1), overhear(cluster)
     for rank, operand in enumerate(OPERANDS):
         push = Computation(
             Kind.PUSH,
             target=OWNER,
             source=rank,
             group=binding.number,
-            epoch=binding.epochs[0],
+            epoch=binding.epoch,
             slot=binding.slots[OWNER][0],
             next_ethertype=ethertype,
             carrier=carrier(rank),
             payload=operand.tobytes(),
         )
-        cluster.network.xpus[rank].on_computation[binding.number] = lambda arrival: results.append(
-            arrival.frame
-        )
         cluster.fabric.send(0, rank, REQUESTS, push.encode(cluster.config.beat_bytes))
     cluster.run(1000)
     cluster.manager.free_group(binding)
-    assert len(results) == 3
-    return results
+    assert len(heard) == 3
+    return [frame for _, frame in heard]
 
 
-def test_udp_over_ipv4(cluster):
+def test_udp_over_ipv4(cluster, overhear):
     # The payload starts on a beat, so IP options fill the headers up to one.
     room = payload_offset(cluster.config.beat_bytes, len(IP() / UDP())) - HEADER_BYTES
     options = [b"\x01" * (room - len(IP() / UDP()))]
@@ -59,7 +56,7 @@ def test_udp_over_ipv4(cluster):
         )
         return bytes(packet / OPERANDS[rank].tobytes())[:room]
 
-    for frame in reduce_under(cluster, IPV4, headers):
+    for frame in reduce_under(cluster, overhear, IPV4, headers):
         packet = IP(frame[HEADER_BYTES:])
         assert Computation.decode(frame).next_ethertype == IPV4
         assert (packet.src, packet.dst, packet[UDP].sport, packet[UDP].dport) == (
@@ -73,11 +70,11 @@ def test_udp_over_ipv4(cluster):
         assert IP(bytes(packet)).chksum == checksum
 
 
-def test_the_hosts_own_transport(cluster):
+def test_the_hosts_own_transport(cluster, overhear):
     def header(rank):
         return Segment(Opcode.DATA, key=70 + rank, offset=512, payload=OPERANDS[rank].tobytes()).header()
 
-    for frame in reduce_under(cluster, TRANSPORT_ETHERTYPE, header):
+    for frame in reduce_under(cluster, overhear, TRANSPORT_ETHERTYPE, header):
         result = Computation.decode(frame)
         assert (result.kind, result.next_ethertype) == (Kind.RESULT, TRANSPORT_ETHERTYPE)
         assert result.carrier[:TRANSPORT_BYTES] == header(OWNER) and result.payload == TOTAL

@@ -53,7 +53,7 @@ def start_moe(group, algo, seed=1):
 
 def lose(cluster, port, wanted):
     """Lose the frames to one xPU that `wanted` picks, without any link noticing. Returns the list of them."""
-    xpu, lost = cluster.network.xpus[port], []
+    xpu, lost = cluster.hosts.xpus[port], []
     take = xpu.take
 
     def filtered(arrival):
@@ -155,10 +155,10 @@ def test_replies_that_vanish_unnoticed_are_asked_for_again(call, kind, losses):
 def test_slots_that_lost_their_binding_unnoticed_are_bound_again():
     with Cluster(ports=4, engine="model") as cluster:
         group = cluster.group()
-        epoch = group.binding.epochs[0]
+        epoch = group.binding.epoch
         lose(cluster, 1, lambda fields, _: fields["epoch"] == epoch)
         assert start_in_place(group, ALL_REDUCE, 4000)[1]() == 0
-        assert group.binding.epochs[0] != epoch
+        assert group.binding.epoch != epoch
 
 
 def test_generations_wrap():
@@ -194,7 +194,7 @@ def test_a_rank_that_dies_is_named(call, fault):
     with Cluster(ports=4, engine="model", timeout=TIMEOUT, faults=[(fault, 700)]) as cluster:
         group = cluster.group([0, 2, 1, 3])
         handle, _ = start_moe(group, call) if isinstance(call, str) else start_in_place(group, call, 8000)
-        with pytest.raises(RunError, match=r"rank 1 \(port 2\)(?!,)"):
+        with pytest.raises(RunError, match=r"rank 1 \(xPU 2\)(?!,)"):
             handle.wait()
         assert handle.cycles < 2 * TIMEOUT
 

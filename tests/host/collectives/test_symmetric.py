@@ -45,11 +45,11 @@ def group_on(rtl):
 def test_rtl_and_model_give_the_reference_on_a_subset_of_ports(rtl, group_on, call):
     call = call._replace(root=2 * call.kind.rooted)
     inputs = random_tensor((3, 3 * 1501), DType.BF16, 1)
-    retries = rtl.network.stats.e2e_retries
+    retries = rtl.statistics().e2e_retries
     with Cluster(ports=8, engine="model") as model:
         for group in (group_on([6, 1, 4]), model.group([6, 1, 4])):
             assert count_differing(group.start(call, inputs, None).wait(), reference(call, inputs)) == 0
-    assert rtl.network.stats.e2e_retries == retries
+    assert rtl.statistics().e2e_retries == retries
 
 
 @pytest.mark.parametrize("call", CALLS, ids=name)
@@ -92,19 +92,19 @@ def test_each_rank_maps_the_group_to_its_own_addresses(rtl, group_on):
     regions[0].array[:], regions[1].array[:] = 1, 2
     group.all_reduce(regions, regions).wait()
     assert [set(region.array.tolist()) for region in regions] == [{3}, {3}]
-    with pytest.raises(InputError, match="rank 0 is on port 5"):
+    with pytest.raises(InputError, match="rank 0 is xPU 5"):
         group.all_reduce(regions[::-1])
 
 
 def test_overlapping_groups_with_several_collectives_in_flight(rtl, group_on):
     groups = group_on([0, 1, 2, 3]), group_on([7, 3, 2, 5])
-    retries, started = rtl.network.stats.e2e_retries, []
+    retries, started = rtl.statistics().e2e_retries, []
     order = np.random.default_rng(4).permutation(2 * len(CALLS))
     for seed, index in enumerate(order):
         call, inputs = CALLS[index // 2], random_tensor((4, 4 * (1 + 37 * seed % 300)), DType(seed % 6), seed)
         started.append((groups[index % 2].start(call, inputs, None), reference(call, inputs)))
     assert [count_differing(handle.wait(), expected) for handle, expected in started] == [0] * len(order)
-    assert rtl.network.stats.e2e_retries == retries
+    assert rtl.statistics().e2e_retries == retries
 
 
 @pytest.mark.parametrize("call", CALLS, ids=name)
@@ -114,7 +114,7 @@ def test_a_late_rank_is_waited_for_without_retries(model, call):
     model.run(40_000)
     handles.append(group.ranks[3].start(call, inputs[3], None))
     assert count_differing(np.stack(model.wait(*handles)), reference(call, inputs)) == 0
-    assert model.network.stats.e2e_retries == 0
+    assert model.statistics().e2e_retries == 0
 
 
 @pytest.mark.parametrize("algo", ["switch", "ring", "direct"])
@@ -151,7 +151,7 @@ def test_one_rank_differs_so_all_fail_and_the_collectives_around_it_work(rtl, gr
     for handle in handles:
         with pytest.raises(RunError, match=f"rank 1 called .*{words}.*, but ranks 0, 2 called"):
             handle.wait()
-        assert handle.cycles < rtl.network.timing.retry
+        assert handle.cycles < rtl.timing.retry
     for handle, elements in ((before, 700), (after, 900)):
         assert (
             count_differing(handle.wait(), reference(Call(Collective.ALL_REDUCE), inputs[:, :elements])) == 0
@@ -204,15 +204,15 @@ DATA = np.zeros((4, 6), np.float32)
         (lambda group: group.all_reduce(DATA.tolist()), "expected a NumPy array"),
         (lambda group: group.all_reduce([*DATA[:3], DATA[3, 1:]]), "same size and type"),
         (lambda group: group.all_reduce(DATA, [*DATA[:3], DATA[3, 1:]]), "out must hold 6 fp32"),
-        (lambda group: group.all_reduce(DATA, np.zeros((6, 4), np.float32).T), "C-contiguous"),
+        (lambda group: group.all_reduce(DATA, np.broadcast_to(DATA[0], (4, 6))), "writable"),
         (lambda group: group.all_reduce(DATA, op="mean"), "sum, min, max"),
         (lambda group: group.all_reduce(DATA, algo="tree"), "switch, pull, ring, direct"),
         (lambda group: group.reduce_scatter(DATA), "that 4 divides, not 6"),
         (lambda group: group.all_to_all(DATA), "that 4 divides, not 6"),
         (lambda group: group.broadcast(DATA, root=4), "from 0 to 3, not 4"),
         (lambda group: group.all_gather(DATA, algo="pull"), "no pull algorithm"),
-        (lambda group: group.map(-1, "bf16"), "cannot map a buffer of shape -1"),
-        (lambda group: group.map(4, "bf17"), "cannot map .* type 'bf17'"),
+        (lambda group: group.map(-1, "bf16"), "a dimension must be"),
+        (lambda group: group.map(4, "bf17"), "'bf17' is not a type"),
     ],
 )
 def test_a_refused_call_starts_on_no_rank(model, call, message):

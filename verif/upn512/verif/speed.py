@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from upn512.engine import Cluster
-from upn512.host.fabric import REQUESTS
+from upn512.host.interface.hardware import REQUESTS
 from upn512.protocol import RunError, SwitchConfig
 
 from .agents.ports import LINK_DELAY

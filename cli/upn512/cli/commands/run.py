@@ -31,9 +31,8 @@ from upn512.cli.arguments import collective, fabric, moe
 from upn512.cli.printing import fields, note, progress
 from upn512.cli.report import Report
 from upn512.engine import Cluster
-from upn512.host.collectives import Group
-from upn512.host.collectives.call import SYMMETRIC, Algo, Call, Collective
-from upn512.host.moe.dispatch import moe_algo
+from upn512.host.api import Group
+from upn512.host.collectives.call import SYMMETRIC, Algo, Call, Collective, moe_algo
 from upn512.numerics import random_tensor
 from upn512.numerics.formats import Array
 from upn512.protocol import DType, InputError

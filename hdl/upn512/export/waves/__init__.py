@@ -1,6 +1,7 @@
 """GTKWave views of the exported Verilog's waves."""
 
-from .blocks import Block, cached_outline
+from .blocks import Block
+from .cache import cached_outline
 from .stages import switch_view
 from .view import view_path, write_view
 

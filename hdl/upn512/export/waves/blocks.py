@@ -1,11 +1,7 @@
 """The signals of a design that are worth a look, block by block. This module does not import Amaranth."""
 
-import pickle
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
-
-from upn512.tools import cached, source_digest
+from collections.abc import Iterator
+from typing import NamedTuple
 
 INPUT, OUTPUT, INSIDE = "inputs", "outputs", "inside"
 """What a signal is to its block."""
@@ -57,16 +53,3 @@ class Block(NamedTuple):
 def join(*scopes: str) -> str:
     """A hierarchical name; empty parts are left out."""
     return ".".join(filter(None, scopes))
-
-
-def cached_outline(build: Callable[[], Any], top: str, key: Iterable[object]) -> Block:
-    """The blocks of the component that `build` makes, whose module is `top`. `key` stands for `build`."""
-
-    def write(folder: Path) -> None:
-        from .outline import outline
-
-        (folder / "outline").write_bytes(pickle.dumps(outline(build(), top)))
-
-    folder = cached("outline", [source_digest("protocol", "rtl", "export"), top, *key], write)
-    block: Block = pickle.loads((folder / "outline").read_bytes())
-    return block

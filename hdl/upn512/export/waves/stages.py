@@ -3,7 +3,8 @@
 from upn512.export.blocks import build_block
 from upn512.protocol import SwitchConfig
 
-from .blocks import OUTPUT, Block, cached_outline
+from .blocks import OUTPUT, Block
+from .cache import cached_outline
 
 PORTS_SHOWN = 8
 """GTKWave loads every trace of a view, also those in closed groups, so a view has to be small."""

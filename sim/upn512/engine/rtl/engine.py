@@ -12,7 +12,7 @@ from typing import Any
 
 from upn512.engine.base import RESET_CYCLES, BusAnswer, Engine, LinkUsage
 from upn512.engine.faults import Direction
-from upn512.host.fabric import Arrival
+from upn512.host.interface.hardware import Arrival
 from upn512.protocol import InputError, RunError, SwitchConfig
 from upn512.protocol.config import VCS, ceil_div
 from upn512.protocol.link import (

@@ -1,5 +1,1 @@
-"""Collectives on a group of xPUs. docs/collectives.md describes them."""
-
-from .group import Group, Rank
-
-__all__ = ["Group", "Rank"]
+"""What a collective is, whoever runs it: its call, its sizes and its right result."""

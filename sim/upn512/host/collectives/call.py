@@ -1,8 +1,11 @@
 """What a rank asks for: the arguments on which all ranks of a collective must agree."""
 
 import struct
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from upn512.protocol import DType, InputError, Op
 
@@ -10,6 +13,8 @@ MAX_BYTES = (1 << 32) - 1
 """The most that the header's `total_length` can say."""
 NOTE = struct.Struct(">IHBB")
 """What stands before the data in a segment: the call's bytes, tag and arithmetic, and then a phase."""
+
+_NAMED_RANKS = 8
 
 _Name = TypeVar("_Name", bound=StrEnum)
 
@@ -79,10 +84,34 @@ class Call(NamedTuple):
     op: Op = Op.SUM
     saturate: bool = False
     root: int = 0
+    opaque: np.dtype[Any] | None = None
+    """In place of `dtype`, a type that is no operand type. Only a collective that copies has one."""
+    priority: int = 0
+    """The one argument on which the ranks need not agree."""
+
+    @property
+    def uses_slots(self) -> bool:
+        """Whether it reduces in the switch, or at least agrees there."""
+        return self.algo.in_switch and self.kind is not Collective.DISPATCH
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize if self.opaque is None else self.opaque.itemsize
 
     @property
     def nbytes(self) -> int:
-        return self.elements * self.dtype.itemsize
+        return self.elements * self.itemsize
+
+    @property
+    def type_name(self) -> str:
+        return self.dtype.label if self.opaque is None else self.opaque.name
+
+    @property
+    def arithmetic(self) -> int:
+        """The type and operation in one byte. An opaque type is known by its family and its size."""
+        if self.opaque is None:
+            return self.dtype << 3 | self.op << 1 | self.saturate
+        return 1 << 7 | ("biufc".find(self.opaque.kind) + 1) << 4 | self.opaque.itemsize.bit_length() % 16
 
     @property
     def tag(self) -> int:
@@ -91,7 +120,7 @@ class Call(NamedTuple):
 
     def note(self, phase: int) -> bytes:
         """The start of a segment. The receiver compares all but the last byte with its own call's."""
-        return NOTE.pack(self.nbytes, self.tag, self.dtype << 3 | self.op << 1 | self.saturate, phase)
+        return NOTE.pack(self.nbytes, self.tag, self.arithmetic, phase)
 
     def check(self, ranks: int) -> None:
         """Refuse a call that a group of this size cannot make."""
@@ -103,7 +132,7 @@ class Call(NamedTuple):
             )
         if self.algo is Algo.PULL and not self.kind.reduces:
             raise InputError(f"{self.kind} reduces nothing, so it has no pull algorithm")
-        if max(self.elements, self.kind.output_count(self.elements, ranks)) * self.dtype.itemsize > MAX_BYTES:
+        if max(self.elements, self.kind.output_count(self.elements, ranks)) * self.itemsize > MAX_BYTES:
             raise InputError("a rank's buffer must be under 4 GiB")
 
     def __str__(self) -> str:
@@ -111,7 +140,7 @@ class Call(NamedTuple):
         if self.kind is Collective.DISPATCH:
             words.append(f"of {self.nbytes}-byte tokens")
         elif self.kind is not Collective.BARRIER:
-            words.append(f"of {self.elements} {self.dtype.label}")
+            words.append(f"of {self.elements} {self.type_name}")
         if self.kind.reduces:
             words.append(f"({'saturating ' * self.saturate}{self.op.name.lower()})")
         if self.kind.rooted:
@@ -121,10 +150,24 @@ class Call(NamedTuple):
 
 def named(choices: type[_Name], name: str) -> _Name:
     """The member of `choices` with this name."""
-    try:
-        return choices(name)
-    except ValueError:
-        raise InputError(f"{name!r} is not one of {', '.join(choices)}") from None
+    if not isinstance(name, str) or name not in list(choices):
+        raise InputError(f"{name!r} is not one of {', '.join(choices)}")
+    return choices(name)
+
+
+def moe_algo(name: str) -> Algo:
+    """Dispatch and combine go through the switch's replication and slots, or by unicast."""
+    algo = named(Algo, name)
+    if algo not in (Algo.SWITCH, Algo.DIRECT):
+        raise InputError(f"dispatch and combine have the algorithms switch and direct, not {algo}")
+    return algo
+
+
+def name_ranks(ranks: Iterable[int], xpus: Sequence[int]) -> str:
+    """Ranks in words, each with its xPU where the two numbers differ."""
+    names = [str(rank) if xpus[rank] == rank else f"{rank} (xPU {xpus[rank]})" for rank in sorted(ranks)]
+    more = f" and {len(names) - _NAMED_RANKS} more" if len(names) > _NAMED_RANKS else ""
+    return f"rank{'s' * (len(names) > 1)} {', '.join(names[:_NAMED_RANKS])}{more}"
 
 
 def block_start(count: int, blocks: int, block: int) -> int:

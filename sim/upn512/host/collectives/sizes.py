@@ -6,10 +6,10 @@ from math import isqrt
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES, MIN_FRAME_BYTES, ceil_div
+from upn512.protocol.routes import Route
 from upn512.protocol.shim import MAX_LISTED, payload_offset
 from upn512.protocol.transport import TAGGED_BYTES, TRANSPORT_BYTES
 
-from ..transport.framing import Route
 from .call import NOTE, block_start
 
 PREAMBLE_AND_GAP_BYTES = 20
@@ -39,6 +39,11 @@ class Sizing:
     def acknowledgement(self) -> int:
         """A segment with none waiting behind it is acknowledged at once."""
         return self.on_wire(0)
+
+    @property
+    def pull_slots(self) -> int:
+        """The slots that a reduction by pull has a use for. It holds each for more passages than a push."""
+        return max(self.slots, self.config.line_rate_slots(self.ranks, 4 * self.link_delay))
 
     @cached_property
     def largest_segment(self) -> int:

@@ -1,4 +1,4 @@
-"""The fabric manager. It reaches the switches through their registers and nothing else."""
+"""The fabric manager. It knows the switches' registers and the xPUs' messages, and nothing else."""
 
 from .health import Finding, HealthReport
 from .ledger import Binding, Tenant

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
+from upn512.protocol import SwitchConfig
 from upn512.protocol.registers import global_address, global_registers, port_register_address, port_registers
 from upn512.protocol.shim import decode_bitmap
 
-from ..fabric import Fabric
+from ..interface.hardware import Switches
 
 _WORD_BITS = 32
 _WORD_MASK = (1 << _WORD_BITS) - 1
@@ -24,11 +25,11 @@ def ports_of(mask: int) -> tuple[int, ...]:
 class Bus:
     """Every access takes cycles, and raises `RunError` if the switch does not answer."""
 
-    def __init__(self, fabric: Fabric, plane: int) -> None:
-        self._fabric = fabric
+    def __init__(self, switches: Switches, config: SwitchConfig, plane: int) -> None:
+        self._switches = switches
         self._plane = plane
-        self._global = global_registers(fabric.config)
-        self._port = port_registers(fabric.config)
+        self._global = global_registers(config)
+        self._port = port_registers(config)
 
     def read(self, name: str, port: int | None = None) -> int:
         """A port's register, or with no port a global one."""
@@ -38,16 +39,20 @@ class Bus:
             for word in range(register.words)
         )
         return sum(
-            self._fabric.read(self._plane, at) << _WORD_BITS * word for word, at in enumerate(addresses)
+            self._switches.read(self._plane, at) << _WORD_BITS * word for word, at in enumerate(addresses)
         )
 
     def write(self, name: str, value: int) -> None:
         """Write a global register."""
         register = self._global[name]
         for word in range(register.words):
-            self._fabric.write(
+            self._switches.write(
                 self._plane, global_address(register, word), value >> _WORD_BITS * word & _WORD_MASK
             )
+
+    def irq(self) -> bool:
+        """The level of the `irq` pin, which takes no cycles."""
+        return self._switches.irq(self._plane)
 
     def select(self, ports: Iterable[int]) -> None:
         """Choose the ports that `write_selected` reaches."""
@@ -56,7 +61,7 @@ class Bus:
     def write_selected(self, values: Mapping[str, int]) -> None:
         """Write registers of all selected ports, in order."""
         for name, value in values.items():
-            self._fabric.write(self._plane, port_register_address(self._port[name], None), value)
+            self._switches.write(self._plane, port_register_address(self._port[name], None), value)
 
     def command(self, name: str, **fields: int) -> None:
         """Write a register of all selected ports by its fields."""

@@ -80,8 +80,11 @@ class Examiner:
                 "switch_reset", plane.number, None, "the switch was reset, and has been set up again"
             )
 
-    def examine_port(self, port: int, threshold: float, used: bool) -> Iterator[Finding]:
-        """Read and clear a port's causes, and the counters behind them. `used` is its xPU's view."""
+    def examine_port(self, port: int, threshold: float, up: bool, held: str | None) -> Iterator[Finding]:
+        """Read and clear a port's causes, and the counters behind them.
+
+        `up` is what its xPU has reported, and `held` says why the manager holds the link down, if it does.
+        """
         plane = self._plane
         bits = plane.read("irq_cause", port)
         causes = {name for bit, name in enumerate(IRQ_CAUSES) if bits >> bit & 1}
@@ -89,7 +92,9 @@ class Examiner:
             plane.set_ports([port], {"irq_cause": bits})
         if port in plane.out_of_service:
             yield Finding("out_of_service", plane.number, port, "the link is out of service")
-        elif not used or not plane.read("ready", port):
+        elif held is not None:
+            yield Finding("held_down", plane.number, port, f"the link {held}, and is held down")
+        elif not up or not plane.read("ready", port):
             yield Finding("link_down", plane.number, port, "the link is down")
         if "link_flush" in causes or port in self.flushed:
             self.flushed.discard(port)

@@ -1,24 +1,26 @@
 """Who holds what: tenants, group numbers and slots. Nothing here touches a switch."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import count
 
-from upn512.protocol import InputError, SwitchConfig
+from upn512.protocol import InputError
 from upn512.protocol.shim import SHIM_FIELDS
 
-from ..checks import whole_number
-from ..transport import KEY_BITS
+from ..interface.messages import GroupInfo
+from ..interface.setup import Setup
+from ..runtime.checks import items_of, whole_number
 
-DEFAULT_SLOTS = 4
 GROUP_NUMBERS = 1 << SHIM_FIELDS["group"].bits
 
 
 @dataclass(eq=False)
 class Tenant:
-    """A virtual network: ports that reach only each other."""
+    """A virtual network: xPUs that reach only each other."""
 
     ports: tuple[int, ...]
+    """The numbers of its xPUs."""
     slots: int
     """The most slots that its groups may hold on one port."""
     groups: int
@@ -29,106 +31,136 @@ class Tenant:
 class Binding:
     """A group as the switches know it."""
 
-    number: int
-    members: tuple[int, ...]
-    slots: dict[int, tuple[int, ...]]
-    """Each member's slots, the same on every plane."""
+    info: GroupInfo
     tenant: Tenant
-    space: int
-    """Never the same for two groups, unlike `number`."""
-    epochs: dict[int, int] = field(default_factory=dict)
+    slots: dict[int, tuple[int, ...]]
+    """By port, and the same on every plane. All ports have as many."""
+    epoch: int = 0
     generation: int = 0
-    """The first generation of the latest binding."""
+    """The first generation of every binding."""
     freed: bool = False
-    on_rebind: list[Callable[[int], object]] = field(default_factory=list)
 
-    def key(self, number: int) -> int:
-        """A transport key that lives as long as the group does."""
-        return self.space << KEY_BITS | number % (1 << KEY_BITS)
+    @property
+    def number(self) -> int:
+        return self.info.number
+
+    @property
+    def ports(self) -> tuple[int, ...]:
+        return self.info.ports
+
+    @property
+    def held(self) -> int:
+        """The slots that it has on each port."""
+        return len(self.slots[self.ports[0]])
 
 
 class Ledger:
     """A request that does not fit raises `InputError` and changes nothing."""
 
-    def __init__(self, config: SwitchConfig) -> None:
-        self._config = config
-        self.common = Tenant(tuple(range(config.ports)), config.slots, GROUP_NUMBERS)
-        """The ports that were given to no tenant."""
-        self.tenant_of = [self.common] * config.ports
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._config = setup.config
+        self._topology = setup.topology
+        self.common = Tenant(tuple(range(setup.topology.xpus)), setup.config.slots, GROUP_NUMBERS)
+        """The xPUs that were given to no tenant."""
+        self.tenant_of = [self.common] * setup.topology.xpus
         self.groups: list[Binding] = []
         self._spaces = count(1)
         self._next_number = 0
 
-    def checked_ports(self, ports: Iterable[int]) -> tuple[int, ...]:
-        """At least one port, each existing and named once."""
-        if not isinstance(ports, Iterable):
-            raise InputError(f"expected a list of ports, not {ports!r}")
-        checked = tuple(whole_number("a port", port, 0, self._config.ports - 1) for port in ports)
+    def checked_xpus(self, xpus: Iterable[int]) -> tuple[int, ...]:
+        """At least one xPU, each existing and named once."""
+        last = self._topology.xpus - 1
+        checked = tuple(whole_number("an xPU", xpu, 0, last) for xpu in items_of("the xPUs", xpus))
         if not checked or len(set(checked)) != len(checked):
-            raise InputError(f"name at least one port, and each only once, not {list(checked)}")
+            raise InputError(f"name at least one xPU, and each only once, not {list(checked)}")
         return checked
 
-    def add_tenant(self, ports: Iterable[int], slots: int | None, groups: int | None) -> Tenant:
-        """Take ports that are in no tenant and no group."""
+    # Tenants
+
+    def add_tenant(self, xpus: Iterable[int], slots: int | None, groups: int | None) -> Tenant:
+        """Take xPUs that are in no tenant and no group."""
         config = self._config
         tenant = Tenant(
-            self.checked_ports(ports),
+            self.checked_xpus(xpus),
             config.slots if slots is None else whole_number("a slot quota", slots, 0, config.slots),
             GROUP_NUMBERS if groups is None else whole_number("a group quota", groups, 0, GROUP_NUMBERS),
         )
-        for port in tenant.ports:
-            if self.tenant_of[port] is not self.common:
-                raise InputError(f"port {port} already belongs to a tenant")
-            if held := [group.number for group in self.groups if port in group.slots]:
-                raise InputError(f"port {port} is in group {held[0]}; free that first")
+        for xpu in tenant.ports:
+            if self.tenant_of[xpu] is not self.common:
+                raise InputError(f"xPU {xpu} already belongs to a tenant")
+            if held := [group.number for group in self.groups if xpu in group.info.rank_of]:
+                raise InputError(f"xPU {xpu} is in group {held[0]}; free that first")
         self._assign(tenant.ports, tenant)
         return tenant
 
     def remove_tenant(self, tenant: Tenant) -> None:
-        """Give back the ports of a tenant that has no group."""
-        if tenant is self.common or tenant not in self.tenant_of:
+        """Give back the xPUs of a tenant that has no group."""
+        if not isinstance(tenant, Tenant) or tenant is self.common or tenant not in self.tenant_of:
             raise InputError("that tenant does not exist")
         if held := [group.number for group in self.groups if group.tenant is tenant]:
             raise InputError(f"the tenant still has group {held[0]}; free that first")
         self._assign(tenant.ports, self.common)
 
-    def add_group(self, ports: Iterable[int], slots: int | None, number: int | None) -> Binding:
-        """Find a table entry and slots on every member."""
-        members = self.checked_ports(ports)
+    def _assign(self, xpus: Iterable[int], tenant: Tenant) -> None:
+        for xpu in xpus:
+            self.tenant_of[xpu] = tenant
+        self.common.ports = tuple(xpu for xpu, owner in enumerate(self.tenant_of) if owner is self.common)
+
+    # Groups
+
+    def add_group(self, xpus: Iterable[int], slots: int | None, number: int | None) -> Binding:
+        """Find a table entry, and room for `slots` of its own on every member. It holds none yet.
+
+        With no `slots` the group is elastic.
+        """
+        members = self.checked_xpus(xpus)
         tenant = self.tenant_of[members[0]]
-        if outside := [port for port in members if self.tenant_of[port] is not tenant]:
-            raise InputError(f"ports {members[0]} and {outside[0]} belong to different tenants")
+        if outside := [xpu for xpu in members if self.tenant_of[xpu] is not tenant]:
+            raise InputError(f"xPUs {members[0]} and {outside[0]} belong to different tenants")
         if sum(group.tenant is tenant for group in self.groups) >= tenant.groups:
             raise InputError(f"the tenant's quota of {tenant.groups} groups is used up")
-        overlapping = [group for group in self.groups if not group.slots.keys().isdisjoint(members)]
-        taken = self._free_slots(members, tenant, slots, overlapping)
-        binding = Binding(self._free_number(number, overlapping), members, taken, tenant, next(self._spaces))
-        self.groups.append(binding)
-        return binding
+        ports = self._topology.ports_of(members)
+        overlapping = [group for group in self.groups if not group.slots.keys().isdisjoint(ports)]
+        sized_for = self._checked_slots(ports, tenant, slots, overlapping)
+        number = self._free_number(number, overlapping)
+        info = GroupInfo(number, next(self._spaces), members, ports, sized_for, elastic=slots is None)
+        self.groups.append(Binding(info, tenant, dict.fromkeys(ports, ())))
+        return self.groups[-1]
 
-    def _assign(self, ports: Iterable[int], tenant: Tenant) -> None:
-        for port in ports:
-            self.tenant_of[port] = tenant
-        self.common.ports = tuple(port for port, owner in enumerate(self.tenant_of) if owner is self.common)
+    def fixed_slots(self) -> Counter[int]:
+        """By port, the slots of the groups that are not elastic."""
+        fixed: Counter[int] = Counter()
+        for group in self.groups:
+            if not group.info.elastic:
+                fixed.update(dict.fromkeys(group.ports, group.info.slots))
+        return fixed
 
-    def _free_slots(
-        self, members: tuple[int, ...], tenant: Tenant, wanted: int | None, overlapping: list[Binding]
-    ) -> dict[int, tuple[int, ...]]:
-        free = {}
-        for port in members:
-            held = {slot for group in overlapping for slot in group.slots.get(port, ())}
-            unbound = [slot for slot in range(self._config.slots) if slot not in held]
-            free[port] = tuple(unbound[: tenant.slots - len(held)])
-        fullest = min(members, key=lambda port: len(free[port]))
-        left = len(free[fullest])
+    def resize(self, group: Binding, held: int) -> dict[int, tuple[int, ...]]:
+        """Let a group hold that many slots on each port, which must be free. Returns those it gave up."""
+        given_up = {port: slots[held:] for port, slots in group.slots.items()}
+        for port, slots in group.slots.items():
+            taken = {slot for each in self.groups for slot in each.slots.get(port, ())}
+            free = (slot for slot in range(self._config.slots) if slot not in taken)
+            group.slots[port] = (*slots, *free)[:held]
+        return given_up
+
+    def _checked_slots(
+        self, ports: tuple[int, ...], tenant: Tenant, wanted: int | None, overlapping: list[Binding]
+    ) -> int:
+        """The slots that the group's chunks are sized for. The elastic groups of a port keep at least one."""
+        fixed = self.fixed_slots()
+        if wanted is not None:
+            wanted = whole_number("slots", wanted, 0, self._config.slots)
+            fixed.update({port for group in overlapping if group.info.elastic for port in group.ports})
+        fullest = max(ports, key=fixed.__getitem__)
+        left = tenant.slots - fixed[fullest]
         if wanted is None:
-            wanted = max(1, min(DEFAULT_SLOTS, left))
-        if whole_number("slots", wanted, 0, self._config.slots) > left:
-            quota = (
-                f" within its tenant's quota of {tenant.slots}" if tenant.slots < self._config.slots else ""
-            )
+            wanted = max(1, min(self._setup.slots_needed(len(ports)), left))
+        if wanted > left:
+            quota = f" within its tenant's quota of {tenant.slots}" * (tenant.slots < self._config.slots)
             raise InputError(f"port {fullest} has {left} free slots{quota}, and the group needs {wanted}")
-        return {port: slots[:wanted] for port, slots in free.items()}
+        return wanted
 
     def _free_number(self, wanted: int | None, overlapping: list[Binding]) -> int:
         entries = self._config.groups

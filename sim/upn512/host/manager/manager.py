@@ -1,67 +1,68 @@
-"""Links, tenants, groups and class weights, kept right on every switch through faults."""
+"""The manager's calls, and its watch over the switches."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import count, product
-from typing import TYPE_CHECKING
 
 from upn512.protocol import InputError, RunError
-from upn512.protocol.link import fabric_settings
 from upn512.protocol.registers import COUNTERS, port_registers
-from upn512.protocol.shim import SHIM_FIELDS
 
-from ..checks import whole_number
+from ..interface import messages
+from ..interface.hardware import Switches
+from ..interface.setup import Setup
+from ..runtime.checks import items_of, real_number, whole_number
+from ..runtime.loop import Loop
 from .bus import ports_of
+from .diagnosis import TROUBLE, Diagnosis
+from .domain import Domain, Send
+from .groups import Groups
 from .health import Examiner, Finding, HealthReport
-from .ledger import Binding, Ledger, Tenant
+from .ledger import Binding, Tenant
+from .links import Link, Links
 from .plane import Plane
+from .survey import Answers, Surveys
 
-if TYPE_CHECKING:
-    from ..network import Network
-
-_EPOCHS = 1 << SHIM_FIELDS["epoch"].bits
-_LINK_LOOKS_IN_A_HEARTBEAT = 4
 _BRING_UP_STEP = 64
+_BRING_UP_MESSAGES = 3
+"""`StartLink`, and the reports that the link has started and that it is ready."""
 
 
 class Manager:
-    """Calls take the cycles of their register accesses. A switch that is down catches up on its return."""
+    """Calls take the cycles of their register accesses and messages."""
 
-    def __init__(self, network: "Network", *, cut_through: bool = False) -> None:
-        self._network = network
-        self._fabric = network.fabric
-        self._config = config = network.config
-        self._ports = range(config.ports)
-        self._ledger = Ledger(config)
-        self._planes = [Plane(self._fabric, number) for number in range(self._fabric.planes)]
-        self._examiners = [Examiner(plane) for plane in self._planes]
-        self._epochs = count(1)
+    def __init__(self, setup: Setup, loop: Loop, switches: Switches, send: Send) -> None:
+        self._domain = domain = Domain(setup, loop, switches, send)
+        self._loop = loop
+        self._ledger = domain.ledger
+        self._topology = setup.topology
+        self.links = Links(domain)
+        self._surveys = Surveys(domain)
+        self._diagnosis = Diagnosis(domain, self.links)
+        self._groups = Groups(domain, self.links, self._surveys, self.check)
+        self._examiners = [Examiner(plane) for plane in domain.planes]
         self._weights: dict[int, tuple[int, ...]] = {}
         self._replays: dict[tuple[int, int], int] = {}
-        registers = port_registers(config)
+        self._registers = registers = port_registers(setup.config)
         self._flush_cause = registers["irq_cause"].pack(link_flush=1)
-        self._link_settings = fabric_settings(config, self._fabric.link_delay)
-        # One frame is stored while another is sent. More would only stand before urgent ones.
-        self._link_settings["queue_bytes_max"] = config.max_frame_bytes
         # The checks come first, so that no frame gets in before them.
         self._port_settings = {
             "compute_enable": 1,
             "check_source": 1,
-            "cut_through": int(cut_through),
+            "cut_through": int(setup.cut_through),
             "irq_enable": self._flush_cause,
-            **self._link_settings,
-            "stall_timeout": min(network.timing.stall, (1 << registers["stall_timeout"].bits) - 1),
+            **self.links.settings,
+            "stall_timeout": min(setup.timing.stall, (1 << registers["stall_timeout"].bits) - 1),
         }
 
     def start(self) -> None:
-        """Set up every switch and both ends of every link, and wait until the links are ready."""
-        network = self._network
-        for plane in self._planes:
+        """Set up every switch, and wait until the xPUs know that their links are ready."""
+        timing, loop = self._domain.timing, self._loop
+        for plane in self._domain.planes:
             self._set_up(plane)
-        deadline = self._fabric.now + network.timing.retry
-        while not all(map(all, network.up)) and self._fabric.now < deadline:
-            self._fabric.run(self._fabric.now + _BRING_UP_STEP)
-            self._each_plane(self._look_at_links)
+        deadline = loop.now + timing.retry + _BRING_UP_MESSAGES * timing.management
+        while not self.links.all_up and loop.now < deadline:
+            loop.pass_time(max(_BRING_UP_STEP, timing.management // 8))
+            self.links.look()
+        loop.pass_time(timing.management)
         self._watch(0)
 
     # Tenants and groups
@@ -69,230 +70,172 @@ class Manager:
     def create_tenant(
         self, ports: Iterable[int], *, slots: int | None = None, groups: int | None = None
     ) -> Tenant:
-        """Cut `ports` off from all others, with at most `slots` slots on each and `groups` groups."""
+        """Cut these xPUs off from all others, with at most `slots` slots on each and `groups` groups."""
         tenant = self._ledger.add_tenant(ports, slots, groups)
         for changed in (self._ledger.common, tenant):
-            self._each_plane(partial(Plane.load_reach, tenant=changed))
+            self._domain.each_plane(partial(self._load_reach, changed))
         return tenant
 
     def remove_tenant(self, tenant: Tenant) -> None:
-        """Join a tenant's ports to those that have no tenant."""
+        """Join a tenant's xPUs to those that have no tenant."""
         self._ledger.remove_tenant(tenant)
-        self._each_plane(partial(Plane.load_reach, tenant=self._ledger.common))
+        self._domain.each_plane(partial(self._load_reach, self._ledger.common))
 
     def create_group(
         self, members: Iterable[int], slots: int | None = None, number: int | None = None
     ) -> Binding:
-        """Make a group with `slots` slots on each member: by default 4, or as many as are free."""
-        group = self._ledger.add_group(members, slots, number)
-        for port in group.members:
-            self._network.xpus[port].transport.landings.open(group.space)
-        self.rebind(group)
-        return group
+        """Make a group with `slots` slots of its own on each member, or else with slots by need."""
+        self._loop.check_open()
+        return self._groups.create(members, slots, number)
 
-    def rebind(self, group: Binding, planes: Iterable[int] | None = None, generation: int = 0) -> None:
-        """Bind a group's slots afresh, with a new epoch on each plane."""
-        self._check_alive(group)
-        group.generation = generation
-        chosen = self._planes if planes is None else [self._planes[number] for number in planes]
-        for plane in chosen:
-            group.epochs[plane.number] = next(self._epochs) % _EPOCHS
-        self._each_plane(partial(Plane.bind, group=group), chosen)
-        for plane in chosen:
-            for listener in list(group.on_rebind):
-                listener(plane.number)
+    def rebind(self, group: Binding, generation: int = 0) -> None:
+        """Bind a group's slots afresh, with a new epoch."""
+        self._groups.rebind(group, generation)
 
     def free_group(self, group: Binding) -> None:
-        """Give back a group's table entries and slots."""
-        self._check_alive(group)
-        group.freed = True
-        self._ledger.groups.remove(group)
-        for port in group.members:
-            self._network.xpus[port].transport.leave(group)
-            self._network.xpus[port].on_computation.pop(group.number, None)
-        self._each_plane(partial(Plane.unbind, group=group))
+        """Give back a group's table entries and slots. Its open collectives fail."""
+        self._loop.check_open()
+        self._groups.free(group)
 
     def set_class_weights(self, weights: Sequence[int], ports: Iterable[int] | None = None) -> None:
-        """Share the links to `ports`, or to all, among the traffic classes in this ratio."""
-        classes = self._config.traffic_classes
-        most = (1 << port_registers(self._config)["class_weight0"].bits) - 1
-        if len(weights) != classes:
-            raise InputError(f"there are {classes} traffic classes, not {len(weights)}")
-        checked = tuple(whole_number("a class weight", weight, 1, most) for weight in weights)
-        self._weights |= dict.fromkeys(
-            self._ledger.checked_ports(self._ports if ports is None else ports), checked
-        )
-        self._each_plane(self._load_weights)
+        """Share the links to these xPUs, or to all, among the traffic classes in this ratio."""
+        classes, given = self._domain.config.traffic_classes, items_of("weights", weights)
+        most = (1 << self._registers["class_weight0"].bits) - 1
+        if len(given) != classes:
+            raise InputError(f"there are {classes} traffic classes, not {len(given)}")
+        checked = tuple(whole_number("a class weight", weight, 1, most) for weight in given)
+        xpus = self._ledger.checked_xpus(self._domain.xpus if ports is None else ports)
+        self._weights |= dict.fromkeys(self._topology.ports_of(xpus), checked)
+        self._domain.each_plane(self._load_weights)
 
     # Links and diagnosis
 
     def disable_link(self, port: int, plane: int = 0) -> None:
         """Take a link out of service. Its traffic moves to the other planes."""
-        self._set_service(port, plane, False)
+        self.links.set_service(self._plane(plane), self._topology.checked_xpu_on(port), in_service=False)
+        self._loop.pass_time(self._domain.timing.management)
 
     def enable_link(self, port: int, plane: int = 0) -> None:
-        """Put a link back into service. Hosts use it once it is ready."""
-        self._set_service(port, plane, True)
+        """Put a link back into service. The xPUs use it once it is ready."""
+        self.links.set_service(self._plane(plane), self._topology.checked_xpu_on(port), in_service=True)
 
     def read(self, name: str, port: int, plane: int = 0) -> int:
         """One of a port's readable registers, such as a counter."""
-        register = port_registers(self._config).get(name)
+        self._loop.check_open()
+        register = self._registers.get(name) if isinstance(name, str) else None
         if register is None or not register.access.readable:
             raise InputError(f"a port has no readable register {name!r}")
-        (port,) = self._ledger.checked_ports([port])
-        return self._plane(plane).read(name, port)
+        return self._plane(plane).read(name, whole_number("a port", port, 0, self._topology.radix - 1))
 
     def counters(self, port: int, plane: int = 0) -> dict[str, int]:
         """All of a port's counters."""
         return {name: self.read(name, port, plane) for name in COUNTERS}
 
-    def link_replays(self) -> int:
-        """Replays begun at both ends of all links. A reset loses those of a switch since the last call."""
-        self._each_plane(self._read_replays)
-        ends = product(range(len(self._planes)), self._ports)
-        at_xpus = sum(self._fabric.link_counters(*end)["llr_tx_replay"] for end in ends)
-        return at_xpus + sum(self._replays.values())
+    def switch_replays(self) -> int:
+        """Replays that the switches have begun. A reset loses those since the last call."""
+        self._domain.each_plane(self._read_replays)
+        return sum(self._replays.values())
 
     def health(self, threshold: float = 0.001) -> HealthReport:
         """What went wrong since the last report. A degrading link damages `threshold` of its frames."""
+        threshold = real_number("threshold", threshold, 0, float("inf"))
+        self._loop.check_open()
         self.check()
         findings: list[Finding] = []
 
-        def examine(examiner: Examiner, port: int, plane: Plane) -> None:
-            findings.extend(examiner.examine_port(port, threshold, self._network.up[plane.number][port]))
+        def examine(link: Link, plane: Plane) -> None:
+            held = None if link.hold is None else TROUBLE[link.hold]
+            findings.extend(self._examiners[plane.number].examine_port(link.port, threshold, link.up, held))
 
-        for plane, examiner in zip(self._planes, self._examiners, strict=True):
-            findings.extend(examiner.examine_switch())
-            for port in self._ports:
-                self._each_plane(partial(examine, examiner, port), [plane])
-                self._network.loop.poll()
+        for plane, links in zip(self._domain.planes, self.links.of_plane, strict=True):
+            findings.extend(self._examiners[plane.number].examine_switch())
+            for link in links:
+                self._domain.each_plane(partial(examine, link), [plane])
+                self._loop.pass_time(0)
         return HealthReport(tuple(findings))
 
-    def explain(self, port: int, asker: int | None = None) -> str:
-        """Why xPU `port` may not have answered xPU `asker`, as far as is known."""
-        network, ends = self._network, (port,) if asker is None else (port, asker)
-        if asker is not None and not network.xpus[asker].alive:
-            return f"xPU {asker} has stopped"
-        if len({self._ledger.tenant_of[end] for end in ends}) > 1:
-            return f"xPU {port} belongs to another tenant"
-        if network.planes_for(ends):
-            return f"xPU {port} has not answered for {network.timing.timeout} cycles"
-        causes = []
-        for plane in self._planes:
-            end = next(end for end in ends if not network.up[plane.number][end])
-            state = "out of service" if end in plane.out_of_service else "down"
-            link = f"the link of xPU {end} to plane {plane.number} is {state}"
-            causes.append(link if plane.working else f"plane {plane.number} is down")
-        return " and ".join(causes)
-
     def check(self) -> None:
-        """Look at every switch and link now, and set up again a switch that was reset."""
-        for plane in self._planes:
+        """Look at every switch now, and set up again one that was reset."""
+        for plane in self._domain.planes:
             try:
                 if not plane.working or plane.was_reset():
-                    self._lose(plane)
+                    self._domain.lose(plane)
                     self._set_up(plane)
                     plane.resets += 1
-                self._look_at_links(plane)
             except RunError:
-                self._lose(plane)
+                self._domain.lose(plane)
+
+    # What the xPUs and the switches say
+
+    def take(self, xpu: int, message: messages.ToManager) -> None:
+        """Take a message from an xPU."""
+        match message:
+            case messages.LinkReport():
+                self.links.take_report(xpu, message)
+            case messages.LinkChecked():
+                self.links.take_test(xpu, message)
+            case messages.Status():
+                self._surveys.take(xpu, message)
+            case messages.PeerSilent():
+                timing = self._domain.timing
+                began = self._loop.now - timing.management - message.silence
+                judge = partial(self._judge, xpu, message, began)
+                self._surveys.start(list({xpu, message.peer}), None, timing.timeout, judge)
+            case _:
+                self._groups.take(xpu, message)
 
     def serve_interrupts(self) -> None:
         """Look at the links that have flushed."""
-        for plane in self._planes:
-            if plane.working and self._fabric.irq(plane.number):
-                self._each_plane(self._serve_interrupt, [plane])
+        for plane in self._domain.planes:
+            if plane.working and plane.irq():
+                self._domain.each_plane(self._serve_interrupt, [plane])
 
-    def _read_replays(self, plane: Plane) -> None:
-        replays = sum(plane.read("llr_tx_replay", port) for port in self._ports)
-        life = plane.number, plane.resets
-        self._replays[life] = max(replays, self._replays.get(life, 0))
+    def _judge(self, asker: int, question: messages.PeerSilent, began: int, answers: Answers) -> None:
+        cause = self._diagnosis.between(asker, question.peer, answers, answers.taken - began)
+        self._domain.send([asker], messages.Verdict(question.ticket, cause))
 
     def _serve_interrupt(self, plane: Plane) -> None:
         ports = ports_of(plane.read("irq_ports"))
         plane.set_ports(ports, {"irq_cause": self._flush_cause})
         self._examiners[plane.number].flushed.update(ports)
-        self._look_at_links(plane, ports)
+        self.links.take_flush(plane, ports)
 
     def _watch(self, looks: int) -> None:
-        if looks % _LINK_LOOKS_IN_A_HEARTBEAT:
-            self._each_plane(self._look_at_links)
-        elif looks:
+        timing = self._domain.timing
+        if looks and not looks % (timing.heartbeat // timing.link_poll):
             self.check()
-        pause = self._network.timing.heartbeat // _LINK_LOOKS_IN_A_HEARTBEAT
-        self._network.loop.call_later(pause, partial(self._watch, looks + 1))
+        self.links.look()
+        self._loop.call_later(timing.link_poll, partial(self._watch, looks + 1))
 
-    def _look_at_links(self, plane: Plane, suspects: Sequence[int] = ()) -> None:
-        """An xPU's end costs no cycles to look at. The switch's end is read only if there is a doubt."""
-        up = self._network.up[plane.number]
-        states = {
-            port: port not in plane.out_of_service
-            and bool(self._fabric.link_status(plane.number, port)["ready"])
-            and ((up[port] and port not in suspects) or bool(plane.read("ready", port)))
-            for port in self._ports
-        }
-        # A switch that was reset is ready as a plain Ethernet switch.
-        if any(now_up and not up[port] for port, now_up in states.items()) and plane.was_reset():
-            self._lose(plane)
-        else:
-            self._network.set_links(plane.number, states)
+    # Register sequences
 
     def _set_up(self, plane: Plane) -> None:
         plane.claim()
-        # An xPU that went on from its old state would lose its first frames in finding out.
-        self._configure_xpus(plane, {"mode_remote": 0, "credit_enable": 0})
         for tenant in dict.fromkeys(self._ledger.tenant_of):
-            plane.load_reach(tenant)
+            self._load_reach(tenant, plane)
         self._load_weights(plane)
-        plane.set_fresh_ports(self._ports, self._port_settings)
+        plane.set_fresh_ports(self._topology.ports, self._port_settings)
         if plane.out_of_service:
             plane.set_ports(plane.out_of_service, {"port_enable": 0})
-        self._configure_xpus(plane, self._link_settings)
         plane.working = True
-        for group in list(self._ledger.groups):
-            if not group.freed:
-                self.rebind(group, [plane.number], group.generation)
+        self.links.start(plane)
+        self.links.publish()
+        self._groups.restore(plane)
         if not plane.working:
             raise RunError(f"the switch of plane {plane.number} stopped answering")
 
-    def _configure_xpus(self, plane: Plane, settings: dict[str, int]) -> None:
-        for port in self._ports:
-            self._fabric.configure_link(plane.number, port, settings)
+    def _load_reach(self, tenant: Tenant, plane: Plane) -> None:
+        plane.load_reach(self._topology.ports_of(tenant.ports))
 
     def _load_weights(self, plane: Plane) -> None:
         for weights in dict.fromkeys(self._weights.values()):
             ports = [port for port, wanted in self._weights.items() if wanted == weights]
             plane.set_ports(ports, {f"class_weight{number}": weight for number, weight in enumerate(weights)})
 
-    def _set_service(self, port: int, number: int, in_service: bool) -> None:
-        (port,) = self._ledger.checked_ports([port])
-        plane = self._plane(number)
-        if in_service:
-            plane.out_of_service.discard(port)
-        else:
-            plane.out_of_service.add(port)
-            self._network.set_links(plane.number, {port: False}, planned=True)
-        self._each_plane(
-            partial(Plane.set_ports, ports=[port], values={"port_enable": int(in_service)}), [plane]
-        )
-
-    def _each_plane(self, action: Callable[[Plane], object], planes: Iterable[Plane] | None = None) -> None:
-        self._network.loop.check_open()
-        for plane in self._planes if planes is None else planes:
-            try:
-                if plane.working:
-                    action(plane)
-            except RunError:
-                self._lose(plane)
-
-    def _lose(self, plane: Plane) -> None:
-        plane.working = False
-        self._network.set_links(plane.number, dict.fromkeys(self._ports, False))
+    def _read_replays(self, plane: Plane) -> None:
+        replays = sum(plane.read("llr_tx_replay", port) for port in self._topology.ports)
+        life = plane.number, plane.resets
+        self._replays[life] = max(replays, self._replays.get(life, 0))
 
     def _plane(self, number: int) -> Plane:
-        return self._planes[whole_number("a plane", number, 0, len(self._planes) - 1)]
-
-    @staticmethod
-    def _check_alive(group: Binding) -> None:
-        if group.freed:
-            raise InputError(f"group {group.number} has been freed")
+        return self._domain.planes[self._topology.checked_plane(number)]

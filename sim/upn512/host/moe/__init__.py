@@ -1,4 +1,4 @@
-"""Dispatch, combine and the mixture-of-experts layer. docs/collectives.md describes them."""
+"""What a mixture-of-experts layer is: its routing, its tokens and its right result."""
 
 from .routing import Routing
 

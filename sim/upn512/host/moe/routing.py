@@ -9,12 +9,17 @@ from upn512.numerics.formats import Array
 from upn512.protocol import InputError
 from upn512.protocol.shim import MAX_LISTED
 
+from ..runtime.checks import items_of, truth, whole_number
+from .tokens import MAX_TOKENS
+
 NO_EXPERT = -1
 MAX_EXPERTS = 1 << 16
 PATTERNS = ("uniform", "skewed")
 _SKEW = 0.8
 """In skewed routing the n-th most popular expert is wanted in proportion to n to the minus this."""
 _SCORES_AT_ONCE = 1 << 20
+_MOST_RANKS = 1 << 16
+_LARGEST_SEED = (1 << 128) - 1
 
 
 @dataclass(frozen=True)
@@ -29,11 +34,16 @@ class Routing:
     weights: tuple[Array, ...]
 
     def __post_init__(self) -> None:
-        _check_experts(self.experts)
+        object.__setattr__(self, "experts", _checked_experts(self.experts))
+        object.__setattr__(
+            self, "ids", tuple(_numbers("expert numbers", ids) for ids in items_of("ids", self.ids))
+        )
+        weights_of = (
+            _numbers("weights", row).astype(np.float32) for row in items_of("weights", self.weights)
+        )
+        object.__setattr__(self, "weights", tuple(weights_of))
         if not self.ids or len(self.ids) != len(self.weights):
             raise InputError("routing needs expert numbers and weights for each of at least one rank")
-        object.__setattr__(self, "ids", tuple(np.asarray(ids) for ids in self.ids))
-        object.__setattr__(self, "weights", tuple(np.asarray(row, np.float32) for row in self.weights))
         for rank, (ids, weights) in enumerate(zip(self.ids, self.weights, strict=True)):
             if ids.ndim != 2 or ids.shape != weights.shape or ids.shape[1] != self.ids[0].shape[1]:
                 raise InputError(f"rank {rank}'s expert numbers and weights must both be tokens by choices")
@@ -59,11 +69,11 @@ class Routing:
         seed: int = 0,
     ) -> "Routing":
         """`tokens` for each rank, each with `choices` different experts and weights that add up to one."""
-        _check_experts(experts)
-        if not 1 <= choices <= experts:
-            raise InputError(f"a token chooses from 1 to {experts} of {experts} experts, not {choices}")
-        generator = np.random.default_rng(seed)
-        popularity = -_SKEW * np.log1p(generator.permutation(experts)) if skewed else 0.0
+        ranks, tokens = _checked_ranks(ranks), whole_number("a rank's tokens", tokens, 0, MAX_TOKENS)
+        experts = _checked_experts(experts)
+        choices = whole_number(f"a token's choices of {experts} experts", choices, 1, experts)
+        generator = np.random.default_rng(whole_number("the seed", seed, 0, _LARGEST_SEED))
+        popularity = -_SKEW * np.log1p(generator.permutation(experts)) if truth("skewed", skewed) else 0.0
         ids = np.empty((ranks * tokens, choices), np.int32)
         step = max(1, _SCORES_AT_ONCE // experts)
         for start in range(0, len(ids), step):
@@ -78,15 +88,17 @@ class Routing:
         cls, ranks: int, ids: ArrayLike, weights: ArrayLike | None = None, *, experts: int
     ) -> "Routing":
         """Deal one list of tokens to the ranks in turn. Without weights, a token's choices count alike."""
-        numbers = np.asarray(ids)
+        ranks, numbers = _checked_ranks(ranks), _numbers("expert numbers", ids)
         if numbers.ndim != 2:
             raise InputError(f"expert numbers must be tokens by choices, not of shape {numbers.shape}")
         chosen = numbers != NO_EXPERT
         gates = (
             chosen / np.maximum(1, chosen.sum(axis=1, keepdims=True))
             if weights is None
-            else np.asarray(weights)
+            else _numbers("weights", weights)
         )
+        if gates.shape != numbers.shape:
+            raise InputError(f"weights must be tokens by choices, {numbers.shape}, not {gates.shape}")
         return cls(
             experts,
             tuple(numbers[rank::ranks] for rank in range(ranks)),
@@ -110,6 +122,19 @@ class Routing:
         return [sorted(set(row) - {NO_EXPERT}) for row in self.homes(self.ids[rank]).tolist()]
 
 
-def _check_experts(experts: int) -> None:
-    if not 1 <= experts <= MAX_EXPERTS:
-        raise InputError(f"there must be from 1 to {MAX_EXPERTS:,} experts, not {experts}")
+def _checked_experts(experts: int) -> int:
+    return whole_number("the number of experts", experts, 1, MAX_EXPERTS)
+
+
+def _checked_ranks(ranks: int) -> int:
+    return whole_number("the number of ranks", ranks, 1, _MOST_RANKS)
+
+
+def _numbers(name: str, values: ArrayLike) -> Array:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError(f"{name} must have the same number of choices for each token") from None
+    if not np.can_cast(array.dtype, np.float64, "same_kind"):
+        raise InputError(f"{name} must be real numbers, not {array.dtype}")
+    return array

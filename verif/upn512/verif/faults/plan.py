@@ -1,18 +1,68 @@
-"""The faults of a scenario."""
+"""The fabric of a scenario, and its faults."""
 
 from random import Random
 from typing import NamedTuple
 
-from upn512.engine import faults
+from upn512.engine import Cluster, faults
 from upn512.engine.faults import Direction, Fault
+from upn512.host.runtime.timing import Timing
+from upn512.protocol import SwitchConfig
 
-TIMEOUT = 24_000
-BUSY_CYCLES = 4000
-"""Operations start, and faults strike, within this time."""
+CONFIGS = (
+    SwitchConfig(ports=4),
+    SwitchConfig(ports=3, width=256),
+    SwitchConfig(
+        ports=5, width=256, slots=3, slot_bytes=128, max_frame_bytes=299, buffer_bytes=1408, replay_bytes=1024
+    ),
+)
+"""The default, a wide one, and one whose buffers and slots are scarce. Each costs the RTL one build."""
+LINK_DELAYS = (0, 16, 16, 200, 700)
 REPLAY_LIMIT = 3
 """Low, so that a short burst flushes a link."""
-_FLUSHING_CYCLES = 8000
-KINDS = ("burst", "flush", "flap", "link", "plane", "reset", "rank")
+KINDS = ("burst", "noise", "flush", "flap", "fast_flap", "link", "plane", "reset", "rank")
+
+
+class Setting(NamedTuple):
+    """What a scenario's cluster is made with."""
+
+    config: SwitchConfig
+    planes: int
+    link_delay: int
+    management_delay: int
+    timeout: int
+    ber: float
+    balance: str
+    cut_through: bool
+
+    @property
+    def busy_cycles(self) -> int:
+        """Operations start, and faults strike, within this time."""
+        return self.timeout // 6
+
+    @property
+    def brief_cycles(self) -> int:
+        """A fault that is over by then excuses no failure."""
+        return self.timeout // 3
+
+    def cluster(self, engine: str, seed: int) -> Cluster:
+        """A cluster with this setting."""
+        return Cluster(engine=engine, seed=seed, **self._asdict())
+
+
+def draw_setting(rng: Random) -> Setting:
+    """A fabric whose timeout is a quarter of its default, so that scenarios stay short."""
+    config, link_delay = rng.choice(CONFIGS), rng.choice(LINK_DELAYS)
+    timing = Timing.of(config, config.ports, link_delay, 0)
+    return Setting(
+        config,
+        rng.choice((1, 2, 2, 2)),
+        link_delay,
+        rng.choice((0, timing.round_trip // 12, timing.round_trip // 4)),
+        timing.timeout // 4,
+        rng.choice((0, 0, 1e-6)),
+        rng.choice(("packet", "packet", "flowlet")),
+        rng.random() < 0.3,
+    )
 
 
 class Incident(NamedTuple):
@@ -29,25 +79,47 @@ class Incident(NamedTuple):
         """The plane that it strikes, or None for all."""
         return getattr(self.fault, "plane", None)
 
+    @property
+    def duration(self) -> int | None:
+        """Cycles until the fault is over by itself, or None if it stays."""
+        match self.fault:
+            case faults.Burst(cycles=cycles):
+                return cycles
+            case faults.Flap(period=period, count=count):
+                return period * count
+            case faults.SwitchReset():
+                return 0
+        return self.lasts
 
-def draw_incident(rng: Random, ports: int, planes: int) -> Incident:
+
+def draw_incident(rng: Random, setting: Setting) -> Incident:
     """One fault of any kind."""
-    kind, cycle = rng.choice(KINDS), rng.randrange(BUSY_CYCLES)
-    port, plane = rng.randrange(ports), rng.randrange(planes)
+    timeout = setting.timeout
+    kind, cycle = rng.choice(KINDS), rng.randrange(setting.busy_cycles)
+    port, plane = rng.randrange(setting.config.ports), rng.randrange(setting.planes)
     way = rng.choice((Direction.UP, Direction.DOWN, Direction.BOTH))
     # A repair at about the timeout finds some hosts still trying, while others have given up.
-    near_timeout = rng.randrange(TIMEOUT * 3 // 4, TIMEOUT * 3 // 2)
-    lasts = rng.choice((None, near_timeout, rng.randrange(1, 300), rng.randrange(300, 6000)))
+    near_timeout = rng.randrange(timeout * 3 // 4, timeout * 3 // 2)
+    lasts = rng.choice((None, near_timeout, rng.randrange(1, 300), rng.randrange(1, timeout // 4)))
     match kind:
         case "burst":
-            burst = faults.Burst(port, rng.randrange(1, 1500), plane, way, rng.choice((1e-4, 1e-2, 0.5)))
-            return Incident(kind, cycle, burst)
+            cycles, ber = rng.randrange(1, timeout // 16), rng.choice((1e-4, 1e-2, 0.5))
+            return Incident(kind, cycle, faults.Burst(port, cycles, plane, way, ber))
+        case "noise":
+            noise = faults.ErrorRate(port, rng.choice((1e-4, 1e-3, 1e-2)), plane, way)
+            return Incident(kind, cycle, noise, faults.ErrorRate(port, setting.ber, plane), lasts)
         case "flush":
-            return Incident(kind, cycle, faults.Burst(port, _FLUSHING_CYCLES, plane, way))
+            return Incident(kind, cycle, faults.Burst(port, setting.brief_cycles, plane, way))
         case "flap":
-            down = rng.choice((rng.randrange(1, 100), rng.randrange(100, 3500)))
-            flap = faults.Flap(port, down, down + rng.randrange(1, 1500), rng.randint(1, 3), plane, way)
-            return Incident(kind, cycle, flap)
+            down = rng.choice((rng.randrange(1, 100), rng.randrange(1, timeout // 7)))
+            period = down + rng.randrange(1, timeout // 16)
+            return Incident(kind, cycle, faults.Flap(port, down, period, rng.randint(1, 3), plane, way))
+        case "fast_flap":
+            period = rng.randrange(20, timeout // 16)
+            count = rng.randrange(timeout // 4, 3 * timeout) // period
+            return Incident(
+                kind, cycle, faults.Flap(port, rng.randrange(1, period), period, count, plane, way)
+            )
         case "link":
             return Incident(kind, cycle, faults.LinkDown(port, plane, way), faults.LinkUp(port, plane), lasts)
         case "plane":
@@ -56,15 +128,3 @@ def draw_incident(rng: Random, ports: int, planes: int) -> Incident:
             return Incident(kind, cycle, faults.SwitchReset(plane))
         case _:
             return Incident(kind, cycle, faults.Silence(port), faults.Resume(port), lasts)
-
-
-def duration(incident: Incident) -> int | None:
-    """Cycles until the fault is over by itself, or None if it stays."""
-    match incident.fault:
-        case faults.Burst(cycles=cycles):
-            return cycles
-        case faults.Flap(period=period, count=count):
-            return period * count
-        case faults.SwitchReset():
-            return 0
-    return incident.lasts

@@ -10,58 +10,63 @@ from typing import Any
 import numpy as np
 
 from upn512.engine import Cluster
-from upn512.host.collectives import Group
-from upn512.host.loop import Handle
+from upn512.host.api import Group
 from upn512.host.manager.bus import Bus
+from upn512.host.runtime.loop import Handle
 from upn512.protocol import RunError
 
 from .operations import Operation, draw_operations
-from .plan import BUSY_CYCLES, REPLAY_LIMIT, TIMEOUT, Incident, draw_incident, duration
+from .plan import REPLAY_LIMIT, Incident, Setting, draw_incident, draw_setting
 
-PORTS = 4
-DEADLINE = 6 * TIMEOUT
-"""An operation that has not ended by then hangs."""
-_STEP = 250
-_CAUSE = re.compile(r"(xPU|plane) \d+ (has|is)|\branks? \d+|no plane joins")
+_SILENT_TIMEOUTS = 6
+"""An operation hangs if no data has moved anywhere for this long."""
+_MOST_TIMEOUTS = 400
+"""It also hangs if data moves for this long and it still has not ended."""
+_HELD_TIMEOUTS = 10
+"""A link that is held down fails the test of one longest hold, and passes the next."""
+_STEPS_IN_A_TIMEOUT = 50
+_CAUSE = re.compile(r"(xPU|plane) \d+ (has|is|was|damages|keeps|takes)|\branks? \d+|no plane joins")
+
+
+class BrokenRule(RunError):
+    """`cause` is the rule, in words that no seed changes, so that a regression groups failures by it."""
+
+    def __init__(self, cause: str, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 def run_scenario(seed: int, engine: str = "rtl") -> dict[str, int]:
     """Returns figures, or raises `RunError` with the rule that was broken."""
     rng = Random(seed)
-    planes = rng.choice((1, 2, 2, 2))
-    incidents = [draw_incident(rng, PORTS, planes) for _ in range(rng.randint(1, 3))]
-    with Cluster(
-        ports=PORTS,
-        engine=engine,
-        planes=planes,
-        seed=seed,
-        timeout=TIMEOUT,
-        ber=rng.choice((0, 0, 1e-6)),
-        balance=rng.choice(("packet", "packet", "flowlet")),
-        cut_through=rng.random() < 0.3,
-    ) as cluster:
-        groups = [cluster.group(rng.sample(range(PORTS), size)) for size in (PORTS, rng.randint(2, PORTS))]
+    setting = draw_setting(rng)
+    incidents = [draw_incident(rng, setting) for _ in range(rng.choice((0, 1, 1, 2, 2, 3)))]
+    xpus = range(setting.config.ports)
+    with setting.cluster(engine, seed) as cluster:
+        sizes = [len(xpus), *(rng.randint(2, len(xpus)) for _ in range(rng.randint(1, 3)))]
+        groups = [cluster.group(rng.sample(xpus, size)) for size in sizes]
         _strike(cluster, incidents)
         start, operations = cluster.now, []
-        for pause in np.diff([0, 0, *sorted(rng.randrange(BUSY_CYCLES) for _ in range(rng.randint(2, 6)))]):
+        starts = sorted(rng.randrange(setting.busy_cycles) for _ in range(rng.randint(2, 6)))
+        for pause in np.diff([0, 0, *starts]):
             cluster.run(pause)
             operations += draw_operations(rng, cluster, groups)
-        while not all(map(_has_ended, operations)) and cluster.now < start + DEADLINE:
-            cluster.run(_STEP)
-        figures = _judge(operations, _must_succeed(incidents, planes))
+        _run_to_the_end(cluster, operations)
+        figures = _judge(operations, _must_succeed(incidents, setting), setting.timeout)
         _repair(cluster, incidents, start)
         _audit(cluster, groups, operations)
         figures.update(f"{incident.kind}_faults" for incident in incidents)
-        figures.update(scenarios=1, cycles=cluster.now, e2e_retries=cluster.network.stats.e2e_retries)
+        figures.update(scenarios=1, faultless_scenarios=int(not incidents), cycles=cluster.now)
+        figures.update(e2e_retries=cluster.statistics().e2e_retries)
         return dict(figures)
 
 
 def _strike(cluster: Cluster, incidents: Sequence[Incident]) -> None:
     for plane in {incident.plane for incident in incidents if incident.kind == "flush"} - {None}:
-        bus, limit = Bus(cluster.fabric, plane or 0), {"replay_count_max": REPLAY_LIMIT}
-        bus.select(range(PORTS))
+        bus, limit = Bus(cluster.fabric, cluster.config, plane or 0), {"replay_count_max": REPLAY_LIMIT}
+        bus.select(cluster.topology.ports)
         bus.write_selected(limit)
-        for port in range(PORTS):
+        for port in cluster.topology.ports:
             cluster.fabric.configure_link(plane or 0, port, limit)
     for incident in incidents:
         cluster.inject(incident.fault, incident.cycle)
@@ -69,12 +74,25 @@ def _strike(cluster: Cluster, incidents: Sequence[Incident]) -> None:
             cluster.inject(incident.repair, incident.cycle + incident.lasts)
 
 
-def _must_succeed(incidents: Sequence[Incident], planes: int) -> bool:
+def _step(cluster: Cluster) -> None:
+    cluster.run(cluster.timing.timeout // _STEPS_IN_A_TIMEOUT)
+
+
+def _run_to_the_end(cluster: Cluster, operations: Sequence[Operation]) -> None:
+    start, timeout = cluster.now, cluster.timing.timeout
+    while not all(map(_has_ended, operations)):
+        moved = max(start, *(xpu.node.progressed for xpu in cluster.hosts.xpus))
+        if cluster.now > min(moved + _SILENT_TIMEOUTS * timeout, start + _MOST_TIMEOUTS * timeout):
+            return
+        _step(cluster)
+
+
+def _must_succeed(incidents: Sequence[Incident], setting: Setting) -> bool:
     """Whether some plane is free of lasting faults. A short fault on every plane excuses nothing."""
     lasting = {
-        each.plane for each in incidents if (cycles := duration(each)) is None or cycles > TIMEOUT // 3
+        each.plane for each in incidents if each.duration is None or each.duration > setting.brief_cycles
     }
-    return None not in lasting and len(lasting) < planes
+    return None not in lasting and len(lasting) < setting.planes
 
 
 def _is_excused(operation: Operation) -> bool:
@@ -85,41 +103,45 @@ def _has_ended(operation: Operation) -> bool:
     return operation.handle.done or _is_excused(operation)
 
 
-def _judge(operations: Sequence[Operation], must_succeed: bool) -> Counter[str]:
+def _judge(operations: Sequence[Operation], must_succeed: bool, timeout: int) -> Counter[str]:
     figures: Counter[str] = Counter()
     for operation in operations:
         name, handle = operation.name, operation.handle
         if not _has_ended(operation):
-            raise RunError(f"{name} hangs: {handle.what}")
+            raise BrokenRule("an operation hangs", f"{name} hangs: {handle.what}")
         if handle.error is not None:
             if must_succeed:
-                raise RunError(f"{name} failed although the fabric could carry it: {handle.error}")
+                message = f"{name} failed although the fabric could carry it: {handle.error}"
+                raise BrokenRule("an operation failed needlessly", message)
             if not _CAUSE.search(str(handle.error)):
-                raise RunError(f"{name} failed without naming a cause: {handle.error}")
+                message = f"{name} failed without naming a cause: {handle.error}"
+                raise BrokenRule("an error names no cause", message)
             figures["named_errors"] += 1
         elif _is_excused(operation):
             figures["named_errors"] += 1
         else:
             actual, expected = operation.outcome(handle.wait())
             if actual != expected:
-                raise RunError(f"{name} gave wrong bytes: {handle.what}")
+                raise BrokenRule("an operation gave wrong bytes", f"{name} gave wrong bytes: {handle.what}")
             figures["right_results"] += 1
+            figures["results_after_the_timeout"] += handle.cycles > timeout
     figures["comparisons"] = len(operations)
     return figures
 
 
 def _repair(cluster: Cluster, incidents: Sequence[Incident], start: int) -> None:
-    over = start + max(incident.cycle + (duration(incident) or 0) for incident in incidents)
+    over = start + max((incident.cycle + (incident.duration or 0) for incident in incidents), default=0)
     cluster.run(max(0, over + 1 - cluster.now))
     for incident in incidents:
         if incident.repair is not None:
             cluster.inject(incident.repair)
     cluster.manager.check()
-    deadline = cluster.now + TIMEOUT
-    while not all(map(all, cluster.network.up)):
+    deadline = cluster.now + _HELD_TIMEOUTS * cluster.timing.timeout
+    while not cluster.manager.links.all_up:
         if cluster.now > deadline:
-            raise RunError(f"links stay down after their repair: {cluster.network.up}")
-        cluster.run(_STEP)
+            report = cluster.manager.health()
+            raise BrokenRule("links stay down", f"links stay down after their repair: {report}")
+        _step(cluster)
 
 
 def _audit(cluster: Cluster, groups: Sequence[Group], operations: Sequence[Operation]) -> None:
@@ -127,29 +149,29 @@ def _audit(cluster: Cluster, groups: Sequence[Group], operations: Sequence[Opera
     for group in groups:
         data = np.arange(len(group) * 64, dtype=np.int32).reshape(len(group), -1)
         if (group.all_reduce(data).wait() != data.sum(axis=0)).any():
-            raise RunError(f"{group} gives a wrong sum after the repair")
+            raise BrokenRule("a wrong sum after the repair", f"{group} gives a wrong sum after the repair")
     unmatched = {operation.handle for operation in operations if _is_excused(operation)}
-    deadline = cluster.now + DEADLINE
+    deadline = cluster.now + _SILENT_TIMEOUTS * cluster.timing.timeout
     while leftovers := _leftovers(cluster, unmatched):
         if cluster.now > deadline:
-            raise RunError(f"after the repair, {'; '.join(leftovers)}")
-        cluster.run(_STEP)
+            raise BrokenRule("work is left after the repair", f"after the repair, {'; '.join(leftovers)}")
+        _step(cluster)
     for group in groups:
         group.free()
-    for plane, port in product(range(cluster.fabric.planes), range(PORTS)):
+    for plane, port in product(range(cluster.topology.planes), cluster.topology.ports):
         if bound := cluster.manager.read("slots_bound", port, plane):
-            raise RunError(f"slots {bound:#b} of port {port} on plane {plane} stay bound")
+            message = f"slots {bound:#b} of port {port} on plane {plane} stay bound"
+            raise BrokenRule("slots stay bound", message)
 
 
 def _leftovers(cluster: Cluster, unmatched: set[Handle[Any]]) -> list[str]:
-    network = cluster.network
-    found = [f"{handle.what} is pending" for handle in network.loop.pending if handle not in unmatched]
-    found += [f"xPU {xpu.port} is still sending" for xpu in network.xpus if not xpu.transport.outbox.idle]
+    found = [f"{handle.what} is pending" for handle in cluster.loop.pending if handle not in unmatched]
+    found += [f"xPU {x.number} is still sending" for x in cluster.hosts.xpus if not x.transport.outbox.idle]
     if found:
         return found
     at_rest = dict.fromkeys(("tx_credits_vc0", "tx_credits_vc1"), cluster.config.credits)
     at_rest |= {"rx_held_vc0": 0, "rx_held_vc1": 0, "tx_empty": 1}
-    for plane, port in product(range(cluster.fabric.planes), range(PORTS)):
+    for plane, port in product(range(cluster.topology.planes), cluster.topology.ports):
         status = cluster.fabric.link_status(plane, port)
         found += [
             f"xPU {port} has {n} {status[n]} on plane {plane}" for n in at_rest if status[n] != at_rest[n]

@@ -1,0 +1,6 @@
+"""The calls that users make. Each checks its arguments and posts work to an xPU's `Endpoint`."""
+
+from .device import Device
+from .group import Group, Rank
+
+__all__ = ["Device", "Group", "Rank"]

@@ -1,0 +1,51 @@
+"""What every xPU and the manager are told when they are installed."""
+
+from dataclasses import dataclass
+
+from upn512.protocol import SwitchConfig
+from upn512.protocol.config import ceil_div
+from upn512.protocol.topology import Topology
+
+from ..collectives.sizes import Sizing
+from ..runtime.timing import Timing
+from .messages import GroupInfo
+
+BALANCING = ("packet", "flowlet")
+_HEADER_CYCLES = 16
+_LEAST_SLOTS = 4
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The facts of a fabric that never change."""
+
+    config: SwitchConfig
+    topology: Topology
+    link_delay: int
+    timing: Timing
+    balance: str = "packet"
+    """Whether each segment, or each flowlet, chooses its plane."""
+    cut_through: bool = False
+
+    def sizing(self, ranks: int, slots: int) -> Sizing:
+        """How a group of this size cuts its data."""
+        return Sizing(self.config, ranks, self.topology.planes, slots, self.link_delay)
+
+    def slots_needed(self, ranks: int) -> int:
+        """What an elastic group of this size pushes through: what the round trip calls for, or a few."""
+        return min(self.config.slots, max(_LEAST_SLOTS, self.config.line_rate_slots(ranks, self.link_delay)))
+
+    def slot_retry(self, group: GroupInfo) -> int:
+        """Silence after which a rank asks its slots. Its frame may wait behind a chunk for each of them."""
+        return self.timing.retry + len(group.members) * group.slots * self._chunk_turn
+
+    def group_timeout(self, group: GroupInfo) -> int:
+        """The timeout of a group's collectives, which leaves room for the slots' retries."""
+        return max(self.timing.timeout, 4 * self.slot_retry(group))
+
+    @property
+    def _chunk_turn(self) -> int:
+        return (
+            ceil_div(self.timing.frame_turn * self.config.slot_bytes, self.config.max_frame_bytes)
+            + _HEADER_CYCLES
+        )

@@ -1,0 +1,1 @@
+"""What all host code stands on: the event loop, handles, memory and timers."""

@@ -1,0 +1,229 @@
+"""One rank of a group: its open collectives, the switch's replies to it, and the manager's word."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from upn512.protocol import InputError, RunError
+from upn512.protocol.shim import Computation, Kind, decode_bitmap
+
+from ...collectives.call import Algo, Call, Collective, name_ranks
+from ...interface import messages
+from ...interface.hardware import Arrival
+from ...interface.messages import GroupInfo
+from ...interface.work import CollectiveWork, CombineWork, DispatchWork, LayerWork, SymmetricWork
+from ...runtime.loop import Handle
+from ..node import STOPPED, Node
+from ..paths import Paths
+from ..scheduler import Scheduler
+from ..transport import Transport
+from .combine import new_combine
+from .copying import Copying
+from .demand import Demands, slot_call
+from .direct import DirectReduction
+from .dispatch import Dispatch
+from .layer import Layer
+from .membership import Membership
+from .operation import Operation, Symmetric
+from .pull import PullReduction
+from .push import PushReduction
+from .retries import Retries
+from .ring import PairwiseExchange, Ring
+
+_REDUCTIONS = {Algo.SWITCH: PushReduction, Algo.PULL: PullReduction, Algo.DIRECT: DirectReduction}
+
+
+class Member:
+    """A rank cannot tell a fault from a wait for its turn, so after a silence it asks the manager."""
+
+    def __init__(
+        self, node: Node, paths: Paths, scheduler: Scheduler, transport: Transport, group: GroupInfo
+    ) -> None:
+        self.group = group
+        self._node = node
+        self._membership = Membership(node, scheduler, transport, group)
+        self.slots = self._membership.slots
+        self._retries = Retries(self._membership, paths)
+        self._demands = Demands(self._membership) if group.elastic and not self._membership.rank else None
+        self._timeout = node.setup.group_timeout(group)
+        self._operations: dict[int, Operation] = {}
+        self._priorities: Counter[int] = Counter()
+        """Of the open collectives that use slots."""
+        self._called = 0
+        self._missed: dict[int, str] = {}
+        """The collectives that failed before this rank called them."""
+        self._missing: tuple[int, frozenset[int]] = -1, frozenset()
+        self._asked = 0
+        self._watching = False
+        transport.landings.open(group.space)
+
+    # Work
+
+    def post(self, work: CollectiveWork) -> Handle[Any]:
+        """Start this rank's part in a collective."""
+        self._called = work.numbers.stop
+        handle = self._start(work)
+        self._missed = {number: error for number, error in self._missed.items() if number >= self._called}
+        if self._demands is not None and slot_call(work) is not None:
+            demands = self._demands
+            demands.begin(work)
+            handle.then(lambda _: demands.end())
+        self._watch()
+        return handle
+
+    def _start(self, work: CollectiveWork) -> Handle[Any]:
+        membership = self._membership
+        if isinstance(work, SymmetricWork):
+            return self._launch(_algorithm(work.call)(membership, work))
+        if isinstance(work, LayerWork):
+            layer = Layer(membership, work)
+            what = self._launch(layer.summing).what
+            self._launch(layer.sending)
+            return self._node.loop.spawn(layer.outputs(), what)
+        if isinstance(work, DispatchWork):
+            return self._launch(Dispatch(membership, work))
+        assert isinstance(work, CombineWork)
+        combine = new_combine(membership, work.number, work.call, work.destinations)
+        self._launch(combine)
+        for origin, row in zip(work.origins, work.partials, strict=True):
+            combine.supply(origin, row)
+        return combine.handle
+
+    def _launch(self, operation: Operation) -> Handle[Any]:
+        if operation.number in self._missed:
+            operation.abort(RunError(self._missed[operation.number]))
+        else:
+            self._operations[operation.number] = operation
+            self._count_priority(operation.call, 1)
+            operation.handle.then(lambda _: self._close(operation))
+            operation.launch()
+        return operation.handle
+
+    def _close(self, operation: Operation) -> None:
+        del self._operations[operation.number]
+        self._count_priority(operation.call, -1)
+
+    def _count_priority(self, call: Call, step: int) -> None:
+        if call.uses_slots:
+            self._priorities[call.priority] += step
+            self.slots.set_priority(max(+self._priorities, default=0))
+
+    def _open(self) -> dict[int, Call]:
+        return {number: each.call for number, each in self._operations.items() if not each.handle.done}
+
+    # The manager's word
+
+    def status(self) -> messages.GroupStatus:
+        """This rank's answer to a survey."""
+        seen = self._membership
+        return messages.GroupStatus(
+            self._open(), self._called, seen.progressed, self._missing, dict(seen.undelivered)
+        )
+
+    def quiesce(self, message: messages.Quiesce) -> None:
+        """Stop using the slots, fail what the manager names, and say which chunks are lacking."""
+        self.slots.quiesce(outage=message.outage)
+        self._fail(message.errors)
+        self._node.tell(messages.Lacking(message.space, message.binding, self.slots.lacking()))
+
+    def bind(self, message: messages.Bind) -> None:
+        """Go on under a new binding."""
+        self.slots.bind(message)
+        self._retries.bound()
+        self._watch()
+
+    def leave(self) -> None:
+        """Fail whatever is open, since the group has been freed."""
+        self.slots.quiesce()
+        self._fail(dict.fromkeys(self._open(), f"group {self.group.number} was freed during a collective"))
+        self._membership.transport.leave(self.group)
+
+    def links_returned(self, plane: int, xpus: set[int]) -> None:
+        """These xPUs' links to a plane may be used again."""
+        if plane in self.slots.epochs and not xpus.isdisjoint(self.group.rank_of):
+            self._retries.links_returned(plane, self._node.number in xpus)
+
+    def _fail(self, errors: Mapping[int, str]) -> None:
+        """Give up collectives, whether this rank has finished them, is in them, or has yet to call them."""
+        for number, error in errors.items():
+            self.slots.drop(number)
+            self._membership.transport.forget(self.group.key(number), late=True)
+            self._membership.progress()
+            if number in self._operations:
+                self._operations[number].abort(RunError(error))
+            elif number >= self._called:
+                self._missed[number] = error
+
+    # The switch's replies
+
+    def take(self, arrival: Arrival) -> None:
+        """Take a frame from an engine."""
+        try:
+            reply = Computation.decode(arrival.frame)
+        except InputError:
+            self._node.counters.strays += 1
+            return
+        if reply.epoch != self.slots.epochs.get(arrival.plane):
+            return
+        if reply.kind is Kind.ERROR:
+            self._membership.report_mismatch(reply.collective)
+        elif reply.kind is Kind.PULL:
+            self.slots.pull(arrival.plane, reply)
+        elif (state := self.slots.awaiting(arrival.plane, reply)) is None:
+            return
+        elif reply.kind is Kind.MISSING:
+            ranks = self.group.rank_on
+            named = frozenset(ranks[port] for port in decode_bitmap(reply.payload) if port in ranks)
+            self._missing = self._node.loop.now, named
+            self._retries.missing(state)
+        else:
+            self._retries.answered(state)
+            self._membership.progress()
+            self._node.progress()
+            self.slots.finish(state, reply.payload)
+
+    # Silence
+
+    def _watch(self) -> None:
+        if not self._watching and (self._operations or self.slots.busy):
+            self._watching = True
+            self._node.loop.call_later(self._node.timing.retry // 2, self._look)
+
+    def _look(self) -> None:
+        now, progressed = self._node.loop.now, self._membership.progressed
+        self._watching = False
+        self._watch()
+        self._retries.look()
+        if not self._operations:
+            return
+        if now - progressed < 2 * self._timeout:
+            # The manager's verdict will name a cause, which the loop's own deadline cannot.
+            self._node.loop.progress()
+        if 2 * (now - max(progressed, self._asked)) >= self._timeout:
+            self._asked = now
+            question = partial(messages.GroupSilent, space=self.group.space)
+            self._node.ask(question, partial(self._take_verdict, progressed), self._timeout)
+
+    def _take_verdict(self, progressed: int, cause: str | None) -> None:
+        """The manager fails collectives by `Quiesce`. A cause here means that it did not answer."""
+        if cause is None or self._membership.progressed != progressed:
+            return
+        silence, name = (
+            self._node.loop.now - progressed,
+            name_ranks([self._membership.rank], self.group.members),
+        )
+        errors = {
+            number: f"{call} made no progress for {silence} cycles: {name} {STOPPED}"
+            for number, call in self._open().items()
+        }
+        if errors:
+            self.slots.quiesce()
+            self._fail(errors)
+            self._node.tell(messages.GaveUp(self.group.space, errors))
+
+
+def _algorithm(call: Call) -> type[Symmetric]:
+    if call.algo is Algo.RING:
+        return PairwiseExchange if call.kind is Collective.ALL_TO_ALL else Ring
+    return _REDUCTIONS[call.algo] if call.kind.reduces else Copying

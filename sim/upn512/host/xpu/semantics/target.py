@@ -1,0 +1,129 @@
+"""The target's side of loads, stores, pushes, pulls and fences."""
+
+from collections import defaultdict, deque
+
+import numpy as np
+
+from upn512.protocol import InputError
+from upn512.protocol.transport import MAX_TRANSFER_BYTES, Opcode, Segment, Status
+
+from ...interface.hardware import RESPONSES
+from ...interface.request import Request
+from ...interface.work import Signal
+from ...runtime.loop import Handle
+from ...runtime.memory import Bytes, Memory, as_bytes
+from .calls import Calls, landing_key
+
+
+class Target:
+    """A request takes effect whole and in one cycle, or not at all."""
+
+    def __init__(self, calls: Calls, memory: Memory) -> None:
+        self._memory = memory
+        self._calls = calls
+        self._transport = calls.transport
+        self._unreported: dict[int, Status] = {}
+        """For each source, the first refusal of an implicitly confirmed push since its last fence."""
+        self._signals: dict[int, deque[Signal]] = defaultdict(deque)
+        self._listeners: dict[int, deque[Handle[Signal]]] = defaultdict(deque)
+        self._transport.services |= {
+            Opcode.LOAD: self._load,
+            Opcode.STORE: self._store,
+            Opcode.PUSH: self._push,
+            Opcode.PULL: self._pull,
+            Opcode.FENCE: self._fence,
+        }
+
+    def signal(self, number: int) -> Handle[Signal]:
+        """The next push that lands, or has landed, with this signal."""
+        what = f"xPU {self._calls.number} waits for a push with signal {number}"
+        handle = Handle[Signal](self._calls.loop, what)
+        self._listeners[number].append(handle)
+        self._pass_signals(number)
+        return handle
+
+    def _load(self, source: int, segment: Segment, priority: int) -> None:
+        request, found = self._resolve(segment, write=False)
+        if not isinstance(found, Status) and request.wire_size > self._transport.segment_bytes:
+            found = Status.MALFORMED
+        if isinstance(found, Status):
+            self._calls.reply(source, segment.key, found, priority)
+        else:
+            self._calls.reply(source, segment.key, Status.OK, priority, request.pack(found).tobytes())
+
+    def _store(self, source: int, segment: Segment, priority: int) -> None:
+        request, _ = self._resolve(segment, write=True)
+        status = self._commit(source, request, as_bytes(request.data))
+        self._calls.reply(source, segment.key, status, priority)
+
+    def _pull(self, source: int, segment: Segment, priority: int) -> None:
+        request, found = self._resolve(segment, write=False)
+        if isinstance(found, Status):
+            self._calls.reply(source, segment.key, found, priority)
+        else:
+            key = landing_key(source, segment.key, pulled=True)
+            sent = self._transport.send(source, key, request.pack(found), priority=priority, vc=RESPONSES)
+            self._calls.liveness.work(sent, landing_key(source, segment.key))
+
+    def _push(self, source: int, segment: Segment, priority: int) -> None:
+        request, found = self._resolve(segment, write=True)
+        key, transport = landing_key(source, segment.key), self._transport
+
+        def confirm(status: Status) -> None:
+            if request.explicit:
+                self._calls.reply(source, segment.key, status, priority)
+            elif status != Status.OK:
+                self._unreported.setdefault(source, status)
+
+        if isinstance(found, Status):
+            transport.forget(key, late=True)
+            confirm(found)
+            return
+        staged = np.empty(request.wire_size, np.uint8)
+        landed = transport.receive(
+            key, staged, what=f"xPU {self._calls.number} takes a push from xPU {source}"
+        )
+        landed.then(
+            lambda _: confirm(Status.GIVEN_UP if landed.error else self._commit(source, request, staged))
+        )
+        self._calls.liveness.watch(landed, source, key)
+
+    def _fence(self, source: int, segment: Segment, priority: int) -> None:
+        self._calls.reply(source, segment.key, self._unreported.pop(source, Status.OK), priority)
+
+    def _resolve(self, segment: Segment, *, write: bool) -> tuple[Request, list[Bytes] | Status]:
+        try:
+            request = Request.decode(segment.payload, with_data=segment.opcode == Opcode.STORE)
+        except InputError:
+            request = Request(())
+        return request, self._find(request, write=write)
+
+    def _find(self, request: Request, *, write: bool) -> list[Bytes] | Status:
+        if not request.pieces or request.wire_size > MAX_TRANSFER_BYTES:
+            return Status.MALFORMED
+        views = []
+        for piece in request.pieces:
+            found = self._memory.find(piece.address, piece.size, write=write)
+            if isinstance(found, Status):
+                return found
+            views.append(found)
+        return views
+
+    def _commit(self, source: int, request: Request, wire: Bytes) -> Status:
+        # A region may have been deregistered while the data was on its way.
+        found = self._find(request, write=True)
+        if isinstance(found, Status):
+            return found
+        for view, part in zip(found, request.unpack(wire), strict=True):
+            view[:] = part
+        if request.signal is not None:
+            self._signals[request.signal].append(Signal(source, *request.pieces[0][:2]))
+            self._pass_signals(request.signal)
+        return Status.OK
+
+    def _pass_signals(self, number: int) -> None:
+        signals, listeners = self._signals[number], self._listeners[number]
+        while signals and listeners:
+            listener = listeners.popleft()
+            if not listener.done:
+                listener.finish(signals.popleft())
