@@ -31,6 +31,8 @@ LIBERTY = """library(few) {
 
 
 class Totals(wiring.Component):
+    __module__ = "upn512.rtl"  # so that it has no values at power-up, like the real blocks
+
     address: In(9)
     value: In(16)
     odd: Out(1)

@@ -1,12 +1,17 @@
 """The prover can pass, fail and see vacuity. The proofs themselves run in `upn regress --suite formal`."""
 
+from dataclasses import replace
+from functools import partial
+
 import pytest
 from amaranth.hdl import Module, Mux, Signal
 
+from upn512.export.blocks import build_block
 from upn512.export.verilog import convert
-from upn512.protocol import InputError, RunError
+from upn512.protocol import InputError, RunError, SwitchConfig
 from upn512.rtl.common.assertions import invariant
 from upn512.verif import formal
+from upn512.verif.formal.equivalence import prove_equivalent
 from upn512.verif.formal.harness import Harness
 from upn512.verif.formal.sby import Prover
 
@@ -71,7 +76,7 @@ def test_the_bounded_proof_is_deep_enough_to_catch_a_scheduler_that_waits_too_lo
         Prover("lenient", build(starvation_limit=32)).prove(depth=depth)
 
 
-@pytest.mark.parametrize("name", formal.names())
+@pytest.mark.parametrize("name", formal.PROOFS)
 def test_every_harness_still_fits_its_block(name):
     harness = formal.PROOFS[name].harness()
     outputs = {port.name for port in convert(harness, "harness").ports if port.output}
@@ -81,3 +86,28 @@ def test_every_harness_still_fits_its_block(name):
 def test_an_unknown_proof_is_refused():
     with pytest.raises(InputError, match="no proof 'lr'"):
         formal.run("lr")
+
+
+@pytest.mark.parametrize("block", ["parser", "crossbar"])
+def test_the_verilog_is_equivalent_to_amaranths(block):
+    assert formal.run(f"verilog-{block}")["registers"] > 100
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "verdict"),
+    [
+        (" & ", " | ", "not shown equivalent"),
+        ("if (rst)", "if (1'b0)", "not shown equivalent"),
+        (".write_enable(", ".write_enable(!", "not shown equivalent"),
+        ("posedge", "negedge", "Assertion failed"),
+    ],
+)
+def test_a_fault_in_the_verilog_breaks_the_equivalence(right, wrong, verdict):
+    build = partial(build_block, "parser", SwitchConfig(ports=2, groups=2))
+    design = convert(build(), "block")
+    name = next(name for name, module in reversed(design.modules.items()) if right in module.text)
+    design.modules[name] = replace(
+        design.modules[name], text=design.modules[name].text.replace(right, wrong, 1)
+    )
+    with pytest.raises(RunError, match=verdict):
+        prove_equivalent(build, design)

@@ -1,11 +1,23 @@
 """Amaranth designs as plain Verilog-2005.
 
-Amaranth's own back end gives every instance a module with an escaped name, initial values and
-mismatched widths. This one prints the elaborated statements directly, with the source's names.
+Amaranth's own back end gives every instance a module with an escaped name and mismatched widths.
+This one prints the elaborated statements directly, with the source's names.
 """
 
 from .assertions import ASSERTIONS_MACRO
 from .design import FILE_LIST, Design, Port, RamUse
+from .errors import DesignError, Unsupported
 from .writer import check_prefix, convert, settings
 
-__all__ = ["ASSERTIONS_MACRO", "FILE_LIST", "Design", "Port", "RamUse", "check_prefix", "convert", "settings"]
+__all__ = [
+    "ASSERTIONS_MACRO",
+    "FILE_LIST",
+    "Design",
+    "DesignError",
+    "Port",
+    "RamUse",
+    "Unsupported",
+    "check_prefix",
+    "convert",
+    "settings",
+]

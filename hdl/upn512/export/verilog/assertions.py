@@ -10,9 +10,11 @@ from typing import Any
 
 from amaranth.hdl._ast import Const, Property, Switch, SwitchValue
 
+from .clocked import Line, line_text
 from .errors import Unsupported
 from .nodes import Node
-from .printer import Printer, string, wrap
+from .printer import Printer
+from .syntax import string, wrap
 from .values import Patterns, Values
 
 ASSERTIONS_MACRO = "UPN_ASSERTIONS"
@@ -56,13 +58,12 @@ def find_assertions(
 
 
 def assertion_section(
-    groups: Sequence[tuple[str, Sequence[Assertion]]], values: Values, outer: Printer
+    groups: Sequence[tuple[Line | None, Sequence[Assertion]]], values: Values, outer: Printer
 ) -> list[str]:
-    """The lines of the section, from the assertions of each event: `(posedge clk)`, or `*` for none."""
+    """The lines of the section, from the assertions of each clock edge, or of None for `comb`."""
     lowered = [
         (event, [(a, _broken(a, values), list(_arguments(a, values))) for a in assertions])
         for event, assertions in groups
-        if assertions
     ]
     if not lowered:
         return []
@@ -72,9 +73,10 @@ def assertion_section(
     )
     proved, simulated = [], []
     for event, group in lowered:
-        proved.append(f"  always @{event} begin")
-        simulated.append(f"  always @{event} begin")
-        if event == "*":
+        opening = f"  always @({line_text(event, printer) if event else '*'}) begin"
+        proved.append(opening)
+        simulated.append(opening)
+        if not event:
             simulated += ["`ifndef VERILATOR", "    #0;  // lets glitches pass", "`endif"]
         for assertion, broken, shown in group:
             words = " ".join(chunk for chunk in assertion.chunks if isinstance(chunk, str))
@@ -88,6 +90,7 @@ def assertion_section(
     return [
         f"`ifdef {ASSERTIONS_MACRO}",
         "  // verilator coverage_off",
+        *printer.constants,
         *printer.wires,
         *("`ifdef FORMAL", *proved, "`else", *simulated, "`endif"),
         "  // verilator coverage_on",

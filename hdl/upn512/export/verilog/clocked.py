@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from .nodes import Node
-from .printer import Printer, wrap
+from .printer import Printer
+from .syntax import wrap
 
 Line = tuple[str | Node, ...]
 Body = Sequence["Line | Branches"]
@@ -21,6 +22,14 @@ class Branches:
     arms: Sequence[tuple[Node | str | None, Body]]
 
 
+@dataclass(frozen=True)
+class Always:
+    """A block that runs at `event`."""
+
+    event: Line
+    body: Body
+
+
 def nodes_in(body: Body, nested: bool = True) -> Iterator[Node]:
     """Each use of an expression; unless `nested`, only those that are evaluated in every cycle."""
     for item in body:
@@ -31,15 +40,22 @@ def nodes_in(body: Body, nested: bool = True) -> Iterator[Node]:
                 yield from nodes_in(inner)
 
 
-def always_block(body: Body, printer: Printer) -> list[str]:
+def always_block(block: Always, printer: Printer) -> list[str]:
     """The lines of the block."""
-    return ["  always @(posedge clk) begin", *_statements(body, printer, "    "), "  end"] if body else []
+    if not block.body:
+        return []
+    opening = f"  always @({line_text(block.event, printer)}) begin"
+    return [opening, *_statements(block.body, printer, "    "), "  end"]
+
+
+def line_text(line: Line, printer: Printer) -> str:
+    return "".join(part if isinstance(part, str) else printer.text(part) for part in line)
 
 
 def _statements(body: Body, printer: Printer, indent: str) -> Iterator[str]:
     for item in body:
         if not isinstance(item, Branches):
-            text = "".join(part if isinstance(part, str) else printer.text(part) for part in item)
+            text = line_text(item, printer)
             yield from (wrap(indent + line) for line in (*printer.take_steps(), text))
             continue
         subject = item.subject and printer.text(item.subject)

@@ -32,14 +32,18 @@ class Definition:
     """A module. `text` starts after its name, so equal modules compare equal."""
 
     text: str
+    comment: str = ""
+    """The lines above the module."""
     ports: tuple[Port, ...] = ()
     instances: tuple[tuple[str, str], ...] = ()
-    """(instance, module) pairs, without the RAMs."""
+    """(instance, module) pairs, without the RAMs and foreign modules."""
     rams: tuple[RamUse, ...] = ()
     registers: frozenset[str] = frozenset()
     structural: bool = False
     broadcasts: frozenset[tuple[str, str]] = frozenset()
     """(module, input) pairs that are one net for all instances of that module here."""
+    clocks: tuple[str, ...] = ()
+    """Those of `ports` that are the clocks and resets of domains other than `sync`."""
 
 
 @dataclass(frozen=True)
@@ -69,9 +73,11 @@ class Design:
 
     def sources(self) -> dict[str, str]:
         """The Verilog, by file name."""
-        start = self.comment("//") + "\n`timescale 1ns / 1ps\n`default_nettype none\n\nmodule "
+        start = self.comment("//") + "\n`timescale 1ns / 1ps\n`default_nettype none\n\n"
         end = "\n`default_nettype wire\n"
-        return {f"{name}.v": start + name + module.text + end for name, module in self.modules.items()}
+        return {
+            f"{name}.v": f"{start}{m.comment}module {name}{m.text}{end}" for name, m in self.modules.items()
+        }
 
     def write(self, directory: Path) -> list[Path]:
         """Write the Verilog and its file list into a scratch directory, and return the Verilog's paths."""

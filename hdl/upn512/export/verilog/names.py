@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from itertools import cycle
 from typing import Any
 
+from .errors import Unsupported
+
 _RESERVED = frozenset(
     """
     accept_on alias always always_comb always_ff always_latch and assert assign assume automatic before
@@ -42,9 +44,16 @@ def identifier(name: str) -> str:
     return f"{name}_" if name in _RESERVED else name
 
 
+def check_plain(name: str, kind: str) -> str:
+    """A name that the writer may not change, such as that of a foreign module."""
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_$]*", name) or name in _RESERVED:
+        raise Unsupported(f"the {kind} name {name!r}, which is not a plain identifier,")
+    return name
+
+
 def snake_case(name: str) -> str:
     """A class name as a module name."""
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower().strip("_")
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower().strip("_")
 
 
 def source_names(signals: Iterable[Any]) -> list[tuple[str, Any]]:
@@ -70,7 +79,7 @@ class Namespace:
     def __init__(self, *taken: str) -> None:
         self._counts = dict.fromkeys(taken, 1)
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self._counts
 
     def claim(self, wanted: str) -> str:

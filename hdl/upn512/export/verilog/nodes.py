@@ -11,7 +11,10 @@ from typing import Any
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """An operator, or one of `const`, `wire`, `slice`, `cat`, `select` and `mux`."""
+    """An operator, or one of `const`, `wire`, `slice`, `cat`, `select`, `mux` and `target`.
+
+    A `target` is a slice of a register on the left of an assignment.
+    """
 
     op: str
     width: int

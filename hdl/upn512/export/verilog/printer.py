@@ -1,57 +1,17 @@
 """Nodes as Verilog text."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count, groupby
-from textwrap import fill
 
+from .fields import Field, field_at
 from .names import Namespace
 from .nodes import Node
+from .syntax import bit_range, literal, vector, wrap
 
 _LONGEST_INLINE = 160
 _NEGATED = {"==": "!=", "<": ">="}
-
-
-def vector(width: int) -> str:
-    """The range of a declaration, with its trailing space."""
-    return f"[{width - 1}:0] " if width > 1 else ""
-
-
-def literal(value: int, width: int) -> str:
-    return f"{width}'d{value}" if value < 256 else f"{width}'h{value:x}"
-
-
-def string(text: str) -> str:
-    """A string literal. What is not plain ASCII, or could start a macro or a comment, is in octal."""
-    plain = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\`/' else f"\\{b:03o}" for b in text.encode())
-    return '"' + "".join(plain) + '"'
-
-
-def bit_range(name: str, size: int, low: int, width: int) -> str:
-    """Part of a vector of `size` bits."""
-    if width == size:
-        return name
-    return f"{name}[{low}]" if width == 1 else f"{name}[{low + width - 1}:{low}]"
-
-
-def wrap(line: str) -> str:
-    """Break a long statement; some tools limit the length of a line."""
-    if len(line) <= 120:
-        return line
-    indent = " " * (len(line) - len(line.lstrip()) + 4)
-    return fill(line, 120, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
-
-
-def port_list(ports: Iterable[tuple[str, str, int]]) -> str:
-    """The head of a module after its name, from (direction and kind, name, width)."""
-    lines = [f"  {kind} {vector(width)}{name}" for kind, name, width in ports]
-    return " (\n" + ",\n".join(["  input  wire clk", "  input  wire rst", *lines]) + "\n);"
-
-
-def instance(module: str, name: str, connections: Iterable[tuple[str, str]]) -> str:
-    lines = ",\n".join(wrap(f"    .{port}({net})") for port, net in connections)
-    return f"  {module} {name} (\n{lines}\n  );"
 
 
 def _count_uses(roots: Iterable[Node]) -> Counter[Node]:
@@ -69,15 +29,26 @@ class Printer:
     """Prints expressions, giving a temporary to each that is shared, indexed or long.
 
     A temporary that only branches of the `always` block need is a variable of the branch, because
-    Verilator evaluates a wire in every cycle.
+    Verilator evaluates a wire in every cycle. A field of a struct is selected by a `localparam` with its
+    name, as in `turn[TURN_PROBE]`, which costs a simulator nothing.
     """
 
     def __init__(
-        self, names: Namespace, uses: Iterable[Node], unconditional: Iterable[Node], named: dict[Node, str]
+        self,
+        names: Namespace,
+        uses: Iterable[Node],
+        unconditional: Iterable[Node],
+        named: dict[Node, str],
+        structs: Mapping[str, Sequence[Field]],
     ) -> None:
-        """`uses` has every use that will be printed, and `named` the nodes that drive a whole wire."""
+        """`uses` has every use that will be printed, `named` the nodes that drive a whole wire, and
+        `structs` the fields of each wire.
+        """
         self.names = names
         self.wires: list[str] = []
+        self.constants: list[str] = []
+        self._structs = structs
+        self._positions: dict[tuple[str, str], str] = {}
         self._named = dict(named)
         self._uses = _count_uses(uses)
         self._unconditional = _count_uses(unconditional)
@@ -88,8 +59,8 @@ class Printer:
     def beside(self, uses: Iterable[Node]) -> "Printer":
         """A printer for a later section, which reads this one's wires and adds its own."""
         uses = list(uses)
-        printer = Printer(self.names, uses, uses, self._named)
-        printer._numbers = self._numbers
+        printer = Printer(self.names, uses, uses, self._named, self._structs)
+        printer._numbers, printer._positions = self._numbers, self._positions
         return printer
 
     @contextmanager
@@ -111,7 +82,9 @@ class Printer:
         if node in self._named:
             return self._named[node]
         text = self.definition(node)
-        trivial = node.op in ("const", "wire", "slice") or (node.op == "~" and node.args[0].op == "wire")
+        trivial = node.op in ("const", "wire", "slice", "target") or (
+            node.op == "~" and node.args[0].op == "wire"
+        )
         if not trivial and (self._uses[node] > 1 or len(text) > _LONGEST_INLINE):
             return self._temporary(node, text)
         return text
@@ -124,7 +97,9 @@ class Printer:
         if op == "wire":
             return str(node.detail)
         if op == "slice":
-            return bit_range(self._name(args[0]), args[0].width, node.detail, node.width)
+            return self._select(self._name(args[0]), args[0].width, node.detail, node.width)
+        if op == "target":
+            return self._select(args[0].detail, args[0].width, node.detail, node.width)
         if op == "select":
             span = f" +: {node.width}" if node.width > 1 else ""
             return f"{self._name(args[0])}[{self.text(args[1])}{span}]"
@@ -148,6 +123,25 @@ class Printer:
         text = self.text(node)
         bare = node.op in ("const", "wire", "slice", "select", "cat") or node in self._named
         return text if bare else f"({text})"
+
+    def _select(self, name: str, size: int, low: int, width: int) -> str:
+        spans = self._structs.get(name, ())
+        first, last = field_at(spans, low, width), field_at(spans, low + width - 1, 1)
+        if width == size or not first or not last:
+            return bit_range(name, size, low, width)
+        start = self._position(name, *first, low)
+        if width == 1:
+            return f"{name}[{start}]"
+        if first[0] == last[0] or (first[0], low, width) in spans:
+            return f"{name}[{start} +: {width}]"
+        return f"{name}[{self._position(name, *last, low + width - 1)} : {start}]"
+
+    def _position(self, name: str, field: str, offset: int, bit: int) -> str:
+        """Bit `bit` of a wire, which is bit `offset` of a field."""
+        if (name, field) not in self._positions:
+            self._positions[name, field] = constant = self.names.claim(f"{name}_{field}".upper())
+            self.constants.append(f"  localparam {constant} = {bit - offset};")
+        return self._positions[name, field] + (f" + {offset}" if offset else "")
 
     def _name(self, node: Node) -> str:
         text = self.text(node)

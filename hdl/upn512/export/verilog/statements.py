@@ -7,7 +7,7 @@ from typing import Any
 from amaranth.hdl import Const, Signal
 from amaranth.hdl._ast import Assign, Concat, Operator, Part, Property, Slice, Switch, SwitchValue
 
-from .errors import Unsupported
+from .errors import DesignError, Unsupported
 from .values import Patterns, Values
 
 
@@ -24,6 +24,11 @@ class Write:
     source: Any
     skip: int
     index: Any = None
+
+    @property
+    def mask(self) -> int:
+        """The bits of `signal` that it may change."""
+        return (1 << self.width) - 1 << self.low
 
 
 @dataclass
@@ -71,6 +76,7 @@ def _assign(target: Any, low: int, width: int, source: Any, skip: int, values: V
     width = min(width, values.shape(target).width - low)
     if width <= 0:
         return []
+    target = values.resolve(target)
     if isinstance(target, Signal):
         return [Write(target, low, width, source, skip)]
     if isinstance(target, Slice):
@@ -88,7 +94,8 @@ def _assign(target: Any, low: int, width: int, source: Any, skip: int, values: V
         values.need(target.test)
         cases = [(fits, _assign(entry, low, width, source, skip, values)) for fits, entry in target.cases]
         return [Choice(target.test, cases)]
-    assert isinstance(target, Part)
+    if not isinstance(target, Part):
+        raise DesignError(f"{target!r} cannot be assigned")
     values.need(target.offset)
     size, digits = values.shape(target.value).width, values.shape(target.offset).width
     if target.width == target.stride == 1 and size > 1 and not isinstance(target.offset, Const):

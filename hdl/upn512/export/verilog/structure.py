@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
 
 from amaranth.lib import wiring
 
@@ -18,38 +20,64 @@ from upn512.rtl.common.structure import (
     flat_ports,
 )
 
+from .comments import PortNotes, description
 from .design import Definition, Port
+from .errors import DesignError, Unsupported
 from .fields import fields_of
+from .loops import Output, Paths
 from .names import Namespace, identifier
-from .printer import bit_range, instance, literal, port_list, vector, wrap
+from .nodes import Graph, Node
+from .syntax import CLOCK_CONNECTIONS, CLOCK_PORTS, bit_range, instance, literal, port_list, vector, wrap
+
+
+class Converted(NamedTuple):
+    """The module of a type of block."""
+
+    name: str
+    definition: Definition
+    paths: Paths
 
 
 class StructureModule:
     """Prints a structure without elaborating it."""
+
+    paths: Paths
+    """Set by `definition`."""
 
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
         self.namespace = Namespace("clk", "rst")
         self.names: dict[Pin | Bus | Table, str] = {}
         self.lines: list[str] = []
+        self._graph = Graph()
+        self._nodes: dict[Bus | Table, Node] = {}
 
-    def definition(self, modules: Mapping[BlockType, str]) -> Definition:
-        """The module, given the module name of each kind."""
-        ports, assigns = [], []
+    def definition(self, types: Mapping[BlockType, Converted]) -> Definition:
+        """The module, given that of each type of block."""
+        modules = {block.block_type: types[block.block_type].name for block in self.structure.instances}
+        clocks = sorted({clock for block_type in modules for clock in types[block_type].definition.clocks})
+        ports, assigns, head, notes = [], [], [], PortNotes(self.structure)
         for wanted, flow, value in flat_ports(self.structure):
+            if identifier(wanted) in ("clk", "rst", *clocks):
+                raise Unsupported(f"a port named {wanted}, as a domain's pin is,")
             if len(value):
                 ports.append(
                     Port(self.namespace.claim(wanted), len(value), flow == wiring.Out, fields_of(value))
                 )
                 self.names[Pin(None, wanted, len(value))] = ports[-1].name
+                direction = "output" if flow == wiring.Out else "input "
+                declaration = f"{direction} wire {vector(len(value))}{ports[-1].name}"
+                head.append(notes.above(wanted, ports[-1]) + declaration)
                 if flow == wiring.Out:
                     net = self.structure.outputs.get(wanted, Constant(value.init, len(value)))
                     assigns.append((ports[-1], net))
+        ports += [Port(self.namespace.claim(clock), 1, False) for clock in clocks]
+        head += [f"input  wire {clock}" for clock in clocks]
 
         blocks = {self.namespace.claim(block.name): block for block in self.structure.instances}
         for name, block in blocks.items():
             if missing := block.block_type.inputs.keys() - block.inputs.keys():
-                raise ValueError(f"{name} has unconnected inputs: {', '.join(sorted(missing))}")
+                raise DesignError(f"{name} has unconnected inputs: {', '.join(sorted(missing))}")
             for port, width in block.block_type.outputs.items():
                 if width:
                     self.names[block[port]] = wire = self.namespace.claim(f"{name}_{port}")
@@ -63,19 +91,60 @@ class StructureModule:
             wired = [(identifier(port), self._text(net)) for port, net in nets.items() if net.width]
             for port, text in wired:
                 drivers[modules[block.block_type], port].add(text)
-            body.append(instance(modules[block.block_type], name, [("clk", "clk"), ("rst", "rst"), *wired]))
-        head = port_list((("output wire" if p.output else "input  wire"), p.name, p.width) for p in ports)
+            wired += [(clock, clock) for clock in types[block.block_type].definition.clocks]
+            body.append("  " + instance(modules[block.block_type], name, [*CLOCK_CONNECTIONS, *wired]))
+        self._check_paths(types, ports, assigns)
         return Definition(
-            text="\n".join([head, *self.lines, "", *body, "endmodule\n"]),
+            text="\n".join([port_list([*CLOCK_PORTS, *head]), *self.lines, "", *body, "endmodule\n"]),
+            comment=description(self.structure),
             ports=tuple(ports),
             instances=tuple((name, modules[block.block_type]) for name, block in blocks.items()),
             structural=True,
             broadcasts=frozenset(pin for pin, texts in drivers.items() if len(texts) == 1),
+            clocks=tuple(clocks),
         )
+
+    def _check_paths(
+        self, types: Mapping[BlockType, Converted], ports: list[Port], assigns: list[tuple[Port, Net]]
+    ) -> None:
+        g = self._graph
+        drivers: dict[str, Node | Output] = {port.name: self._node(net) for port, net in assigns}
+        wires = []
+        for block in self.structure.instances:
+            net = partial(self._input, {identifier(port): net for port, net in block.inputs.items()})
+            for port, width in block.block_type.outputs.items():
+                if width:
+                    wires.append(self._node(block[port]))
+                    drivers[wires[-1].detail] = Output(types[block.block_type].paths, identifier(port), net)
+        self.paths = Paths(drivers, ((g.wire(port.name, port.width), port.output) for port in ports))
+        self.paths.check(wires)
+
+    def _input(self, nets: Mapping[str, Net], port: str) -> Node:
+        return self._node(nets[port]) if port in nets else self._graph.wire(port, 1)  # else a clock
+
+    def _node(self, net: Net | Table) -> Node:
+        """A node that depends on the same bits as the net."""
+        g = self._graph
+        match net:
+            case Pin() if net.width:
+                return g.wire(self.names[net], net.width)
+            case Bits():
+                return g.node("slice", net.width, self._node(net.source), detail=net.low)
+            case Lookup():
+                return g.node("mux", net.width, self._node(net.index), self._node(net.table))
+            case Bus() | Table():
+                if net not in self._nodes:
+                    parts = [
+                        self._node(part) for part in (net.parts if isinstance(net, Bus) else net.entries)
+                    ]
+                    op, width = ("cat", net.width) if isinstance(net, Bus) else ("|", parts[0].width)
+                    self._nodes[net] = g.node(op, width, *parts)
+                return self._nodes[net]
+        return g.const(0, net.width)
 
     def _fit(self, net: Net, width: int) -> str:
         if net.width != width:
-            raise ValueError(f"an output of {width} bits is driven by {net.width}")
+            raise DesignError(f"an output of {width} bits is driven by {net.width}")
         return self._text(net)
 
     def _text(self, net: Net) -> str:
@@ -83,7 +152,7 @@ class StructureModule:
             case Pin():
                 return self.names[net]
             case Constant():
-                return literal(net.value % (1 << net.width), net.width)
+                return literal(net.value, net.width)
             case Bits():
                 return bit_range(self._text(net.source), net.source.width, net.low, net.width)
             case Bus():

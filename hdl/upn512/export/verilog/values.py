@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from amaranth.hdl import ClockSignal, Const, ResetSignal, Shape, Signal
-from amaranth.hdl._ast import Concat, Operator, Part, Slice, SwitchValue
+from amaranth.hdl._ast import AnyValue, Concat, Operator, Part, Slice, SwitchValue
 
+from .errors import Unsupported
 from .nodes import Graph, Node
 
 _LOW_BITS_SUFFICE = frozenset(("~", "+", "-", "*", "&", "|", "^", "<<", "u", "s"))
@@ -20,7 +21,9 @@ Patterns = Sequence[str] | None
 class Values:
     """Lowers the values of one module. Call `need` for all of them before the first `lower`."""
 
-    def __init__(self, graph: Graph, read: Callable[[Any], Node]) -> None:
+    def __init__(self, graph: Graph, read: Callable[[Any], Node], resolve: Callable[[Any], Any]) -> None:
+        self.resolve = resolve
+        """Gives the signal behind a `ClockSignal` or a `ResetSignal`."""
         self.graph = graph
         self.signals: dict[int, Any] = {}
         """The signals that are read, by id."""
@@ -60,6 +63,10 @@ class Values:
             self.need(value.test)
             for _, choice in value.cases:
                 self.need(choice, bits)
+        elif isinstance(value, ClockSignal | ResetSignal):
+            self.need(self.resolve(value))
+        elif not isinstance(value, Const):
+            raise Unsupported(value.kind.name if isinstance(value, AnyValue) else type(value).__name__)
 
     def lower(self, value: Any, bits: int | None = None) -> Node:
         """`value`, truncated or extended to `bits`."""
@@ -121,9 +128,7 @@ class Values:
             if [patterns for patterns, _ in cases] == [("0" * test.width,), None]:
                 return g.mux(g.reduce("|", test), cases[1][1], cases[0][1])
             return self.switch(test, cases, g.const(0, bits))
-        if isinstance(value, ClockSignal | ResetSignal) and value.domain == "sync":
-            return g.wire("clk" if isinstance(value, ClockSignal) else "rst", 1)
-        raise ValueError(f"{value!r} has no Verilog form")
+        return self.lower(self.resolve(value))
 
     def _operator(self, op: str, operands: Sequence[Any], bits: int) -> Node:
         g = self.graph
@@ -143,7 +148,7 @@ class Values:
         a, b = (self.lower(operand, max(shape.width, 1)) for operand in operands)
         if op in ("//", "%"):
             if shape.signed:
-                raise ValueError("signed division has no Verilog form")
+                raise Unsupported(f"signed division ({op})")
             return g.mux(g.reduce("|", b), g.node(op[0], a.width, a, b), g.const(0, a.width))
         if op in ("==", "!="):
             result = g.equal(a, b)

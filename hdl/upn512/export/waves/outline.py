@@ -24,7 +24,7 @@ from .blocks import INPUT, INSIDE, OUTPUT, Block, Names, Trace
 _CODES: dict[str, type[IntEnum]] = {
     r".*[ ._]op": Op,
     r".*[ ._]dtype": DType,
-    r".*body\.kind": link.Kind,
+    r".*body\.type": link.WordType,
     r".* (header|reply)\w*[._]kind|replier prepared": shim.Kind,
     r"replier row": Reply,
     r".*llr_tx_state": link.TxState,
@@ -66,7 +66,7 @@ def _logic(scope: Scope, with_inputs: bool = False) -> tuple[LogicModule, Block]
     inner = [_logic(child) for _, child in scope.children]
     module = LogicModule(scope, [child for child, _ in inner])
     shown = {port.name: value for port, value in module.ports if port.output or with_inputs}
-    shown |= {module.names[id(write.signal)]: write.signal for write in writes(scope.sync)}
+    shown |= {module.names[id(piece.signal)]: piece.signal for piece in module.pieces if piece.domain}
     traces = [trace for name, value in shown.items() for trace in _traces(scope.kind, name, value)]
     for key, signal in scope.driven.items():
         if module.names[key] not in shown:
@@ -76,8 +76,8 @@ def _logic(scope: Scope, with_inputs: bool = False) -> tuple[LogicModule, Block]
     roles = {port.name: OUTPUT if port.output else INPUT for port, _ in module.ports}
     # Several blocks may share a layout, and each drive only its own fields of it.
     written: dict[str, int] = defaultdict(int)
-    for write in writes(scope.comb + scope.sync):
-        written[module.names[id(write.signal)]] |= (1 << write.width) - 1 << write.low
+    for write in writes(scope.statements):
+        written[module.names[id(write.signal)]] |= write.mask
     traces = [
         trace._replace(role=roles.get(trace.signal, INSIDE))
         for trace in traces
@@ -100,7 +100,7 @@ def _traces(module: str, name: str, value: Any) -> Iterator[Trace]:
     if not fields:
         yield Trace(name, name, size, 0, size, _own_names(module, value) or _code_names(module, name, size))
     if not fields and name.endswith("body") and size == link.BODY_BITS:
-        fields = [(f"{name}.kind", 0, link.SEQ_FIELDS["kind"])]
+        fields = [(f"{name}.type", 0, link.SEQ_FIELDS["type"])]
     for label, low, width in fields:
         yield Trace(label, name, size, low, width, _code_names(module, label, width))
 

@@ -1,13 +1,16 @@
 """Formal proofs of the real blocks at small sizes: the regression suite `formal`. See docs/formal.md."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from upn512.protocol import InputError
+from upn512.export.blocks import BLOCKS, build_block
+from upn512.protocol import DType, InputError, SwitchConfig
 
 from .credits import CreditHarness
 from .crossbar import ArbiterHarness, CrossbarHarness
+from .equivalence import prove_equivalent
 from .harness import Harness
 from .llr import LlrHarness
 from .sby import Prover
@@ -49,16 +52,33 @@ PROOFS = {
     ),
 }
 
+_NARROW = SwitchConfig(
+    ports=3, slots=2, slot_bytes=64, groups=2, max_frame_bytes=256, buffer_bytes=1024, replay_bytes=1024
+)
+_WIDE = replace(_NARROW, ports=2, width=256, dtypes=(DType.FP8E5M2,), ecc=True, buffer_bytes=2048)
+_EQUIVALENCES = {f"verilog-{block}": (block, _NARROW) for block in BLOCKS} | {
+    # The engine's own proof covers the other types.
+    "verilog-switch": ("switch", replace(_NARROW, dtypes=(DType.FP8E4M3,))),
+    "verilog-wide-switch": ("switch", _WIDE),
+    "verilog-wide-link": ("link", _WIDE),
+}
+"""Between them, every module of the design."""
+
 
 def names() -> dict[str, str]:
     """The proofs that `run` takes, and what each shows."""
-    return {name: proof.summary for name, proof in PROOFS.items()}
+    return {name: proof.summary for name, proof in PROOFS.items()} | {
+        name: f"The Verilog of the {block} block at width {config.width} is equivalent to Amaranth's own."
+        for name, (block, config) in _EQUIVALENCES.items()
+    }
 
 
 def run(name: str, seed: int = 0) -> Mapping[str, int | str]:
     """Prove one harness's properties and reach its covers, or raise `RunError`. `seed` has no effect."""
+    if name in _EQUIVALENCES:
+        return prove_equivalent(partial(build_block, *_EQUIVALENCES[name]))
     if name not in PROOFS:
-        raise InputError(f"there is no proof {name!r}; choose from {', '.join(PROOFS)}")
+        raise InputError(f"there is no proof {name!r}; choose from {', '.join(names())}")
     _, build, induction, depth = PROOFS[name]
     harness = build()
     prover = Prover(name, harness)

@@ -1,70 +1,17 @@
-"""The Verilog writer, against Amaranth's own simulator."""
+"""Logic, hierarchy and structures, against Amaranth's own simulator."""
 
 import random
 import re
 
 import pytest
 from amaranth.hdl import Array, Cat, Const, EnableInserter, Module, Mux, ResetSignal, Signal, signed
-from amaranth.lib import data, memory, wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.sim import Simulator
 
-from upn512.export.verilog import check_prefix, convert
+from upn512.export.verilog import check_prefix
 from upn512.protocol import InputError
 from upn512.rtl.common.ram import Ram
-from upn512.rtl.common.structure import Bits, BlockType, Bus, Constant, Lookup, Structure, Table, flat_ports
-from upn512.tools import find_tool, run_tool, tool_env
-
-CYCLES = 40
-# Random logic leaves bits unused and makes comparisons that are always true.
-OF_THE_SOURCE = ("UNUSEDSIGNAL", "CMPCONST", "UNSIGNED")
-
-
-def check_against_amaranth(build, folder, seed=0):
-    """Drive both simulators with the same random inputs; lint must find no width to report."""
-    rng, component = random.Random(seed), build()
-    ports = [port for port in flat_ports(component) if len(port[2])]
-    inputs = Cat(value for _, flow, value in ports if flow == In)
-    outputs = Cat(value for _, flow, value in ports if flow == Out)
-    stimulus = [
-        rng.choice([0, 2 ** len(inputs) - 1, *[rng.getrandbits(len(inputs))] * 9]) for _ in range(CYCLES)
-    ]
-    expected = []
-
-    async def bench(ctx):
-        for word in stimulus:
-            ctx.set(inputs, word)
-            expected.append(f"{ctx.get(outputs):0{len(outputs)}b}")
-            await ctx.tick()
-
-    simulator = Simulator(component)
-    simulator.add_clock(1e-6)
-    simulator.add_testbench(bench)
-    simulator.run()
-
-    design = convert(build(), "dut")
-    sources = design.write(folder)
-    wired, low = [], {False: 0, True: 0}
-    for port in design.ports:
-        wired.append(f".{port.name}({'o' if port.output else 'i'}[{low[port.output]} +: {port.width}])")
-        low[port.output] += port.width
-    steps = "".join(f"i = {len(inputs)}'h{w:x}; #1 $displayb(o); clk = 1; #1 clk = 0;\n" for w in stimulus)
-    (folder / "bench.v").write_text(
-        f"module bench; reg clk = 0, rst = 1; reg [{len(inputs) - 1}:0] i = 0; wire [{len(outputs) - 1}:0] o;"
-        f"upn_dut dut(.clk(clk), .rst(rst), {', '.join(wired)});"
-        f"initial begin #1 clk = 1; #1 clk = 0; rst = 0;\n{steps} end endmodule"
-    )
-    run_tool([find_tool("iverilog"), "-g2012", "-o", "bench", *sources, "bench.v"], cwd=folder)
-    assert run_tool([find_tool("vvp"), "bench"], cwd=folder).split() == expected
-    lint = [
-        find_tool("verilator"),
-        "--lint-only",
-        "-Wall",
-        *(f"-Wno-{name}" for name in OF_THE_SOURCE),
-        *sources,
-    ]
-    run_tool(lint, env=tool_env("verilator"))
-    return design
+from upn512.rtl.common.structure import Bits, BlockType, Bus, Constant, Lookup, Structure, Table
 
 
 class RandomLogic(wiring.Component):
@@ -144,8 +91,8 @@ class RandomLogic(wiring.Component):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_random_logic_behaves_as_in_amaranth(seed, tmp_path):
-    check_against_amaranth(lambda: RandomLogic(seed), tmp_path, seed)
+def test_random_logic_behaves_as_in_amaranth(seed, compare):
+    compare(lambda: RandomLogic(seed), seed=seed)
 
 
 class Counter(wiring.Component):
@@ -187,12 +134,12 @@ class Pair(wiring.Component):
         return m
 
 
-def test_equal_submodules_share_one_module(tmp_path):
-    design = check_against_amaranth(Pair, tmp_path)
+def test_equal_submodules_share_one_module(compare):
+    design = compare(Pair)
     assert design.modules["upn_dut"].instances[:2] == (("left", "upn_counter"), ("right", "upn_counter"))
     assert list(design.modules) == ["upn_counter", "upn_counter_2", "upn_dut"]
     assert [port.name for port in design.ports] == ["input_", "totals_0", "totals_1", "totals_2"]
-    assert not re.search(r"\\|\binitial\b|always @\*|\.py", "".join(design.sources().values()))
+    assert not re.search(r"\\|always @\*|\.py", "".join(design.sources().values()))
 
 
 class Delay(wiring.Component):
@@ -229,37 +176,11 @@ class Fans(Structure):
         self.outputs["o"] = Bus("both", (second["o"], first["some"]))
 
 
-def test_nested_structures_convert_each_kind_once(tmp_path):
-    design = check_against_amaranth(Fans, tmp_path)
+def test_nested_structures_convert_each_kind_once(compare):
+    design = compare(Fans)
     assert list(design.modules) == ["upn_ram", "upn_delay", "upn_fan", "upn_dut"]
     assert design.rams() == [("upn_delay.line", 5, 3, 6)]
     assert 'no_inline -module "upn_delay"' in design.verilator_config()
-
-
-def test_what_has_no_verilog_form_is_refused():
-    class Bare(wiring.Component):
-        o: Out(1)
-
-        def __init__(self, fill):
-            super().__init__()
-            self.fill = fill
-
-        def elaborate(self, platform):
-            m = Module()
-            self.fill(self, m)
-            return m
-
-    def own_memory(_, m):
-        m.submodules.words = memory.Memory(shape=1, depth=2, init=[])
-
-    def two_drivers(bare, m):
-        m.submodules.other = other = Module()
-        m.d.comb += bare.o.eq(0)
-        other.d.comb += bare.o.eq(1)
-
-    for fill, cause in ((own_memory, "only `Ram`"), (two_drivers, "driven by both")):
-        with pytest.raises(ValueError, match=cause):
-            convert(Bare(fill), "bare")
 
 
 @pytest.mark.parametrize("prefix", ["", "9a", "_a", "a__b", "a-b", "a b", "../a", "a\n", "é", "a" * 41])
