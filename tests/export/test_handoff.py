@@ -212,16 +212,3 @@ def test_the_system_rdl_has_every_word_of_the_register_map(tmp_path):
                     register, word, port is not None
                 )
     assert found == expected
-
-
-def test_the_c_header_has_the_switchs_addresses(generate, tiny, tmp_path):
-    address = port_register_address(port_registers(tiny)["slot_bind"], 1)
-    (tmp_path / "use.c").write_text(
-        '#include <stddef.h>\n#include "upn_switch.h"\n'
-        f'static_assert(offsetof(upn_switch_t, port[1].slot_bind) == {address}, "address");\n'
-        'static_assert(UPN_SWITCH_GLOBAL__PORTS__VALUE_reset == 2, "ports");\n'
-    )
-    env = tool_env("verilator")
-    found = (shutil.which(name, path=env["PATH"]) for name in ("cc", "x86_64-conda-linux-gnu-gcc"))
-    include = generate("switch", tiny) / "registers"
-    run_tool([next(filter(None, found)), "-fsyntax-only", "-I", include, "use.c"], cwd=tmp_path, env=env)

@@ -218,6 +218,11 @@ def port_registers(config: SwitchConfig) -> dict[str, Register]:
     return by_name
 
 
+def address_bits(config: SwitchConfig) -> int:
+    """The low bits of a bus address that the switch decodes. The others select the switch (R6)."""
+    return ((FIRST_PORT_PAGE + config.ports) * PAGE_BYTES - 1).bit_length()
+
+
 def global_address(register: Register, word: int = 0) -> int:
     """The bus address of a word of a global register."""
     return GLOBAL_PAGE * PAGE_BYTES + register.offset + 4 * word

@@ -10,6 +10,7 @@ from upn512.protocol.registers import (
     PAGE_BYTES,
     SELECTED_PAGE,
     Register,
+    address_bits,
     global_registers,
     port_registers,
 )
@@ -43,9 +44,14 @@ class AddressMap:
     """Finds the register behind an address, or raises `BusError`."""
 
     def __init__(self, config: SwitchConfig) -> None:
+        self._span = 1 << address_bits(config)
         self._pages = FIRST_PORT_PAGE + config.ports
         self._global = _by_offset(global_registers(config).values())
         self._port = _by_offset(port_registers(config).values())
+
+    def split(self, address: int) -> tuple[int, int]:
+        """The page and the offset, whatever the switch's base (R6)."""
+        return divmod(address % self._span, PAGE_BYTES)
 
     def for_read(self, address: int) -> Location:
         location = self._find(address)
@@ -60,7 +66,7 @@ class AddressMap:
         return location
 
     def _find(self, address: int) -> Location:
-        page, offset = divmod(address, PAGE_BYTES)
+        page, offset = self.split(address)
         words = self._global if page == GLOBAL_PAGE else self._port
         if not 0 <= page < self._pages or offset not in words:
             raise BusError(f"there is no register at {address:#x}")

@@ -11,6 +11,7 @@ from upn512.protocol.link import fabric_settings, pack_settings, reset_settings
 
 from .bench import bench_files
 from .datasheet import datasheet, port_families
+from .driver import driver_files
 from .registers import register_files
 from .render import render
 
@@ -18,13 +19,14 @@ _PERIOD_NS = 6.4
 
 
 def handoff_files(design: Design, block: str, config: SwitchConfig) -> dict[str, str]:
-    """Every file of a block's folder, by relative path. Only the switch has registers and a bench."""
+    """Every file of a block's folder, by relative path. Only the switch has the three subfolders."""
     top = design.top
     files = design.sources()
     files[FILE_LIST] = "".join(f"{name}\n" for name in files)
     if block == "switch":
         files |= {f"bench/{name}": text for name, text in bench_files(design, config).items()}
         files |= {f"registers/{name}": text for name, text in register_files(design, config).items()}
+        files |= {f"driver/{name}": text for name, text in driver_files(design, config).items()}
     else:
         files[f"{top}.vh"] = _field_header(design, block, config)
     inputs = dict.fromkeys(re.sub(r"\d+", "*", port.name) + "*" for port in design.ports if not port.output)

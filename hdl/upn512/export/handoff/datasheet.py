@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from upn512.export.blocks import BLOCKS
 from upn512.export.verilog import Design, Port, settings
 from upn512.protocol import SwitchConfig
+from upn512.protocol.registers import address_bits
 
 from .latencies import latencies
 
@@ -43,6 +44,13 @@ def datasheet(design: Design, block: str, config: SwitchConfig) -> str:
                 for field, low, bits in port.fields
             )
             sections += [f"### Fields of `{name}`", _table(("Field", "Bits"), rows)]
+    if block == "switch":
+        bits = address_bits(config)
+        sections += [
+            "## Registers",
+            f"The AXI4-Lite slave decodes the low {bits} address bits and ignores the rest, so its base may "
+            f"be any multiple of {1 << bits:#x}. It takes only whole, aligned words.",
+        ]
     sections += ["## Latencies", _table(("From, to", "Cycles"), latencies(block, config)), "## RAMs"]
     if rams:
         total = sum(ram.width * ram.depth * ram.copies for ram in rams)

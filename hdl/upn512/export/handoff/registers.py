@@ -1,5 +1,6 @@
 """The register map as SystemRDL, and the C header and reference that PeakRDL makes of it."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from importlib import metadata
@@ -36,9 +37,12 @@ def register_files(design: Design, config: SwitchConfig) -> dict[str, str]:
 
     def build(folder: Path) -> None:
         (folder / "none.toml").touch()  # keeps a user's own PeakRDL settings out of the result
-        # The reference would otherwise repeat a port's registers for every port.
-        for exporter, suffix, every_port in (("c-header", "h", True), ("markdown", "md", False)):
-            (folder / "map.rdl").write_text(system_rdl(top, config, every_port))
+        for exporter, suffix, description in (
+            ("c-header", "h", system_rdl(top, config, global_page="global")),
+            # The reference would otherwise repeat a port's registers for every port.
+            ("markdown", "md", system_rdl(top, config, every_port=False)),
+        ):
+            (folder / "map.rdl").write_text(description)
             options = ["--peakrdl-cfg", "none.toml", "map.rdl", "-o", f"{top}.{suffix}"]
             run_tool([sys.executable, "-m", "peakrdl", exporter, *options], cwd=folder)
 
@@ -47,13 +51,22 @@ def register_files(design: Design, config: SwitchConfig) -> dict[str, str]:
     reference = (made / f"{top}.md").read_text().replace("map.rdl", f"{top}.rdl")
     return {
         f"{top}.rdl": f"{design.comment('//')}\n{source}",
-        f"{top}.h": design.comment("//") + "\n" + (made / f"{top}.h").read_text(),
+        f"{top}.h": design.comment("//") + "\n" + _portable((made / f"{top}.h").read_text(), top),
         f"{top}.md": f"<!--\n{design.comment(' ')}-->\n{reference}",
     }
 
 
-def system_rdl(top: str, config: SwitchConfig, every_port: bool = True) -> str:
-    """The register map of one configuration."""
+def _portable(header: str, top: str) -> str:
+    """PeakRDL's header in C99, and with whole words: RISC-V moves a packed struct's members by the byte."""
+    header = header.replace("__attribute__ ((__packed__)) ", "")
+    header = header.replace("#include <assert.h>", "#if __STDC_HOSTED__\n#include <assert.h>\n#endif")
+    return re.sub(
+        r'static_assert\((.*), ".*"\);', rf"typedef char {top}_has_no_padding[\1 ? 1 : -1];", header
+    )
+
+
+def system_rdl(top: str, config: SwitchConfig, every_port: bool = True, global_page: str = "common") -> str:
+    """The register map of one configuration. C calls the first page `global`, which SystemVerilog cannot."""
     per_port = port_registers(config).values()
     writable = [register for register in per_port if register.access.writable]
     first_port = FIRST_PORT_PAGE * PAGE_BYTES
@@ -64,7 +77,7 @@ def system_rdl(top: str, config: SwitchConfig, every_port: bool = True) -> str:
         f"addrmap {top} {{",
         f'    name = "UPN512 switch with {config.ports} ports";',
         "    littleendian;",
-        f"    {top}_global global @ {GLOBAL_PAGE * PAGE_BYTES:#x};",
+        f"    {top}_global {global_page} @ {GLOBAL_PAGE * PAGE_BYTES:#x};",
         f"    {top}_selected selected @ {SELECTED_PAGE * PAGE_BYTES:#x};",
         f"    {top}_port port[{config.ports if every_port else 1}] @ {first_port:#x} += {PAGE_BYTES:#x};",
         "};",

@@ -12,6 +12,7 @@ from upn512.protocol.registers import (
     GLOBAL_PAGE,
     SELECTED_PAGE,
     Register,
+    address_bits,
     global_registers,
     port_registers,
 )
@@ -48,7 +49,7 @@ class ManagerPort(wiring.Component):
     """Serves one access at a time, reads and writes in turn.
 
     An address that is misaligned or has no register for the access, or a write with a strobe low,
-    gets SLVERR and changes nothing.
+    gets SLVERR and changes nothing. Address bits above the register map's are ignored.
 
     Members
     -------
@@ -94,7 +95,7 @@ class ManagerPort(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config, axi, access = self.config, self.s_axil, self.access
-        page_number, whole = Signal(32 - 2 - WORD_BITS), Signal()
+        page_number, whole = Signal(address_bits(config) - 2 - WORD_BITS), Signal()
         go, own_data = Signal(), Signal(32)
         page = RegisterPage(m, global_registers(config), access, go, own_data)
         m.d.comb += [self.shared.eq(page.struct(SharedLayout)), self.members.eq(page["members"])]

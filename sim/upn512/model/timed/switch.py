@@ -10,7 +10,7 @@ from upn512.model.switch import SwitchModel
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES, VCS, ceil_div
 from upn512.protocol.link import GAP_BYTES, LINK_SETTINGS, WORD_BYTES, TxState
-from upn512.protocol.registers import GLOBAL_PAGE, LINK_COUNTERS, PAGE_BYTES, WEIGHT_BYTES, port_registers
+from upn512.protocol.registers import GLOBAL_PAGE, LINK_COUNTERS, WEIGHT_BYTES, port_registers
 
 from . import latency
 from .channel import Channel, Flight, Packet
@@ -146,7 +146,7 @@ class TimedSwitch:
 
     def access_cycles(self, address: int) -> int:
         """How long a register access takes."""
-        page, offset = divmod(address, PAGE_BYTES)
+        page, offset = self.core.addresses.split(address)
         registers = port_registers(self.config)
         if page == GLOBAL_PAGE:
             return latency.GLOBAL_REGISTER

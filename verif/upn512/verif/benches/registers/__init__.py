@@ -14,6 +14,7 @@ from upn512.protocol.registers import (
     PAGE_BYTES,
     Access,
     Register,
+    address_bits,
     global_registers,
     port_registers,
 )
@@ -215,6 +216,19 @@ async def interrupts(env: RegistersEnv) -> None:
         if not any(name in events for events in IRQ_EVENTS.values())
     )
     await env.bus.check("irq_cause", stub.port)
+
+
+@BENCH.test()
+async def any_base(env: RegistersEnv) -> None:
+    """Each address bit above the map's is ignored, and the map's own top bit is not."""
+    bits, (scratch,) = address_bits(env.config), env.bus.addresses("scratch")
+    for bit in range(bits, 32):
+        env.compare("write at a base", True, await env.bus.write_word(1 << bit | scratch, bit))
+        await env.bus.check_word(env.random.getrandbits(32 - bits) << bits | scratch)
+        env.cover("R6.base")
+    await env.bus.write_word(1 << bits - 1 | scratch, 0)
+    await env.bus.check("scratch")
+    env.cover("R6.top_bit")
 
 
 @BENCH.test()
