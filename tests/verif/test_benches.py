@@ -61,6 +61,10 @@ def test_a_block_passes_with_four_state_logic(passes, bench):
     assert passes("--suite", "blocks", "--test", bench, "--sim", "icarus")
 
 
+def test_the_link_passes_at_its_widest(passes):
+    assert len(passes("--suite", "blocks", "--test", "link", "--variant", "wide")) > 30
+
+
 def test_three_inputs_share_an_output_at_any_port_count(passes):
     assert (
         len(passes("--test", "crossbar.fair_shares", "--variant", "tiny,five,six,eight", "--sim", "icarus"))

@@ -22,11 +22,17 @@ POISON = 0xAAAAAAAA
 """XORed into the FCS of a frame that its sender knows to be bad."""
 
 SIGNAL_CYCLES = 8
-"""Consecutive faulty beats that mean signal loss, and consecutive clean ones that end it."""
+"""Consecutive beats of errors that mean signal loss, and consecutive clean ones that end it."""
+FAULT_SEQUENCES = 4
+"""Fault sequences of one type that set a link fault."""
+FAULT_COLUMNS = 128
+"""Columns without a fault sequence that clear a link fault."""
 REPEAT_CYCLES = 64
 """The period of INIT, RESTART, CC_INIT and CC_UPDATE."""
 QUIET_CYCLES = 16
-"""How long a sender has been empty before it reports the credits that it consumed."""
+"""How long a sender sends no frame before it reports the credits that it consumed."""
+REPORT_CYCLES = 1024
+"""Without LLR, the time between the reports of a busy sender that is short of credits."""
 NO_REPLAY_LIMIT = 255
 
 
@@ -83,6 +89,13 @@ class RxState(IntEnum):
     SEND_ACKS = 1
     SEND_NACK = 2
     NACK_SENT = 3
+
+
+class Fault(IntEnum):
+    """Link faults. The value is the last byte of the fault's ordered set."""
+
+    LOCAL = 1
+    REMOTE = 2
 
 
 class FrameAction(IntEnum):
@@ -206,7 +219,7 @@ LINK_SETTINGS = (
     Setting("flush_llr_frame_action", 2, "Frames in FLUSH: 0 discard, 1 block, 2 best effort."),
     Setting("replay_count_max", 8, "Replays without progress before a flush; 255 is no limit."),
     Setting("replay_timer_max", 20, "Cycles without progress before a replay; 0 is never."),
-    Setting("pcs_lost_timeout", 24, "Cycles of signal loss before a flush; 0 is never."),
+    Setting("pcs_lost_timeout", 24, "Cycles of signal loss before frames are discarded; 0 is never."),
     Setting("data_age_timeout", 24, "Cycles without progress, across replays, before a flush; 0 is never."),
     Setting("stall_timeout", 24, "Cycles without room on a VC before its frames are discarded; 0 is never."),
     Setting("outstanding_frames_max", 16, "No new frame starts while this many are unacknowledged."),
@@ -237,8 +250,8 @@ LINK_EVENTS = (
     Event("rx_giant", "Frames over the largest size."),
     Event("rx_bad_fcs", "Frames of legal size with a wrong FCS or an error character."),
     Event("rx_poisoned", "Poisoned frames received, with or without LLR."),
-    Event("rx_bad_preamble", "Frames dropped for a damaged preamble."),
-    Event("rx_bad_control_word", "Damaged control words."),
+    Event("rx_bad_preamble", "Frames dropped at their start: a damaged or misplaced preamble, or overrun."),
+    Event("rx_bad_control_word", "Control words that were damaged, misplaced, or too many for one beat."),
     Event("signal_loss", "Times that the signal was lost."),
     Event("replay_timeout", "Expiries of the replay timer."),
     Event("flush_replay_limit", "Flushes at the replay limit."),
@@ -258,7 +271,9 @@ LINK_EVENTS = (
     Event("llr_rx_ack_ctl_os", "ACK words received."),
     Event("llr_rx_nack_ctl_os", "NACK words received."),
     Event("llr_tx_ok", "LLR frames sent with a good FCS, replays included."),
-    Event("llr_tx_discard", "Frames discarded by a flush, a frame action, a stall or a disabled port."),
+    Event(
+        "llr_tx_discard", "Frames discarded by a flush, frame action, stall, signal loss or disabled port."
+    ),
     Event("llr_tx_poisoned", "LLR frames sent poisoned."),
     Event("llr_tx_replay", "Replays begun."),
     Event("llr_rx_ok", "LLR frames received with a good FCS, whatever their number."),
@@ -281,6 +296,17 @@ def wire_cycles(config: SwitchConfig, length: int) -> float:
     """Mean cycles of line time for a frame of `length` bytes without FCS, with preamble and gap."""
     size = WORD_BYTES + max(index(length), MIN_DATA_BYTES) + FCS_BYTES + GAP_BYTES
     return size / WORD_BYTES if config.beat_bytes == WORD_BYTES else ceil_div(size, config.beat_bytes)
+
+
+def fault_beats(config: SwitchConfig) -> int:
+    """`FAULT_COLUMNS` in beats. A column has 4 bytes at width 64, and 8 on wider ports."""
+    column_bytes = 4 if config.beat_bytes == WORD_BYTES else 8
+    return FAULT_COLUMNS * column_bytes // config.beat_bytes
+
+
+def rx_slack_beats(config: SwitchConfig) -> int:
+    """How long a received frame may wait for the one before it. Up to width 128 none has to."""
+    return 3 if config.width > 128 else 0
 
 
 def reset_settings(config: SwitchConfig) -> dict[str, int]:

@@ -36,6 +36,8 @@ class Admission(wiring.Component):
         How full the replay buffer is, and the VCs whose new frames it must discard.
     room
         The VCs that may push another frame, which is then either stored or discarded whole.
+    low_credit
+        A VC has too few credits to show room.
     can_start
         For a paced user: the VCs on which a largest frame can begin now.
     space
@@ -55,6 +57,7 @@ class Admission(wiring.Component):
                 "balance": In(balance_signature(CREDIT_BITS)),
                 "occupancy": In(occupancy_signature(config)),
                 "room": Out(VCS),
+                "low_credit": Out(1),
                 "can_start": Out(VCS),
                 "space": Out(1),
                 "events": Out(EVENTS_LAYOUT),
@@ -87,7 +90,7 @@ class Admission(wiring.Component):
             self.policy.admit & occupancy.queue_ok & (1 if self.paced else frames_fit & beats_fit)
         )
 
-        stalls = []
+        stalls, shortages = [], []
         for vc in range(VCS):
             credited = Signal(name=f"credited{vc}")
             was_credited = Signal(name=f"was_credited{vc}")
@@ -111,5 +114,9 @@ class Admission(wiring.Component):
             m.d.sync += ran_short.eq(was_credited & ~credited)
             m.d.comb += self.events[f"credit_stall_vc{vc}"].eq(ran_short & self.balance.synced)
             stalls.append(stalled & ~was_stalled)
-        m.d.comb += self.events.tx_stall_timeout.eq(Cat(stalls).any())
+            shortages.append(~was_credited)
+        m.d.comb += [
+            self.events.tx_stall_timeout.eq(Cat(stalls).any()),
+            self.low_credit.eq(Cat(shortages).any()),
+        ]
         return m

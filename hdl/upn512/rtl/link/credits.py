@@ -7,7 +7,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol.config import VCS
-from upn512.protocol.link import CREDIT_BITS, QUIET_CYCLES, REPEAT_CYCLES, WordType
+from upn512.protocol.link import CREDIT_BITS, QUIET_CYCLES, REPEAT_CYCLES, REPORT_CYCLES, WordType
 
 from .layouts import CREDIT_BODY, EVENTS_LAYOUT, OfferedWord, ReceivedWord, Ticks, balance_signature
 
@@ -33,6 +33,16 @@ class CreditSender(wiring.Component):
         Consumes one credit of each of these VCs. The balance shows it two cycles later.
     empty
         Every charged frame has arrived, or never will. It must fall within a cycle of a charge.
+    sent
+        One credit of each of these VCs has gone onto the wire.
+    sending
+        A frame is going onto the wire. It must be high with `sent`.
+    llr
+        Frames leave with LLR.
+    low_credit
+        A VC has too few credits to go on.
+    pause
+        Start no frame, so that a report can be sent.
     resync
         Starts the handshake again.
     word_rx
@@ -46,17 +56,29 @@ class CreditSender(wiring.Component):
     """
 
     def __init__(
-        self, *, bits: int = CREDIT_BITS, quiet: int = QUIET_CYCLES, period: int = REPEAT_CYCLES
+        self,
+        *,
+        bits: int = CREDIT_BITS,
+        quiet: int = QUIET_CYCLES,
+        period: int = REPEAT_CYCLES,
+        busy_period: int = REPORT_CYCLES,
     ) -> None:
         if period.bit_count() != 1 or not 0 < quiet < period:
             raise ValueError(f"the period must be a power of two above {quiet} quiet cycles, not {period}")
-        self.bits, self.quiet, self.period = bits, quiet, period
+        if busy_period.bit_count() != 1:
+            raise ValueError(f"the period of a busy sender must be a power of two, not {busy_period}")
+        self.bits, self.quiet, self.period, self.busy_period = bits, quiet, period, busy_period
         super().__init__(
             {
                 "enable": In(1),
                 "first_count": In(bits),
                 "charge": In(VCS),
                 "empty": In(1),
+                "sent": In(VCS),
+                "sending": In(1),
+                "llr": In(1),
+                "low_credit": In(1),
+                "pause": Out(1),
                 "resync": In(1),
                 "word_rx": In(ReceivedWord),
                 "word_tx": Out(OfferedWord),
@@ -65,13 +87,17 @@ class CreditSender(wiring.Component):
             }
         )
         self.consumed = [Signal(bits, name=f"consumed{vc}") for vc in range(VCS)]
+        self.departed = [Signal(bits, name=f"departed{vc}") for vc in range(VCS)]
         self.limit = [Signal(bits, name=f"limit{vc}") for vc in range(VCS)]
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         echo = _is(self.word_rx, WordType.CREDIT_ECHO)
         synced = self.balance.synced
-        usable = self.enable & ~self.resync
+        # With LLR a busy sender does not report, so a handshake returns what was lost before LLR came up.
+        may_have_leaked = Signal()
+        m.d.sync += may_have_leaked.eq(synced & ~self.llr & (may_have_leaked | self.sending))
+        usable = self.enable & ~self.resync & ~(may_have_leaked & self.llr)
         m.d.sync += synced.eq(usable & (synced | echo))
         m.d.comb += self.events.credit_sync.eq(usable & ~synced & echo)
 
@@ -81,24 +107,42 @@ class CreditSender(wiring.Component):
                 m.d.sync += limit.eq(_counts(self.word_rx.body)[vc])
             # The top quarter of the range is a debt: frames sent before credits were on overdrew the buffer.
             balance = Signal(self.bits, name=f"balance{vc}")
-            m.d.comb += [balance.eq(limit - consumed), _counts(self.word_tx.body)[vc].eq(consumed)]
+            m.d.comb += balance.eq(limit - consumed)
             m.d.sync += self.balance.available[vc].eq(Mux(synced & ~balance[-2:].all(), balance, 0))
+        self._report(m)
+        return m
 
-        # The count is reported only by an empty sender, so the report never overtakes a frame.
+    def _report(self, m: Module) -> None:
+        """Report the credits that have left for good, on a line so quiet that no frame is overtaken."""
+        synced, taken = self.balance.synced, self.word_tx.taken
+        for vc, departed in enumerate(self.departed):
+            m.d.sync += departed.eq(Mux(self.empty, self.consumed[vc], departed + self.sent[vc]))
+            m.d.comb += _counts(self.word_tx.body)[vc].eq(departed)
+
+        since_report = Signal(self.busy_period.bit_length())
+        overdue = since_report[-1]
+        with m.If(synced & ~self.llr & ~taken):
+            m.d.sync += [
+                since_report.eq(since_report + ~overdue),
+                self.pause.eq(self.pause | (overdue & self.low_credit)),
+            ]
+        with m.Else():
+            m.d.sync += [since_report.eq(0), self.pause.eq(0)]
+
+        quiet = self.empty | (self.pause & synced & ~self.sending)
         idle = Signal(range(self.period))
         report_pending = Signal()
-        with m.If(self.enable & self.empty):
+        with m.If(self.enable & quiet):
             m.d.sync += [
                 idle.eq(idle + 1),
-                report_pending.eq((idle == self.quiet) | (report_pending & ~self.word_tx.taken)),
+                report_pending.eq((idle == self.quiet) | (report_pending & ~taken)),
             ]
         with m.Else():
             m.d.sync += [idle.eq(0), report_pending.eq(0)]
         m.d.comb += [
-            self.word_tx.valid.eq(report_pending & self.empty),
+            self.word_tx.valid.eq(report_pending & quiet),
             CREDIT_BODY(self.word_tx.body).type.eq(Mux(synced, WordType.CC_UPDATE, WordType.CC_INIT)),
         ]
-        return m
 
 
 class CreditReceiver(wiring.Component):

@@ -60,6 +60,9 @@ Departure = wiring.Signature(
 Ticks = wiring.Signature({"spacing": Out(1), "repeat": Out(1)})
 """A pulse once in `ctlos_target_spacing` bytes of line time, and one once in `REPEAT_CYCLES`."""
 
+LinkFault = wiring.Signature({"local": Out(1), "remote": Out(1)})
+"""The link fault of IEEE 802.3 that the receiver has detected. At most one bit is set."""
+
 FramePolicy = wiring.Signature({"admit": Out(1), "discard": Out(1)})
 """What the LLR sender's state asks for new frames. With neither bit, they are blocked."""
 

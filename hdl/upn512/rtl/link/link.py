@@ -22,6 +22,7 @@ from upn512.protocol.link import RxState
 
 from ..common.beats import beat_layout
 from ..common.data_ram import EccSignature
+from ..common.pipeline import flop
 from .admission import Admission
 from .credits import CreditReceiver, CreditSender
 from .layouts import EVENTS_LAYOUT, SETTINGS_LAYOUT, STATUS_LAYOUT, chars_signature, free_layout
@@ -30,7 +31,8 @@ from .llr_sender import LlrSender
 from .replay_buffer import ReplayBuffer, depth_bits
 from .rx_decoder import RxDecoder
 from .rx_framer import RxFramer
-from .timers import LineMonitor
+from .signal_monitor import SignalMonitor
+from .timers import Ticker
 from .tx_encoder import TxEncoder
 from .tx_scheduler import TxScheduler
 
@@ -113,7 +115,8 @@ class Link(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config, settings = self.config, self.settings
-        m.submodules.monitor = monitor = LineMonitor(config)
+        m.submodules.monitor = monitor = SignalMonitor(config)
+        m.submodules.ticker = ticker = Ticker(config)
         m.submodules.decoder = decoder = RxDecoder(config)
         m.submodules.framer = framer = RxFramer(config)
         m.submodules.llr_receiver = receiver = LlrReceiver()
@@ -145,6 +148,7 @@ class Link(wiring.Component):
         m.d.comb += [
             buffer.tx.eq(self.tx),
             credit_sender.charge.eq(buffer.charge),
+            credit_sender.low_credit.eq(admission.low_credit),
             credit_sender.empty.eq(sender.empty),
             credit_sender.resync.eq(sender.window.purging),
             self.tx_room.eq(admission.room),
@@ -160,13 +164,21 @@ class Link(wiring.Component):
         _arbitrate(m, scheduler.llr, sender.word_tx, receiver.word_tx)
         _arbitrate(m, scheduler.credit, credit_sender.word_tx, credit_receiver.word_tx)
         wiring.connect(m, scheduler.schedule, encoder.schedule)
-        m.d.comb += [self.txd.eq(encoder.txd), self.txc.eq(encoder.txc)]
+        m.d.comb += [
+            credit_sender.sent.eq(buffer.sent),
+            credit_sender.sending.eq(flop(m, buffer.head.take, "sending")),
+            credit_sender.llr.eq(flop(m, sender.departure.numbered, "numbered")),
+            scheduler.pause.eq(credit_sender.pause),
+            self.txd.eq(encoder.txd),
+            self.txc.eq(encoder.txc),
+        ]
 
         # Settings, time and signal.
         wiring.connect(m, wiring.flipped(self.ecc), buffer.ecc)
-        wiring.connect(m, monitor.ticks, sender.ticks, receiver.ticks, credit_receiver.ticks)
+        wiring.connect(m, monitor.fault, scheduler.fault)
+        wiring.connect(m, ticker.ticks, sender.ticks, receiver.ticks, credit_receiver.ticks)
         credits_on = settings.credit_enable & settings.port_enable
-        m.d.comb += [block.settings.eq(settings) for block in (monitor, admission, buffer, sender)]
+        m.d.comb += [block.settings.eq(settings) for block in (ticker, admission, buffer, sender)]
         m.d.comb += [
             decoder.enable.eq(settings.port_enable),
             receiver.enable.eq(settings.mode_local & settings.port_enable),
@@ -206,7 +218,7 @@ class Link(wiring.Component):
     def _report(
         self,
         m: Module,
-        monitor: LineMonitor,
+        monitor: SignalMonitor,
         sender: LlrSender,
         receiver: LlrReceiver,
         credit_sender: CreditSender,

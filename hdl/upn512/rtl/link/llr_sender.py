@@ -109,10 +109,11 @@ class LlrSender(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.d.comb += self.llr_active.eq((self.state == TxState.ADVANCE) | (self.state == TxState.REPLAY))
-        self._send(m)
+        signal_timed_out = timeout(m, "signal", self.signal_lost, self.settings.pcs_lost_timeout)
+        self._send(m, signal_timed_out)
         progress, nacked, echoed, restart = self._receive_words(m)
         self._rewind(m)
-        self._next_state(m, progress, nacked, echoed, restart)
+        self._next_state(m, progress, nacked, echoed, restart, signal_timed_out)
         self._send_init(m)
         return m
 
@@ -120,7 +121,7 @@ class LlrSender(wiring.Component):
         """Whether FLUSH gives way to INIT as soon as the buffer is purged."""
         return self.settings.re_init_on_flush & ~self.signal_lost
 
-    def _send(self, m: Module) -> None:
+    def _send(self, m: Module, signal_timed_out: Any) -> None:
         settings, departure, window = self.settings, self.departure, self.window
         action = Signal(2)
         with m.If(~settings.port_enable):
@@ -131,9 +132,11 @@ class LlrSender(wiring.Component):
             m.d.comb += action.eq(settings.flush_llr_frame_action)
         with m.Else():
             m.d.comb += action.eq(FrameAction.BEST_EFFORT)
+        sends = action == FrameAction.BEST_EFFORT
+        discards = (action == FrameAction.DISCARD) | (sends & signal_timed_out)
         m.d.sync += [
-            self.policy.admit.eq((action == FrameAction.BEST_EFFORT) & ~window.purging),
-            self.policy.discard.eq((action == FrameAction.DISCARD) & ~window.purging),
+            self.policy.admit.eq(sends & ~signal_timed_out & ~window.purging),
+            self.policy.discard.eq(discards & ~window.purging),
             self.empty.eq((self.acked == window.written) & ~window.writing & ~self.busy & ~self.rewind_due),
         ]
 
@@ -249,7 +252,9 @@ class LlrSender(wiring.Component):
                 self.acked_seq.eq(self.settings.init_seq),
             ]
 
-    def _next_state(self, m: Module, progress: Any, nacked: Any, echoed: Any, restart: Any) -> None:
+    def _next_state(
+        self, m: Module, progress: Any, nacked: Any, echoed: Any, restart: Any, signal_timed_out: Any
+    ) -> None:
         settings, events, state, purging = self.settings, self.events, self.state, self.window.purging
         waiting = Signal()
         m.d.comb += waiting.eq(self.llr_active & (self.finished != self.acked))
@@ -258,7 +263,6 @@ class LlrSender(wiring.Component):
         timing = no_progress & ~self.rewind_due & ~self.signal_lost
         timed_out = timeout(m, "replay", timing, settings.replay_timer_max) & no_progress & ~progress
         aged = timeout(m, "age", no_progress, settings.data_age_timeout) & self.llr_active
-        signal_timed_out = timeout(m, "signal", self.signal_lost, settings.pcs_lost_timeout)
 
         replays = Signal.like(settings.replay_count_max)
         at_limit = Signal()
@@ -275,6 +279,9 @@ class LlrSender(wiring.Component):
             m.d.sync += [state.eq(TxState.FLUSH), *purge]
             m.d.comb += cause.eq(1)
 
+        # Frames that would leave without LLR wait no longer for the signal than LLR frames do.
+        with m.If(signal_timed_out & (self.acked != self.window.written)):
+            m.d.sync += purge
         was_enabled = Signal(init=1)
         m.d.sync += was_enabled.eq(settings.port_enable)
         with m.If(~settings.port_enable | ~settings.mode_remote):

@@ -53,6 +53,8 @@ class ReplayBuffer(wiring.Component):
         How full the buffer is, and the VCs whose new frames it must discard.
     charge
         A pulse on a frame's VC for each cell of it that is stored.
+    sent
+        A pulse on a frame's VC for each cell of it that is taken from `head`.
     window
         The frames that are stored, and the LLR sender's orders to free, rewind and purge.
     head
@@ -72,6 +74,7 @@ class ReplayBuffer(wiring.Component):
                 "tx": In(beat_layout(config)),
                 "occupancy": Out(occupancy_signature(config)),
                 "charge": Out(VCS),
+                "sent": Out(VCS),
                 "window": In(window_signature(depth_bits(config))),
                 "head": Out(head_signature(config)),
                 "ecc": Out(EccSignature),
@@ -96,18 +99,19 @@ class ReplayBuffer(wiring.Component):
         self._store(m, payload, sidebands, starts)
         rewinding = self._free(m, starts)
         self._fetch(m, payload, sidebands, rewinding)
+        self._count_sent(m)
 
         def in_beats(setting: Any) -> Any:
             return setting[config.beat_bytes.bit_length() - 1 :]
 
-        sent = Signal.like(self.read)
+        outstanding = Signal.like(self.read)
         queued = Signal.like(self.read)
         m.d.sync += [
             self.occupancy.used_beats.eq(self.write - self.tail),
             self.occupancy.used_frames.eq(window.written - window.oldest),
-            sent.eq(self.read - self.tail),
+            outstanding.eq(self.read - self.tail),
             queued.eq(self.write - self.read),
-            window.bytes_ok.eq(sent < in_beats(self.settings.outstanding_bytes_max)),
+            window.bytes_ok.eq(outstanding < in_beats(self.settings.outstanding_bytes_max)),
             self.occupancy.queue_ok.eq(queued <= in_beats(self.settings.queue_bytes_max)),
         ]
         return m
@@ -158,6 +162,13 @@ class ReplayBuffer(wiring.Component):
                     beat_in_cell.eq(0),
                     past_first_cell.eq(0),
                 ]
+
+    def _count_sent(self, m: Module) -> None:
+        head, take = self.head.beat, self.head.take
+        taken_of_cell = Signal(range(self.config.cell_beats))
+        m.d.sync += self.sent.eq(Mux(take & (taken_of_cell == 0), Cat(~head.vc, head.vc), 0))
+        with m.If(take):
+            m.d.sync += taken_of_cell.eq(Mux(head.last, 0, taken_of_cell + 1))
 
     def _free(self, m: Module, starts: Ram) -> Any:
         """Move the tail to the oldest frame. Return a flag that is high until a rewind can use it."""

@@ -7,12 +7,14 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
-from upn512.protocol.link import BODY_BITS, CHECK_BITS, PLAIN_BODY, WORD_BYTES, Char, WordType
+from upn512.protocol.link import BODY_BITS, CHECK_BITS, PLAIN_BODY, Char, WordType
 
+from ..common.pipeline import flop
 from .checks import check_of
 from .layouts import EVENTS_LAYOUT, SEQ_BODY, ReceivedWord, chars_signature
+from .rx_aligner import align, begins_with
 
-WORD_BITS = 8 * WORD_BYTES
+_BACKLOG_BITS = 6
 _CHECKED = data.StructLayout({"body": BODY_BITS, "preamble": 1, "word": 1, "intact": 1})
 
 
@@ -22,12 +24,21 @@ def aligned_signature(config: SwitchConfig) -> wiring.Signature:
         {
             "chars": Out(config.width),
             "control": Out(config.beat_bytes),
-            "start": Out(1),  # this beat ends with a preamble, so data follows
+            "start": Out(1),  # a frame's data begins in the next cycle
             # Three cycles after `start`:
             "preamble_ok": Out(1),  # the preamble was intact
             "preamble_body": Out(SEQ_BODY),  # its body; all zero for a plain one
         }
     )
+
+
+def _one_a_cycle(m: Module, pulses: Any, name: str) -> Any:
+    """One pulse for each set bit of `pulses`. Those that come together leave in consecutive cycles."""
+    backlog = Signal(_BACKLOG_BITS, name=f"{name}_backlog")
+    total = Signal(_BACKLOG_BITS + 1, name=f"{name}_total")
+    m.d.comb += total.eq(backlog + sum(flop(m, pulses, name)) - backlog.any())
+    m.d.sync += backlog.eq(Mux(total[-1], -1, total))
+    return backlog.any()
 
 
 class RxDecoder(wiring.Component):
@@ -62,30 +73,18 @@ class RxDecoder(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        aligned, size = self.aligned, self.config.beat_bytes
-        chars, control = self.line.chars, self.line.control
-
-        # Data starts half a beat late after a start in lane 4, and eight bytes late on a wide port.
-        late = WORD_BYTES // 2 if size == WORD_BYTES else WORD_BYTES
-        carried = Signal(8 * (size - late))
-        carried_control = Signal(size - late)
-        m.d.sync += [carried.eq(chars[8 * late :]), carried_control.eq(control[late:])]
-        m.d.sync += [aligned.chars.eq(Cat(carried, chars)), aligned.control.eq(Cat(carried_control, control))]
-        if size == WORD_BYTES:
-            # A control character followed by data begins something: a frame, a word or an ordered set.
-            shifted = Signal()
-            in_lane0, in_lane4 = (control[lane] & ~control[lane + 1] for lane in (0, late))
-            m.d.sync += shifted.eq(in_lane4 | (shifted & ~in_lane0))
-            with m.If(~shifted | in_lane0):
-                m.d.sync += [aligned.chars.eq(chars), aligned.control.eq(control)]
-            first = llr = credit = self._check(m, "only", 0)
+        aligned = self.aligned
+        found = align(m, self.config, self.line, self.enable, aligned)
+        if found.llr is found.credit:
+            first = llr = credit = self._check(m, "only", found.preamble)
+            word_checks = [llr]
         else:
-            columns = size // WORD_BYTES
-            first = self._check(m, "first", columns - 1)
-            llr = self._check(m, "llr", columns - 2)
-            credit = first if columns == 2 else self._check(m, "credit", columns - 3)
+            first = self._check(m, "preamble", found.preamble)
+            word_checks = llr, credit = [
+                self._check(m, "llr", found.llr),
+                self._check(m, "credit", found.credit),
+            ]
 
-        m.d.comb += aligned.start.eq(self._leads(-1, Char.START))
         preamble_body = SEQ_BODY(first.body)
         tagged = preamble_body.type == WordType.FRAME
         preamble_ok = first.intact & (tagged | (first.body == PLAIN_BODY))
@@ -93,32 +92,28 @@ class RxDecoder(wiring.Component):
             aligned.preamble_ok.eq(first.preamble & preamble_ok),
             aligned.preamble_body.eq(Mux(tagged, first.body, 0)),
         ]
+        bad_frames = Cat(first.preamble & ~preamble_ok, found.dropped_frames)
+        bad_words = Cat(*(checked.word & ~checked.intact for checked in word_checks), found.dropped_words)
         m.d.comb += [
-            self.events.rx_bad_preamble.eq(first.preamble & ~preamble_ok),
-            self.events.rx_bad_control_word.eq((llr.word & ~llr.intact) | (credit.word & ~credit.intact)),
+            self.events.rx_bad_preamble.eq(_one_a_cycle(m, bad_frames, "bad_frames")),
+            self.events.rx_bad_control_word.eq(_one_a_cycle(m, bad_words, "bad_words")),
         ]
         for word_rx, checked in ((self.llr, llr), (self.credit, credit)):
             m.d.comb += [word_rx.valid.eq(checked.word & checked.intact), word_rx.body.eq(checked.body)]
         return m
 
-    def _leads(self, column: int, char: Char) -> Any:
-        """Whether an eight-byte column of the aligned beat begins with `char`."""
-        lane = column * WORD_BYTES % self.config.beat_bytes
-        return self.enable & self.aligned.control[lane] & (self.aligned.chars.word_select(lane, 8) == char)
-
-    def _check(self, m: Module, name: str, column: int) -> Any:
-        """What a column of the aligned beat held two cycles ago."""
-        raw = self.aligned.chars.word_select(column, WORD_BITS)
-        body, check = raw[8 : 8 + BODY_BITS], raw[-CHECK_BITS:]
+    def _check(self, m: Module, name: str, block: Any) -> Any:
+        """What a block held two cycles ago."""
+        body, check = block.chars[8 : 8 + BODY_BITS], block.chars[-CHECK_BITS:]
         syndrome = Signal(CHECK_BITS, name=f"{name}_syndrome")
         seen = Signal(_CHECKED, name=f"{name}_seen")
         checked = Signal(_CHECKED, name=f"{name}_checked")
         m.d.sync += [
             syndrome.eq(check_of(body) ^ check),
             seen.body.eq(body),
-            seen.preamble.eq(self._leads(column, Char.START)),
-            seen.word.eq(self._leads(column, Char.WORD)),
-            seen.intact.eq(~self.aligned.control.word_select(column, WORD_BYTES)[1:].any()),
+            seen.preamble.eq(self.aligned.start),
+            seen.word.eq(self.enable & begins_with(block, Char.WORD)),
+            seen.intact.eq(~block.control[1:].any()),
             checked.eq(seen),
             checked.intact.eq(seen.intact & ~syndrome.any()),
         ]

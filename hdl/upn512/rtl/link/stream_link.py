@@ -51,7 +51,7 @@ class StreamLink(wiring.Component):
     s_axis_tdata, s_axis_tvalid, s_axis_tready, s_axis_tlast
         The frames to send, without FCS.
     s_axis_tkeep
-        The bytes in use. Only a last beat may be partial, and its bytes start in lane 0.
+        The bytes in use. Null bytes may only follow the data of a last beat; any other poisons the frame.
     s_axis_tuser
         Bit 0, on the first beat: the VC. Bit 1, on the last beat: poison the frame.
     tx_room
@@ -133,15 +133,20 @@ class StreamLink(wiring.Component):
         least_empty = -(config.max_frame_bytes - FCS_BYTES) % config.beat_bytes
         giant = at_limit & (~last | keep[config.beat_bytes - least_empty :].any())
         top = Signal.like(keep)
-        m.d.comb += top.eq(keep & ~(keep >> 1))
+        misplaced_null = Signal()
+        had_misplaced_null = Signal()
+        m.d.comb += [
+            top.eq(keep & ~(keep >> 1)),
+            misplaced_null.eq(~keep[0] | (keep[1:] & ~keep[:-1]).any() | (~last & ~keep[-1])),
+        ]
         m.d.sync += [
             beat.data.eq(self.s_axis_tdata),
-            beat.empty.eq(Mux(giant, least_empty, ~lane_of(top))),
+            beat.empty.eq(Mux(giant | misplaced_null, least_empty, ~lane_of(top))),
             beat.valid.eq(~truncating),
             beat.first.eq(first),
             beat.last.eq(last | giant),
-            # A last beat without bytes has no length that the link could send.
-            beat.bad.eq(self.s_axis_tuser[1] | giant | ~keep[0]),
+            beat.bad.eq(self.s_axis_tuser[1] | giant | misplaced_null | had_misplaced_null),
+            had_misplaced_null.eq(~last & (had_misplaced_null | misplaced_null)),
             first.eq(last),
             index.eq(Mux(last, 0, index + 1)),
             at_limit.eq(~last & ~truncating & (index == config.max_frame_beats - 2)),

@@ -1,4 +1,4 @@
-"""Timeouts, periodic ticks and signal detection."""
+"""Timeouts and periodic ticks."""
 
 from typing import Any
 
@@ -7,9 +7,9 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
-from upn512.protocol.link import REPEAT_CYCLES, SIGNAL_CYCLES, Char
+from upn512.protocol.link import REPEAT_CYCLES
 
-from .layouts import EVENTS_LAYOUT, SETTINGS_LAYOUT, Ticks, chars_signature
+from .layouts import SETTINGS_LAYOUT, Ticks
 
 
 def timeout(m: Module, name: str, running: Any, limit: Any) -> Any:
@@ -24,34 +24,20 @@ def timeout(m: Module, name: str, running: Any, limit: Any) -> Any:
     return expired
 
 
-class LineMonitor(wiring.Component):
-    """Makes the periodic ticks, and detects signal loss.
+class Ticker(wiring.Component):
+    """Makes the periodic ticks.
 
     Members
     -------
     settings
         The link's settings.
-    line
-        The received beat.
     ticks
         The periods of repeated control words.
-    signal_lost
-        The receiver sees fault ordered sets or error characters.
-    events
-        A pulse for each event that this block sees.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
         self.config = config
-        super().__init__(
-            {
-                "settings": In(SETTINGS_LAYOUT),
-                "line": In(chars_signature(config)),
-                "ticks": Out(Ticks),
-                "signal_lost": Out(1),
-                "events": Out(EVENTS_LAYOUT),
-            }
-        )
+        super().__init__({"settings": In(SETTINGS_LAYOUT), "ticks": Out(Ticks)})
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -65,14 +51,4 @@ class LineMonitor(wiring.Component):
 
         phase = Signal(range(REPEAT_CYCLES))
         m.d.sync += [phase.eq(phase + 1), self.ticks.repeat.eq(phase == 0)]
-
-        faulty = Signal()
-        streak = Signal(range(SIGNAL_CYCLES))
-        m.d.sync += faulty.eq(self.line.control[0] & self.line.chars[:8].matches(Char.SEQUENCE, Char.ERROR))
-        m.d.sync += streak.eq(0)
-        with m.If(faulty != self.signal_lost):
-            m.d.sync += streak.eq(streak + 1)
-            with m.If(streak == SIGNAL_CYCLES - 1):
-                m.d.sync += self.signal_lost.eq(faulty)
-                m.d.comb += self.events.signal_loss.eq(faulty)
         return m

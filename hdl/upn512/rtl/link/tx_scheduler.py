@@ -11,8 +11,9 @@ from upn512.protocol.config import FCS_BYTES, ceil_div
 from upn512.protocol.link import BODY_BITS, GAP_BYTES, PLAIN_BODY, WORD_BYTES, WordType
 
 from ..common.beats import beat_layout
+from ..common.pipeline import flop
 from .checks import table
-from .layouts import EVENTS_LAYOUT, SEQ_BODY, Departure, OfferedWord, head_signature
+from .layouts import EVENTS_LAYOUT, SEQ_BODY, Departure, LinkFault, OfferedWord, head_signature
 
 WORD_LAYOUT = data.StructLayout({"body": BODY_BITS, "valid": 1})
 
@@ -49,6 +50,10 @@ class TxScheduler(wiring.Component):
     -------
     enable
         While it is low, remote fault fills the idle line.
+    fault
+        During a link fault no frame starts and no word is sent. On local fault, remote fault fills the line.
+    pause
+        No frame starts in the next cycle.
     tagged
         Frames without LLR get a preamble that names their VC, in place of Ethernet's own.
     head
@@ -65,9 +70,12 @@ class TxScheduler(wiring.Component):
 
     def __init__(self, config: SwitchConfig) -> None:
         self.config = config
+        self.credit_ready = Signal()
         super().__init__(
             {
                 "enable": In(1),
+                "fault": In(LinkFault),
+                "pause": In(1),
                 "tagged": In(1),
                 "head": In(head_signature(config)),
                 "departure": In(Departure),
@@ -86,8 +94,10 @@ class TxScheduler(wiring.Component):
         was_idle = Signal()  # the line was free in the cycle before, and nothing was sent
         word_first = Signal()
         start, done = departure.start, departure.done
+        faulted = self.fault.local | self.fault.remote
+        stopped = flop(m, faulted | self.pause, "stopped")
         m.d.comb += [
-            start.eq(line_free & head.valid & departure.allowed & ~word_first),
+            start.eq(line_free & head.valid & departure.allowed & ~word_first & ~stopped),
             self.head.take.eq(start | busy),
             done.eq(self.head.take & head.last),
             departure.poisoned.eq(head.bad),
@@ -98,13 +108,14 @@ class TxScheduler(wiring.Component):
         m.d.sync += [
             busy.eq(self.head.take & ~head.last),
             was_idle.eq(line_free & ~start & ~self.llr.taken & ~self.credit.taken),
-            llr_ready.eq(~self.llr.taken),
+            llr_ready.eq(~self.llr.taken & ~faulted),
+            self.credit_ready.eq(~faulted),
         ]
         narrow = self.config.beat_bytes == WORD_BYTES
-        pause = (self._narrow if narrow else self._wide)(m, line_free, was_idle, llr_ready, word_first)
+        gap = (self._narrow if narrow else self._wide)(m, line_free, was_idle, llr_ready, word_first)
         wait = Signal(2)
         with m.If(self.head.take):
-            m.d.sync += [wait.eq(Mux(head.last, pause, 0)), line_free.eq(head.last & (pause == 0))]
+            m.d.sync += [wait.eq(Mux(head.last, gap, 0)), line_free.eq(head.last & (gap == 0))]
         with m.Else():
             m.d.sync += [wait.eq(Mux(wait[1], wait - 1, 0)), line_free.eq(~wait[1])]
 
@@ -121,7 +132,7 @@ class TxScheduler(wiring.Component):
             schedule.beat.eq(head),
             schedule.beat.valid.eq(self.head.take),
             schedule.beat.first.eq(~busy),
-            schedule.fault.eq(~self.enable & was_idle & ~start),
+            schedule.fault.eq((~self.enable | flop(m, self.fault.local, "local_fault")) & was_idle & ~start),
         ]
         return m
 
@@ -131,7 +142,7 @@ class TxScheduler(wiring.Component):
         m.d.comb += [
             word_first.eq(~was_idle & ((llr.urgent & llr_ready) | credit.urgent)),
             llr.taken.eq(no_frame & llr.valid & llr_ready),
-            credit.taken.eq(no_frame & credit.valid & ~(llr.valid & llr_ready)),
+            credit.taken.eq(no_frame & credit.valid & self.credit_ready & ~(llr.valid & llr_ready)),
         ]
         deficit = Signal(2)
         case = Cat(self.head.beat.empty, shifted, deficit)
@@ -159,6 +170,6 @@ class TxScheduler(wiring.Component):
         m.d.comb += [
             word_first.eq(credit.urgent & ~credit_fits),
             llr.taken.eq(line_free & llr.valid & llr_ready),
-            credit.taken.eq(line_free & credit.valid & credit_fits),
+            credit.taken.eq(line_free & credit.valid & self.credit_ready & credit_fits),
         ]
         return table(self.head.beat.empty, [count - 1 for count in beats], 2)

@@ -1,7 +1,7 @@
 """The sender and receiver of credits, a frame or a word at a time."""
 
 from upn512.protocol.config import VCS
-from upn512.protocol.link import CREDIT_BITS, QUIET_CYCLES, REPEAT_CYCLES, Word, WordType
+from upn512.protocol.link import CREDIT_BITS, QUIET_CYCLES, REPEAT_CYCLES, REPORT_CYCLES, Word, WordType
 
 COUNTS = 1 << CREDIT_BITS
 
@@ -13,14 +13,19 @@ class CreditSender:
         self.consumed = [0] * VCS
         self.limit = [0] * VCS
         self.synced = False
-        self._quiet = 0
+        self.paused = False
+        """No frame may start until a report has been sent."""
+        self._quiet = self._since_report = 0
         self._due = False
 
     def available(self, vc: int) -> int:
         balance = (self.limit[vc] - self.consumed[vc]) % COUNTS
         return balance if self.synced and balance < COUNTS * 3 // 4 else 0
 
-    def tick(self, *, empty: bool) -> None:
+    def tick(self, *, empty: bool, starved: bool) -> None:
+        """One cycle of time. `starved` says that frames leave without LLR and a VC is short of credits."""
+        self._since_report += 1
+        self.paused = self.synced and (self.paused or (starved and self._since_report > REPORT_CYCLES))
         self._quiet = self._quiet + 1 if empty else 0
         self._due = empty and (self._due or self._quiet % REPEAT_CYCLES == QUIET_CYCLES + 1)
 
@@ -32,7 +37,7 @@ class CreditSender:
     def word(self) -> Word | None:
         if not self._due:
             return None
-        self._due = False
+        self._due, self.paused, self._since_report = False, False, 0
         vc0, vc1 = (count % COUNTS for count in self.consumed)
         return Word(WordType.CC_UPDATE if self.synced else WordType.CC_INIT, vc0=vc0, vc1=vc1)
 

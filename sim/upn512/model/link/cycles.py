@@ -15,6 +15,7 @@ from upn512.protocol.link import (
     NO_REPLAY_LIMIT,
     QUIET_CYCLES,
     REPEAT_CYCLES,
+    REPORT_CYCLES,
     SEQ_BITS,
     FrameAction,
     RxState,
@@ -58,7 +59,7 @@ class LlrSenderModel:
         self.numbered = self.first_copy = self.done = self.poisoned = False
         self.ack_or_nack: tuple[Word, int] | None = None
         self.echoed = self.restart = self.progress = self.nacked = False
-        self.no_progress = self.at_limit = self.init_sent = False
+        self.no_progress = self.at_limit = self.init_sent = self.signal_timed_out = False
         self.was_enabled = True
         self.timers = _Timeout(), _Timeout(), _Timeout()
 
@@ -81,6 +82,8 @@ class LlrSenderModel:
 
     def step(self, inputs: Ports) -> dict[str, Any]:
         now = copy(self)
+        timeout = inputs["settings"]["pcs_lost_timeout"]
+        self.signal_timed_out = self.timers[2].step(bool(inputs["signal_lost"]), timeout)
         events = self._send(now, inputs) | self._receive_words(now, inputs) | self._rewind(now, inputs)
         events |= self._next_state(now, inputs) | _raised(llr_tx_init_ctl_os=inputs["word_tx_taken"])
         self.init_sent = (
@@ -119,6 +122,8 @@ class LlrSenderModel:
             if settings["port_enable"]
             else FrameAction.DISCARD
         )
+        if self.signal_timed_out and action == FrameAction.BEST_EFFORT:
+            action = FrameAction.DISCARD
         self.admit = action == FrameAction.BEST_EFFORT and not now.purging
         self.discard = action == FrameAction.DISCARD and not now.purging
         self.empty = not (now._unfreed(inputs) or inputs["window_writing"] or now.busy or now.rewind_due)
@@ -186,12 +191,11 @@ class LlrSenderModel:
         settings, lost = inputs["settings"], bool(inputs["signal_lost"])
         waiting = now.llr_active and now.finished != now.acked
         self.no_progress = waiting and not now.progress
-        replay_timer, age_timer, signal_timer = self.timers
+        replay_timer, age_timer, _ = self.timers
         timed_out = replay_timer.step(
             now.no_progress and not now.rewind_due and not lost, settings["replay_timer_max"]
         )
         aged = age_timer.step(now.no_progress, settings["data_age_timeout"])
-        signal_timed_out = signal_timer.step(lost, settings["pcs_lost_timeout"])
         self.at_limit = NO_REPLAY_LIMIT != settings["replay_count_max"] <= now.replays and not now.progress
         if now.progress or not now.llr_active:
             self.replays = 0
@@ -201,6 +205,8 @@ class LlrSenderModel:
             self.state, self.purging, self.rewind_due = TxState.FLUSH, True, True
             return {cause}
 
+        if self.signal_timed_out and now._unfreed(inputs):
+            self.purging = self.rewind_due = True
         if not (settings["port_enable"] and settings["mode_remote"]):
             self.state = TxState.OFF
             if now.llr_active or (now.was_enabled and not settings["port_enable"]):
@@ -208,7 +214,7 @@ class LlrSenderModel:
         elif now.state in (TxState.OFF, TxState.FLUSH):
             if not now.purging and (now.state is TxState.OFF or (settings["re_init_on_flush"] and not lost)):
                 self.state = TxState.INIT
-        elif signal_timed_out:
+        elif self.signal_timed_out:
             return flush("flush_signal_loss")
         elif now.state is TxState.INIT:
             self.state = TxState.ADVANCE if now.echoed else TxState.INIT
@@ -309,17 +315,26 @@ class CreditSenderModel:
     """The sender's credits."""
 
     def __init__(
-        self, *, bits: int = CREDIT_BITS, quiet: int = QUIET_CYCLES, period: int = REPEAT_CYCLES
+        self,
+        *,
+        bits: int = CREDIT_BITS,
+        quiet: int = QUIET_CYCLES,
+        period: int = REPEAT_CYCLES,
+        busy_period: int = REPORT_CYCLES,
     ) -> None:
         self.counts, self.quiet, self.period = 1 << bits, quiet, period
         self.consumed, self.limit, self.available = [0] * VCS, [0] * VCS, [0] * VCS
-        self.synced = self.report_pending = False
-        self.idle = 0
+        self.busy_period, self.departed = busy_period, [0] * VCS
+        self.synced = self.report_pending = self.pause = self.may_have_leaked = False
+        self.idle = self.since_report = 0
 
     def step(self, inputs: Ports) -> dict[str, Any]:
         now, word, word_type = copy(self), inputs["word_rx"], _word_type(inputs)
+        unprotected = now.synced and not inputs["llr"]
+        self.may_have_leaked = unprotected and (now.may_have_leaked or inputs["sending"])
+        resync = inputs["resync"] or (now.may_have_leaked and inputs["llr"])
         self.synced = bool(
-            inputs["enable"] and not inputs["resync"] and (now.synced or word_type is WordType.CREDIT_ECHO)
+            inputs["enable"] and not resync and (now.synced or word_type is WordType.CREDIT_ECHO)
         )
         charged = [
             (count + (inputs["charge"] >> vc & 1)) % self.counts for vc, count in enumerate(now.consumed)
@@ -333,16 +348,25 @@ class CreditSenderModel:
         self.available = [
             balance if now.synced and balance < self.counts * 3 // 4 else 0 for balance in balances
         ]
-        quiet = bool(inputs["enable"] and inputs["empty"])
+        sent = [(count + (inputs["sent"] >> vc & 1)) % self.counts for vc, count in enumerate(now.departed)]
+        self.departed = now.consumed if inputs["empty"] else sent
+        unreported = unprotected and not inputs["word_tx_taken"]
+        self.since_report = now.since_report + 1 if unreported else 0
+        self.pause = unreported and (
+            now.pause or (inputs["low_credit"] and now.since_report >= self.busy_period)
+        )
+        line_quiet = inputs["empty"] or (now.pause and now.synced and not inputs["sending"])
+        quiet = bool(inputs["enable"] and line_quiet)
         self.idle = (now.idle + 1) % self.period if quiet else 0
         self.report_pending = quiet and (
             now.idle == self.quiet or (now.report_pending and not inputs["word_tx_taken"])
         )
         report = Word(
-            WordType.CC_UPDATE if now.synced else WordType.CC_INIT, vc0=now.consumed[0], vc1=now.consumed[1]
+            WordType.CC_UPDATE if now.synced else WordType.CC_INIT, vc0=now.departed[0], vc1=now.departed[1]
         )
         return {
-            "word_tx": report if now.report_pending and inputs["empty"] else None,
+            "word_tx": report if now.report_pending and line_quiet else None,
+            "pause": now.pause,
             "word_tx_urgent": False,
             "balance_synced": now.synced,
             "balance_available": now.available,

@@ -36,6 +36,7 @@ class LlrSender:
         self.cursor = 0
         self.init_due = False
         self.flushes = 0
+        self.signal_timed_out = False
         self._replays = self._waited = self._age = self._signal_lost_cycles = 0
 
     @property
@@ -45,6 +46,7 @@ class LlrSender:
     def tick(self, settings: Mapping[str, int], cycle: int, *, signal_lost: bool, sending: bool) -> None:
         """One cycle of time. `sending` says that the newest frame is still on its way out."""
         self._signal_lost_cycles = self._signal_lost_cycles + 1 if signal_lost else 0
+        self.signal_timed_out = 0 < settings["pcs_lost_timeout"] < self._signal_lost_cycles
         if not (settings["mode_remote"] and settings["port_enable"]):
             if self.llr_active:
                 self._discard()
@@ -54,7 +56,7 @@ class LlrSender:
         elif self.state is TxState.FLUSH:
             if settings["re_init_on_flush"] and not signal_lost:
                 self.state, self.init_due = TxState.INIT, True
-        elif 0 < settings["pcs_lost_timeout"] < self._signal_lost_cycles:
+        elif self.signal_timed_out:
             self._flush("flush_signal_loss")
         elif self.state is TxState.INIT:
             self.init_due |= cycle % REPEAT_CYCLES == 0

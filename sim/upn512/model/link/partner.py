@@ -12,6 +12,7 @@ from upn512.protocol.link import (
     REMOTE_FAULT,
     REPEAT_CYCLES,
     Char,
+    Fault,
     FrameAction,
     RxState,
     TxState,
@@ -60,6 +61,7 @@ class LinkPartner:
     - `received` collects good frames and `poisoned` the poisoned ones.
     - Credits go back at once, except on a VC whose `hold` entry is set; `release` gives those back.
     - `tamper_tx` and `tamper_rx` damage what this end sends and receives.
+    - With `packed`, a wide port begins frames and words on any 8-byte boundary.
     - `counters` has the link's events by name. `violations` lists the far end's breaches of credits,
       lanes and gaps.
     """
@@ -73,6 +75,7 @@ class LinkPartner:
         self.hold = [False] * VCS
         self.tamper_tx: Tamper | None = None
         self.tamper_rx: Tamper | None = None
+        self.packed = False
         self.cycle = 0
         self._overdrafts: list[str] = []
         self.reset()
@@ -86,7 +89,7 @@ class LinkPartner:
         self._queues: list[deque[tuple[int, Outgoing]]] = [deque() for _ in range(VCS)]
         self._words: deque[Word] = deque()
         self._offered = self._flushes = 0
-        self._sending = self._sent_llr_word = False
+        self._sending = self._sent_llr_word = self._may_have_leaked = False
 
     def send(self, frame: bytes, vc: int = 0, *, poisoned: bool = False) -> None:
         """Queue a frame without its FCS. Frames leave in order, except past a VC that lacks credit."""
@@ -123,11 +126,16 @@ class LinkPartner:
         settings = self.settings
         return bool(
             settings["port_enable"]
-            and not self._decoder.signal_lost
+            and not self._decoder.signal.lost
             and (not settings["mode_remote"] or self.sender.llr_active)
             and (not settings["mode_local"] or self.receiver.state is not RxState.OFF)
             and (not settings["credit_enable"] or self.credit_sender.synced)
         )
+
+    @property
+    def fault(self) -> Fault | None:
+        """The link fault that this end has detected."""
+        return self._decoder.signal.fault
 
     @property
     def violations(self) -> list[str]:
@@ -136,6 +144,7 @@ class LinkPartner:
     def step(self, rxd: int, rxc: int) -> tuple[int, int]:
         """Take a beat from the wire and return the beat to send."""
         settings, size = self.settings, self.config.beat_bytes
+        was_lost = self._decoder.signal.lost
         for item in self._decoder.step(rxd, rxc):
             if not settings["port_enable"]:
                 break
@@ -143,19 +152,26 @@ class LinkPartner:
                 self._take_frame(item)
             else:
                 self._take_word(item)
+        if self._decoder.signal.lost and not was_lost:
+            self.counters["signal_loss"] += 1
         self._tick()
         if self._encoder.free:
             self._sending = False
-            if not settings["port_enable"]:
-                self._encoder.step()
+            if (self.fault is Fault.LOCAL or not settings["port_enable"]) and self._encoder.empty:
                 return int.from_bytes(REMOTE_FAULT * (size // 4), "little"), int("0001" * (size // 4), 2)
-            self._transmit()
+            if settings["port_enable"] and not self.fault:
+                self._encoder.packed = self.packed
+                self._transmit()
         return self._encoder.step()
 
     def _tick(self) -> None:
         settings, receiver = self.settings, self.receiver
         self.cycle += 1
-        self.sender.tick(settings, self.cycle, signal_lost=self._decoder.signal_lost, sending=self._sending)
+        self.sender.tick(settings, self.cycle, signal_lost=self._decoder.signal.lost, sending=self._sending)
+        if self.sender.signal_timed_out and self._sends_without_llr():
+            self.counters["llr_tx_discard"] += self.backlog
+            for queue in self._queues:
+                queue.clear()
         spaced = self.cycle % max(settings["ctlos_target_spacing"] // self.config.beat_bytes, 16) == 0
         if settings["mode_local"] and settings["port_enable"]:
             receiver.due |= self.cycle % REPEAT_CYCLES == 0 if receiver.state is RxState.OFF else spaced
@@ -168,7 +184,18 @@ class LinkPartner:
             self.credit_sender.synced = self.credit_receiver.synced = False
         if self._flushes != self.sender.flushes:
             self._flushes, self.credit_sender.synced = self.sender.flushes, False
-        self.credit_sender.tick(empty=credits_on and not self.sender.window and not self._sending)
+        llr = self.sender.llr_active
+        if llr and self._may_have_leaked:
+            self._may_have_leaked = self.credit_sender.synced = False
+        short = min(map(self.credit_sender.available, range(VCS))) < self.config.reserve_cells
+        empty = credits_on and not self.sender.window and not self._sending
+        self.credit_sender.tick(empty=empty, starved=short and not llr)
+
+    def _sends_without_llr(self) -> bool:
+        actions = {TxState.INIT: "init_llr_frame_action", TxState.FLUSH: "flush_llr_frame_action"}
+        if self.sender.state in actions:
+            return self.settings[actions[self.sender.state]] == FrameAction.BEST_EFFORT
+        return self.sender.state is TxState.OFF
 
     def _take_word(self, word: Word | None) -> None:
         fate = self.tamper_rx(word, None) if word and self.tamper_rx else None
@@ -241,8 +268,7 @@ class LinkPartner:
     def _admit(self) -> tuple[Word, Outgoing] | None:
         """Charge the oldest frame that has credit, and give it a preamble."""
         settings, sender = self.settings, self.sender
-        actions = {TxState.INIT: "init_llr_frame_action", TxState.FLUSH: "flush_llr_frame_action"}
-        if sender.state in actions and settings[actions[sender.state]] != FrameAction.BEST_EFFORT:
+        if self.credit_sender.paused or not (sender.llr_active or self._sends_without_llr()):
             return None
         for _, frame in sorted(queue[0] for queue in self._queues if queue):
             cells = self.config.cells(max(len(frame.octets) - FCS_BYTES, 1))
@@ -255,6 +281,7 @@ class LinkPartner:
             if sender.llr_active:
                 sender.window.append(frame)
                 return sender.next_frame()
+            self._may_have_leaked = self.credit_sender.synced
             tagged = settings["mode_remote"] or settings["credit_enable"]
             return Word(WordType.FRAME, vc=frame.vc) if tagged else Word(WordType.PLAIN), frame
         return None

@@ -6,7 +6,9 @@ from enum import Enum
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES, MIN_FRAME_BYTES
-from upn512.protocol.link import GAP_BYTES, POISON, SIGNAL_CYCLES, WORD_BYTES, Char, Word, WordType
+from upn512.protocol.link import GAP_BYTES, POISON, WORD_BYTES, Char, Word, WordType, rx_slack_beats
+
+from .signal import SignalMonitor
 
 
 class Verdict(Enum):
@@ -38,7 +40,10 @@ def with_fcs(data: bytes, *, poisoned: bool = False) -> bytes:
 
 
 class Encoder:
-    """A queue of characters, cut into beats. It keeps the gap and the lanes of starts and words."""
+    """A queue of characters, cut into beats. It keeps the gap and the lanes of starts and words.
+
+    With `packed`, a wide port begins frames and words on any 8-byte boundary, as 40G and faster MACs do.
+    """
 
     def __init__(self, config: SwitchConfig) -> None:
         self._size = config.beat_bytes
@@ -46,28 +51,38 @@ class Encoder:
         self._chars = bytearray()
         self._control = 0
         self._deficit = 0
+        self.packed = False
 
     @property
     def free(self) -> bool:
         """Whether something added now would begin in the next beat."""
         return len(self._chars) < self._size
 
+    @property
+    def empty(self) -> bool:
+        """Whether all that was added has been sent."""
+        return not self._chars
+
     def add_frame(self, preamble: bytes, octets: bytes, ending: int = Char.TERMINATE) -> None:
         """Queue a frame, `octets` including its FCS, and the gap after it."""
-        self._idle(-len(self._chars) % (4 if self._narrow else self._size))
+        step = 4 if self._narrow else WORD_BYTES if self.packed else self._size
+        self._idle(-len(self._chars) % step)
         self._add(preamble + octets, 1)
         gap = GAP_BYTES
-        if self._narrow:
-            odd = len(self._chars) % 4
-            gap += (4 if self._deficit + odd > 3 else 0) - odd
-            self._deficit = (self._deficit + odd) % 4
+        if step < self._size:
+            excess = (len(self._chars) + gap) % step
+            gap += (step if self._deficit + excess >= step else 0) - excess
+            self._deficit = (self._deficit + excess) % step
         else:
             gap += -(len(self._chars) + gap) % self._size
         self._add(bytes([ending]), 1)
         self._idle(gap - 1)
 
     def add_word(self, raw: bytes, *, credit: bool) -> None:
-        """Queue a control word in a beat of its own."""
+        """Queue a control word: if `packed` at once, and otherwise in a beat of its own."""
+        if self.packed:
+            self._add(raw, 1)
+            return
         self._idle(-len(self._chars) % self._size)
         after = WORD_BYTES if credit and not self._narrow else 0
         self._idle(self._size - WORD_BYTES - after)
@@ -93,33 +108,44 @@ class Encoder:
         self._add(bytes([Char.IDLE]) * count, (1 << count) - 1)
 
 
+def _last_words(found: list[WireFrame | Word | None]) -> list[WireFrame | Word | None]:
+    """Of the words in one beat, keep the last LLR word and the last credit word."""
+    words = {index: item for index, item in enumerate(found) if isinstance(item, Word)}
+    kept = {word.type >= WordType.CREDIT: index for index, word in words.items()}.values()
+    return [None if index in words and index not in kept else item for index, item in enumerate(found)]
+
+
 class Decoder:
     """Reads frames and words from beats.
 
-    `violations` lists breaches of the sender's rules for lanes and gaps; it means something only on
-    a wire without errors.
+    `violations` lists misplaced starts and words, and gaps that no sender may leave; it means something
+    only on a wire without errors. With `pipelined`, frames and words that come too fast for the RTL's
+    receiver are dropped, as rules L10 and L33 say.
     """
 
-    def __init__(self, config: SwitchConfig, first_cycle: int = 0) -> None:
+    def __init__(self, config: SwitchConfig, first_cycle: int = 0, *, pipelined: bool = False) -> None:
         self._size = config.beat_bytes
+        self._step = 4 if self._size == WORD_BYTES else WORD_BYTES
         self._largest = config.max_frame_bytes
         self._idles = int.from_bytes(bytes([Char.IDLE]) * self._size, "little"), (1 << self._size) - 1
         self._position = first_cycle * self._size
         self._open: bytearray | None = None
         self._opened = 0
         self._last_end: int | None = None
-        self._streak = 0
-        self.signal_lost = False
+        self._pipelined = pipelined and self._size > WORD_BYTES
+        self._slack = rx_slack_beats(config)
+        self._pipeline_free = 0
+        self.signal = SignalMonitor(config)
         self.violations: list[str] = []
 
     def step(self, data: int, control: int) -> list[WireFrame | Word | None]:
-        """What ended in this beat, in order. None stands for a damaged control word."""
+        """What ended in this beat, in order. None stands for a control word that is dropped."""
         size, base = self._size, self._position
         self._position += size
-        self._watch(bool(control & 1) and data & 0xFF in (Char.SEQUENCE, Char.ERROR))
+        chars = data.to_bytes(size, "little")
+        self.signal.step(chars, control)
         if self._open is None and (data, control) == self._idles:
             return []
-        chars = data.to_bytes(size, "little")
         found: list[WireFrame | Word | None] = []
         lane = 0
         while lane < size:
@@ -127,44 +153,45 @@ class Decoder:
             mark = lane + (rest & -rest).bit_length() - 1 if rest else size
             if self._open is not None:
                 self._open += chars[lane:mark]
-                if mark < size:
+                if self._open[0] == Char.WORD and (mark < size or len(self._open) >= WORD_BYTES):
+                    found.append(Word.decode(bytes(self._open[:WORD_BYTES])))
+                    self._open = None
+                elif mark < size:
                     found.append(self._close(bytes(self._open), chars[mark], base + mark))
-            if mark < size and chars[mark] == Char.START:
-                self._start(base + mark)
-            elif mark < size and chars[mark] == Char.WORD:
-                found.append(self._word(chars[mark : mark + WORD_BYTES], control >> mark & 0xFF, base + mark))
+            if mark < size and chars[mark] in (Char.START, Char.WORD):
+                found += self._begin(chars[mark], base + mark)
             lane = mark + 1
-        return found
-
-    def _watch(self, faulty: bool) -> None:
-        self._streak = self._streak + 1 if faulty != self.signal_lost else 0
-        if self._streak == SIGNAL_CYCLES:
-            self.signal_lost, self._streak = faulty, 0
+        return _last_words(found) if self._pipelined else found
 
     def _violate(self, position: int, what: str) -> None:
         self.violations.append(f"beat {position // self._size}, lane {position % self._size}: {what}")
 
-    def _start(self, position: int) -> None:
-        narrow = self._size == WORD_BYTES
-        if position % (4 if narrow else self._size):
-            self._violate(position, "a start in the wrong lane")
-            return
-        if self._last_end is not None and position - self._last_end < GAP_BYTES - 3 * narrow:
+    def _begin(self, lead: int, position: int) -> list[WireFrame | None]:
+        """Open a frame or word. Return it as dropped if it is in the wrong lane."""
+        is_frame = lead == Char.START
+        if position % self._step:
+            self._violate(position, f"a {'start' if is_frame else 'control word'} in the wrong lane")
+            return [WireFrame(None, b"", Verdict.BAD_PREAMBLE, position, position) if is_frame else None]
+        if is_frame and self._last_end is not None and position - self._last_end <= GAP_BYTES - self._step:
             self._violate(position, f"a gap of {position - self._last_end} bytes")
-        self._open, self._opened = bytearray([Char.START]), position
+        self._open, self._opened = bytearray([lead]), position
+        return []
 
-    def _word(self, raw: bytes, control: int, position: int) -> Word | None:
-        word = Word.decode(raw) if control == 1 else None
-        if word is not None:
-            from_end = WORD_BYTES * (2 if word.type >= WordType.CREDIT else 1)
-            if (position + from_end) % self._size:
-                self._violate(position, f"{word.type.name} in the wrong lane")
-        return word
+    def _overruns(self, length: int) -> bool:
+        """Give the frame that has just ended its turn in the pipeline, unless it waits too long for it."""
+        arrival = self._opened // self._size
+        turn = max(arrival, self._pipeline_free)
+        if turn - arrival > self._slack:
+            return True
+        self._pipeline_free = turn + length // self._size + 1
+        return False
 
     def _close(self, chars: bytes, ending: int, position: int) -> WireFrame:
         self._open, self._last_end = None, position
         preamble, octets = Word.decode(chars[:WORD_BYTES]), chars[WORD_BYTES:]
         data = octets[:-FCS_BYTES]
+        if self._pipelined and self._overruns(len(octets)):
+            preamble = None
         if preamble is None:
             verdict = Verdict.BAD_PREAMBLE
         elif len(octets) < MIN_FRAME_BYTES:

@@ -38,7 +38,7 @@ class Line:
         self._words: dict[WordType, ControlWord] = {}
         self._next_batch = 0
         self._timer = Timer(clock, self._send)
-        self._halted = False
+        self._halted = self._faulted = False
 
     def post(self, word: ControlWord) -> None:
         """Send a word between frames. It replaces one of its type that still waits."""
@@ -55,6 +55,11 @@ class Line:
         if not self._halted and (self._timer.deadline is None or cycle < self._timer.deadline):
             self._timer.set(cycle)
 
+    def set_faulted(self, faulted: bool) -> None:
+        """During a link fault, frames and words wait."""
+        self._faulted = faulted
+        self.wake(self._clock.now)
+
     def halt(self) -> None:
         """Send nothing more."""
         self._halted = True
@@ -62,6 +67,8 @@ class Line:
 
     def _send(self) -> None:
         now = self._clock.now
+        if self._faulted:
+            return None
         if now < int(self._free):
             return self.wake(now)
         self._free = max(self._free, now)

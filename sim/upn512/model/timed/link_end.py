@@ -5,7 +5,7 @@ from typing import Protocol
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
-from upn512.protocol.link import REPEAT_CYCLES, SIGNAL_CYCLES, RxState, TxState, WordType
+from upn512.protocol.link import REPEAT_CYCLES, Fault, RxState, TxState, WordType, fault_beats
 
 from . import latency
 from .channel import Channel, ControlWord, Flight, Packet
@@ -14,6 +14,8 @@ from .line import Line
 from .receiver import Receiver
 from .sender import Sender
 
+_DETECTION_CYCLES = 4
+"""From the first fault sequence on the pins until the link acts on it."""
 _FOR_THE_RECEIVER = (WordType.INIT, WordType.CC_INIT, WordType.CC_UPDATE)
 _COUNTED = {
     word_type: f"llr_rx_{word_type.name.lower()}_ctl_os"
@@ -57,7 +59,9 @@ class LinkEnd:
         self.sender = Sender(clock, config, settings, count, line, user.room_changed, paced)
         self.receiver = Receiver(config, settings, count, line.post)
         line.next_flight, line.has_frames, line.carry = self.sender.next_flight, self._has_frames, self._carry
-        self.signal_lost = False
+        self.fault: Fault | None = None
+        self._sends_remote_fault = self._receives_remote_fault = False
+        self._clearing_cycles = fault_beats(config)
         self._transmit_cycles = latency.TRANSMIT[config.width]
         self._born = clock.now
         self._signal_timer = Timer(clock, self._judge_signal)
@@ -65,7 +69,11 @@ class LinkEnd:
 
     def join(self, partner: "LinkEnd") -> None:
         """Plug this end in. What is on its way to the end that it replaces is lost."""
+        if replaced := getattr(partner, "partner", None):
+            self._receives_remote_fault = replaced._receives_remote_fault
+            self._sends_remote_fault = replaced._sends_remote_fault
         self.partner, partner.partner = partner, self
+        self._signal_to_partner()
         self.signal_changed()
         partner.signal_changed()
 
@@ -80,12 +88,18 @@ class LinkEnd:
         self.receiver.settings_changed()
         self.sender.settings_changed()
         self._repeat_timer.set(self._clock.now + 1)
-        self.partner.signal_changed()
+        self._signal_to_partner()
         self._clock.at(self._clock.now + REPEAT_CYCLES, self.partner.sender.report)
 
     def signal_changed(self) -> None:
         """Look at the incoming signal again, after the time that the RTL takes to believe a change."""
-        self._signal_timer.set(self._clock.now + SIGNAL_CYCLES)
+        clearing = 0 if self._arriving_fault() else self._clearing_cycles
+        self._signal_timer.set(self._clock.now + _DETECTION_CYCLES + clearing)
+
+    @property
+    def signal_lost(self) -> bool:
+        """As the status field of that name."""
+        return self.fault is not None
 
     def status(self) -> dict[str, int]:
         """The fields of `LINK_STATUS`."""
@@ -154,10 +168,28 @@ class LinkEnd:
                 partner._count(_COUNTED[word.type])
             (partner.receiver if word.type in _FOR_THE_RECEIVER else partner.sender).receive_word(word)
 
+    def _arriving_fault(self) -> Fault | None:
+        return Fault.LOCAL if self._incoming.dark else Fault.REMOTE if self._receives_remote_fault else None
+
+    def _signal_to_partner(self) -> None:
+        """Start or stop sending remote fault."""
+        sends = self.fault is Fault.LOCAL or not self._settings["port_enable"]
+        if sends != self._sends_remote_fault:
+            self._sends_remote_fault = sends
+            arrival = self._clock.now + self._transmit_cycles + self._outgoing.delay
+            self._clock.at(arrival, self._remote_fault_crossed, sends)
+
+    def _remote_fault_crossed(self, present: bool) -> None:
+        far_end = self.partner.partner.partner  # either end may have been reset since
+        far_end._receives_remote_fault = present
+        far_end.signal_changed()
+
     def _judge_signal(self) -> None:
-        lost = self._incoming.dark or not self.partner._settings["port_enable"]
-        if lost != self.signal_lost:
-            self.signal_lost = lost
+        was_lost, self.fault = self.signal_lost, self._arriving_fault()
+        lost = self.signal_lost
+        self._signal_to_partner()
+        if lost != was_lost:
+            self._line.set_faulted(lost)
             self.sender.signal_changed(lost)
             if lost:
                 self._count("signal_loss")

@@ -7,7 +7,15 @@ from functools import partial
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import LOOKAHEAD_BEATS, VCS, ceil_div
-from upn512.protocol.link import NO_REPLAY_LIMIT, QUIET_CYCLES, REPEAT_CYCLES, FrameAction, TxState, WordType
+from upn512.protocol.link import (
+    NO_REPLAY_LIMIT,
+    QUIET_CYCLES,
+    REPEAT_CYCLES,
+    REPORT_CYCLES,
+    FrameAction,
+    TxState,
+    WordType,
+)
 
 from . import latency
 from .channel import ControlWord, Flight, Packet
@@ -56,7 +64,8 @@ class Sender:
         """Frames of the buffer that have been sent at all, and in this pass."""
         self._held_beats = self._unsent_beats = self._replays = 0
         self._short, self._stalled = [False] * VCS, [False] * VCS
-        self._signal_lost = False
+        self._signal_lost = self._signal_expired = self._may_have_leaked = False
+        self._next_report = 0
         self._replay_timer = Timer(clock, self._replay_timed_out)
         self._age_timer = Timer(clock, partial(self._flush, "flush_data_age"))
         self._signal_timer = Timer(clock, self._signal_timed_out)
@@ -78,6 +87,7 @@ class Sender:
     def signal_changed(self, lost: bool) -> None:
         """While the signal is lost nothing is replayed, and if it stays lost the buffer is flushed."""
         self._signal_lost, timeout = lost, self._settings["pcs_lost_timeout"]
+        self._signal_expired = False
         self._signal_timer.set(self._clock.now + timeout if lost and timeout else None)
         self._restart_replay_timer(self._clock.now)
         self._shake_hands()
@@ -85,6 +95,7 @@ class Sender:
     def report(self) -> None:
         """Say how many credits have been consumed, once no frame is left that the report could overtake."""
         if self.synced and not self.buffer:
+            self._next_report = self._clock.now + REPORT_CYCLES
             self._line.post(ControlWord(WordType.CC_UPDATE, credits=tuple(self.consumed)))
 
     def put(self, packet: Packet, ready: int) -> None:
@@ -112,6 +123,10 @@ class Sender:
             self._line.wake(entry.ready)
             return None
         if self.state not in _LLR_ACTIVE:
+            if self.synced and any(self._short) and now >= self._next_report:
+                self._pause_and_report()
+                return None
+            self._may_have_leaked = self.synced
             self.buffer.popleft()
             self._unsent_beats -= entry.beats
             self._clock.at(now + entry.beats, self._free, entry.beats)
@@ -150,6 +165,8 @@ class Sender:
                 self._acknowledge(word.sequence, word.type == WordType.NACK)
             case WordType.INIT_ECHO if self.state == TxState.INIT and word.sequence == self._oldest:
                 self.state = TxState.ADVANCE
+                self.synced &= not self._may_have_leaked
+                self._may_have_leaked = False
                 self._shake_hands()
             case WordType.CREDIT_ECHO if self._wants_credits():
                 self.synced, self.limit = True, list(word.credits)
@@ -171,16 +188,34 @@ class Sender:
         self.state, self.synced = TxState.FLUSH, False
         self._shake_hands()
 
+    def _pause_and_report(self) -> None:
+        """Report the credits of the frames that have left, after a pause that lets them all be counted."""
+        departed = list(self.consumed)
+        for entry in self.buffer:
+            departed[entry.packet.vc] -= self._config.cells(len(entry.packet.frame))
+        self._next_report = self._clock.now + QUIET_CYCLES + REPORT_CYCLES
+        self._line.pause(QUIET_CYCLES)
+        self._line.post(ControlWord(WordType.CC_UPDATE, credits=tuple(departed)))
+
     def _signal_timed_out(self) -> None:
+        self._signal_expired = True
         if self.state not in (TxState.OFF, TxState.FLUSH):
             self._flush("flush_signal_loss")
+            return
+        if self.buffer:
+            self._empty_buffer()
+            self.synced = False
+        self._shake_hands()
 
-    def _action(self) -> int | None:
+    def _action(self) -> int:
         if not self._settings["port_enable"]:
             return FrameAction.DISCARD
+        action: int = FrameAction.BEST_EFFORT
         if self.state == TxState.INIT:
-            return self._settings["init_llr_frame_action"]
-        return self._settings["flush_llr_frame_action"] if self.state == TxState.FLUSH else None
+            action = self._settings["init_llr_frame_action"]
+        elif self.state == TxState.FLUSH:
+            action = self._settings["flush_llr_frame_action"]
+        return FrameAction.DISCARD if self._signal_expired and action == FrameAction.BEST_EFFORT else action
 
     def _wants_credits(self) -> bool:
         enabled = self._settings["credit_enable"] and self._settings["port_enable"]

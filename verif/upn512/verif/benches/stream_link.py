@@ -68,3 +68,23 @@ async def paused_streams(env: StreamEnv) -> None:
     await env.links.play(Transmit(0, frames.plain(1, 0), random.getrandbits(1)) for _ in range(40))
     await env.drain(50_000)
     env.cover("link.axi_stream.padded", "link.axi_stream.giant")
+
+
+@BENCH.test()
+async def null_bytes(env: StreamEnv) -> None:
+    """A null byte anywhere but behind the data of a last beat poisons its frame, and no other."""
+    size = env.config.beat_bytes
+    length = 64 + 2 * size
+    half_a_beat, scattered = range(size // 2, size), range(length - size + 2, length - size + 4)
+    for nulls in (
+        half_a_beat,
+        scattered,
+        range(length - size, length),
+        *([place] for place in range(length - 1)),
+    ):
+        keep = [int(place not in nulls) for place in range(length)]
+        env.source.send_nowait(AxiStreamFrame(env.random.randbytes(length), tkeep=keep, tuser=0))
+        env.outward.expect(Carried(b"", 0, poisoned=True))
+        env.push(env.frames.plain(0, 1), 0)
+    await env.drain(50_000)
+    env.cover("link.axi_stream.null_bytes")

@@ -13,20 +13,20 @@ class CreditHarness(Harness):
     """A credit sender and receiver, with cells that wait in a replay buffer between them.
 
     The solver chooses the VC under watch, when cells are sent, delivered, flushed and freed, which words
-    are lost, when either end starts its handshake again, and the first count.
+    are lost, whether LLR is on, when either end starts its handshake again, and the first count.
     """
 
     def __init__(self, *, credits: int = 4, bits: int = 3, delay: int = 2) -> None:
-        self.credit_sender = CreditSender(bits=bits, quiet=1, period=4)
+        self.credit_sender = CreditSender(bits=bits, quiet=1, period=4, busy_period=2)
         self.credit_receiver = CreditReceiver(credits=credits, amount=1, bits=bits)
         self.delay = delay
-        choices = "any_vc push deliver flush free tick restart disable_receiver"
+        choices = "any_vc push deliver flush free tick restart disable_receiver llr low_credit"
         choices += " send_forward send_back lose_forward lose_back"
         super().__init__(
             choices=dict.fromkeys(choices.split(), 1) | {"first_count": bits},
             holds=("never_overflows", "never_overpromises"),
             reaches=("buffer_full", "full_after_flush", "count_wrapped"),
-            lemmas=("held_agrees", "silent_until_reported", "limits_trail_the_truth"),
+            lemmas=("held_agrees", "silent_until_reported", "limits_trail_the_truth", "reports_trail"),
         )
 
     def elaborate(self, platform: Any) -> Module:
@@ -55,6 +55,10 @@ class CreditHarness(Harness):
             credit_sender.first_count.eq(self.first_count),
             credit_sender.charge.eq(charge << vc),
             credit_sender.empty.eq(waiting == 0),
+            credit_sender.sent.eq(leaves << vc),
+            credit_sender.sending.eq(leaves),
+            credit_sender.llr.eq(self.llr),
+            credit_sender.low_credit.eq(self.low_credit),
             credit_sender.resync.eq(self.restart),
             credit_receiver.enable.eq(~self.disable_receiver),
             credit_receiver.ticks.spacing.eq(self.tick),
@@ -87,11 +91,19 @@ class CreditHarness(Harness):
         def balance(count: Any) -> Any:
             return (count - consumed)[: credit_sender.bits]
 
+        def behind(count: Any) -> Any:
+            return (consumed - count)[: credit_sender.bits]
+
+        departed = Mux(vc, *credit_sender.departed[::-1])
         reported = flag(m, "reported", credit_receiver.word_rx.valid)
         advertised = flag(m, "advertised", credit_sender.word_rx.valid)
         under_way = waiting + sum(travelling) + held
         truth = balance(received - held + credit_receiver.credits)
         m.d.comb += [
+            self.reports_trail.eq(
+                ~reported
+                | ((waiting <= behind(departed)) & (behind(departed) + sum(travelling) <= behind(received)))
+            ),
             self.held_agrees.eq(credit_receiver.held[vc] == held),
             self.silent_until_reported.eq(
                 (running | ~reported)

@@ -229,15 +229,30 @@ class _CreditLockstep(Lockstep):
 class CreditSenderLockstep(_CreditLockstep):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
-        self.model = CreditSenderModel(bits=_COUNT_BITS, quiet=3, period=8)
+        self.model = CreditSenderModel(bits=_COUNT_BITS, quiet=3, period=8, busy_period=8)
+        self.llr = self.empty = self.charged = False
 
     @staticmethod
     def block() -> CreditSender:
-        return CreditSender(bits=_COUNT_BITS, quiet=3, period=8)
+        return CreditSender(bits=_COUNT_BITS, quiet=3, period=8, busy_period=8)
 
     def stimulus(self) -> dict[str, Any]:
-        counts = {"first_count": self.random.randrange(_COUNTS), "charge": self.random.randrange(3)}
-        return self.common() | counts | {"empty": not self.chance(10), "resync": self.chance(40)}
+        self.llr ^= self.chance(30 if self.llr else 90)
+        self.empty = not self.charged and self.empty ^ self.chance(15)
+        charge = self.random.randrange(3) * self.chance(8 if self.empty else 1)
+        self.charged = bool(charge)
+        sending = not self.empty and self.chance(8 if self.model.pause else 2)
+        return self.common() | {
+            "first_count": self.random.randrange(_COUNTS),
+            "charge": charge,
+            "empty": self.empty,
+            "sent": self.random.randrange(3) * sending,
+            "sending": sending,
+            "llr": self.llr,
+            "low_credit": self.chance(4),
+            "resync": self.chance(80),
+            "word_tx_taken": self.chance(3 if self.model.report_pending else 40),
+        }
 
 
 class CreditReceiverLockstep(_CreditLockstep):
@@ -253,6 +268,9 @@ class CreditReceiverLockstep(_CreditLockstep):
         charged, freed = (
             [self.random.randrange(1 << _AMOUNT_BITS) * self.chance(6) for _ in range(VCS)] for _ in "cf"
         )
+        for vc, held in enumerate(self.model.held):
+            charged[vc] = min(charged[vc], _COUNTS - 1 - held)
+            freed[vc] = min(freed[vc], held + charged[vc])
         return self.common() | {"ticks_spacing": self.chance(12), "charged": charged, "freed": freed}
 
 

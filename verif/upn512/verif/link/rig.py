@@ -5,9 +5,9 @@ import random
 from collections import deque
 from collections.abc import Callable
 
-from upn512.model.link import Decoder, LinkPartner, WireFrame
+from upn512.model.link import LinkPartner
 from upn512.protocol import RunError, SwitchConfig
-from upn512.protocol.link import LOCAL_FAULT, Char, Word
+from upn512.protocol.link import LOCAL_FAULT, Char
 
 from .ends import RtlEnd
 
@@ -15,12 +15,9 @@ End = LinkPartner | RtlEnd
 
 
 class Wire:
-    """One direction: a delay, bit errors at rate `ber`, and local fault while `cut`.
+    """One direction: a delay, bit errors at rate `ber`, and local fault while `cut`."""
 
-    With `watch`, `frames` and `words` log what was sent, before any damage.
-    """
-
-    def __init__(self, config: SwitchConfig, delay: int, seed: int, *, watch: bool) -> None:
+    def __init__(self, config: SwitchConfig, delay: int, seed: int) -> None:
         size = config.beat_bytes
         self._width = config.width
         self._beats = deque([(int.from_bytes(bytes([Char.IDLE]) * size, "little"), (1 << size) - 1)] * delay)
@@ -29,9 +26,6 @@ class Wire:
         self._clean_bits = math.inf
         self._ber = 0.0
         self.cut = False
-        self.decoder = Decoder(config) if watch else None
-        self.frames: list[WireFrame] = []
-        self.words: list[Word | None] = []
 
     def set_ber(self, ber: float) -> None:
         self._ber = ber
@@ -41,11 +35,6 @@ class Wire:
         return self._random.expovariate(self._ber) if self._ber else math.inf
 
     def put(self, data: int, control: int) -> None:
-        for item in self.decoder.step(data, control) if self.decoder else ():
-            if isinstance(item, WireFrame):
-                self.frames.append(item)
-            else:
-                self.words.append(item)
         while self._clean_bits < self._width:
             data ^= 1 << int(self._clean_bits)
             self._clean_bits += 1 + self._draw()
@@ -59,10 +48,10 @@ class Wire:
 class Rig:
     """Ends `a` and `b`, with `delay` cycles from one's transmit pins to the other's receive pins."""
 
-    def __init__(self, a: End, b: End, *, delay: int = 16, seed: int = 0, watch: bool = False) -> None:
+    def __init__(self, a: End, b: End, *, delay: int = 16, seed: int = 0) -> None:
         self.a, self.b = a, b
-        self.ab = Wire(a.config, delay, 2 * seed, watch=watch)
-        self.ba = Wire(b.config, delay, 2 * seed + 1, watch=watch)
+        self.ab = Wire(a.config, delay, 2 * seed)
+        self.ba = Wire(b.config, delay, 2 * seed + 1)
         self.cycle = 0
 
     def run(self, cycles: int) -> None:

@@ -105,6 +105,8 @@ def soak(a: End, b: End, seed: int, rounds: int) -> dict[str, int]:
             end.settings["outstanding_frames_max"] = rng.choice([1, 3, 256, 256])
             if isinstance(end, StreamEnd):
                 end.pauses = rng.choice([0, 0, 0.3])
+            if isinstance(end, LinkPartner):
+                end.packed = rng.random() < 0.3
         for _ in range(12):
             for flow in flows:
                 for _ in range(rng.choice([0, 1, 8])):

@@ -232,7 +232,8 @@ class LinkEnv(WireEnv):
         )
         if self.unpushed and room >> self.unpushed[0].vc & 1 and (beat is None or beat.last):
             self.push_now(*self.unpushed.popleft()[:3])
-        if received := self._assembler.take(self._rx.read()):
+        self.passing_up = self._rx.read()
+        if received := self._assembler.take(self.passing_up):
             self._receive(received)
 
     def _receive(self, frame: StreamFrame) -> None:
@@ -263,4 +264,4 @@ class LinkEnv(WireEnv):
             yield f"the user waits for room on VC {self.unpushed[0].vc}; the link's status is {self.status}"
 
 
-BENCH = Bench("link", lambda config: Link(config, contiguous=True), LinkEnv, ("small", "ecc", "wide"))
+BENCH = Bench("link", lambda config: Link(config, contiguous=True), LinkEnv, ("small", "ecc", "five", "wide"))

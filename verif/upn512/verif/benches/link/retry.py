@@ -5,8 +5,17 @@ from functools import partial
 
 from upn512.model.link import Fate
 from upn512.protocol.ethernet import MIN_LENGTH
-from upn512.protocol.link import REPEAT_CYCLES, SEQ_BITS, SIGNAL_CYCLES, FrameAction, TxState, Word, WordType
-from upn512.verif.agents.ports import spoil
+from upn512.protocol.link import (
+    REPEAT_CYCLES,
+    SEQ_BITS,
+    Char,
+    FrameAction,
+    TxState,
+    Word,
+    WordType,
+    fabric_settings,
+)
+from upn512.verif.agents.ports import LINK_DELAY, spoil
 
 from .environment import BENCH, LinkEnv
 
@@ -129,26 +138,6 @@ async def repeated_words(env: LinkEnv) -> None:
 
 
 @BENCH.test()
-async def signal_streaks(env: LinkEnv) -> None:
-    """Eight faulty beats in a row lose the signal, and count once; eight good ones bring it back."""
-    await env.cycles(4)
-    losses = 0
-    for dark in (True, False):
-        for beats in (SIGNAL_CYCLES - 1, SIGNAL_CYCLES):
-            lost = dark == (beats == SIGNAL_CYCLES)
-            env.end.dark = dark
-            await env.cycles(beats)
-            env.end.dark = not dark
-            await env.cycles(SIGNAL_CYCLES - 2)
-            losses += dark and lost
-            env.compare(f"signal_lost after {beats} beats", lost, bool(env.status["signal_lost"]))
-            env.end.dark = lost
-            await env.cycles(5 * SIGNAL_CYCLES)
-            env.counted(signal_loss=losses)
-    env.cover("link.signal_streaks")
-
-
-@BENCH.test()
 async def other_flushes(env: LinkEnv) -> None:
     """Signal loss, data age and a partner's reset each flush once; the link comes back with every credit."""
     for cause in ("flush_signal_loss", "flush_data_age", "flush_partner_reset"):
@@ -250,3 +239,41 @@ async def reset_in_a_replay(env: LinkEnv) -> None:
         if finished:
             return env.cover("reset.replay")
     raise env.hang("an undisturbed replay")
+
+
+@BENCH.test()
+async def nack_for_the_frame_on_the_wire(env: LinkEnv) -> None:
+    """A NACK that comes while the only frame is still leaving starts a replay without the timer."""
+    await env.bring_up()
+    env.partner.tamper_rx = spoil(WordType.FRAME, Fate.LOSE, seq=0)
+    env.push(1, env.frames.longest)
+    await env.until(lambda: env.end.heard[0] & 0xFF == Char.START, "the preamble")
+    env.partner.send_word(Word(WordType.NACK, seq=SEQS - 1))
+    await env.settle()
+    env.counted(llr_tx_replay=1, replay_timeout=0)
+
+
+@BENCH.test()
+async def ends_start_at_different_times(env: LinkEnv) -> None:
+    """Nothing is lost while LLR and credits come on under traffic, at one end and then at the other."""
+    settings = fabric_settings(env.config, LINK_DELAY)
+    for design_first in (True, False):
+        await env.reset()
+        env.push(30, 100)
+        await env.offer(30, 100)
+        for design in (design_first, not design_first):
+            await env.cycles(1600 // env.config.beat_bytes)
+            env.configure(**settings) if design else env.partner.settings.update(settings)
+        await env.settle()
+        await env.ready()
+        await env.credits_return()
+
+
+@BENCH.test()
+async def plain_frame_at_an_llr_receiver(env: LinkEnv) -> None:
+    """A frame without LLR passes a receiver that expects numbered ones, and changes nothing there."""
+    await env.bring_up()
+    env.partner.settings |= {"mode_remote": 0, "credit_enable": 0}
+    await env.offer(1, vc=0)
+    await env.settle()
+    env.counted(rx_frames=1, llr_rx_ok=0, llr_tx_nack_ctl_os=0)

@@ -1,12 +1,10 @@
-"""Frames and credits on a link that stays up."""
+"""Frames on a link that stays up."""
 
 from itertools import accumulate, pairwise, product
 
-from upn512.model.link import Fate
-from upn512.protocol.config import LOOKAHEAD_BEATS, LOOKAHEAD_FRAMES, VCS
 from upn512.protocol.ethernet import MIN_LENGTH
 from upn512.protocol.link import CREDIT_BITS, GAP_BYTES, SEQ_BITS, Char, Word, WordType, wire_cycles
-from upn512.verif.agents.ports import DAMAGES, Transmit, spoil
+from upn512.verif.agents.ports import DAMAGES, Transmit
 
 from .environment import BENCH, LinkEnv
 
@@ -20,6 +18,8 @@ async def plain_frames(env: LinkEnv) -> None:
         env.push(1, length)
         await env.offer(1, length)
     env.push(1, bad=True)
+    for length in range(16, MIN_LENGTH, 7):
+        env.push(1, length, bad=True)
     for damage in DAMAGES:
         await env.offer(1, damage=damage)
         await env.offer(1)
@@ -108,36 +108,6 @@ async def bit_errors(env: LinkEnv) -> None:
 
 
 @BENCH.test()
-async def credits(env: LinkEnv) -> None:
-    """A VC without credit stops, each way, and the other goes on; lost updates are repaired by the next."""
-    await env.bring_up()
-    count = env.config.credits + 3
-    for vc in range(VCS):
-        env.hold[vc] = env.partner.hold[vc] = True
-        before = env.inward.delivered, env.outward.delivered
-        env.push(count, MIN_LENGTH, vc=vc)
-        await env.offer(count, MIN_LENGTH, vc=vc)
-        await env.offer(3, vc=1 - vc)
-        await env.cycles(14 * count + 4 * env.config.max_frame_beats + 100)
-        env.compare("frames that came in", env.config.credits + 3, env.inward.delivered - before[0])
-        least = env.config.credits - env.config.reserve_cells + 1
-        env.within("frames that went out", least, least + 2, env.outward.delivered - before[1])
-        env.compare(
-            "room and cells held",
-            (1 << 1 - vc, env.config.credits),
-            (env.pins["tx_room"].read(), env.status[f"rx_held_vc{vc}"]),
-        )
-        env.end.tamper, env.partner.tamper_rx = (
-            spoil(WordType.CREDIT, Fate.LOSE, Fate.CORRUPT) for _ in range(2)
-        )
-        env.hold[vc] = False
-        env.partner.release(vc)
-        await env.settle()
-        env.cover(f"link.out_of_credit.vc{vc}")
-    await env.credits_return()
-
-
-@BENCH.test()
 async def first_counts(env: LinkEnv) -> None:
     """Every bit of the first sequence number and of the first credit count reaches the wire."""
     words: dict[WordType, Word] = {}
@@ -157,98 +127,6 @@ async def first_counts(env: LinkEnv) -> None:
         await env.offer(3)
         await env.settle()
         await env.credits_return()
-
-
-@BENCH.test()
-async def late_pushes(env: LinkEnv) -> None:
-    """In the cycle in which room falls, the link still takes its lookahead and then a largest frame."""
-    await env.bring_up()
-    lengths = [MIN_LENGTH] * min(LOOKAHEAD_FRAMES, LOOKAHEAD_BEATS * env.config.beat_bytes // MIN_LENGTH)
-    for starved in ("credits", "replay buffer"):
-        env.partner.hold[0] = starved == "credits"
-        env.end.tamper = (
-            None
-            if starved == "credits"
-            else lambda word, data: Fate.LOSE if word.type is WordType.ACK else None
-        )
-        await env.until(lambda: env.pins["tx_room"].read() & 1, "room")
-        # Frames far apart, so that the room that each finds is up to date.
-        while env.pins["tx_room"].read() & 1:
-            env.push_now(env.frames.plain(0, 1, MIN_LENGTH))
-            await env.cycles(MIN_LENGTH // env.config.beat_bytes + 6)
-            if starved == "credits":
-                await env.settle()
-        if starved == "credits":
-            env.compare(
-                "credits left when room falls", env.config.reserve_cells - 1, env.status["tx_credits_vc0"]
-            )
-        # The last of those counts as the first of the lookahead.
-        for length in (*lengths[1:], env.frames.longest):
-            env.push_now(env.frames.plain(0, 1, length))
-        await env.cycles(2 * env.config.max_frame_beats + LOOKAHEAD_BEATS)
-        env.end.tamper = None
-        env.partner.release(0)
-        await env.settle()
-        await env.credits_return()
-    env.cover("link.pushed_after_room_fell")
-
-
-@BENCH.test()
-async def credits_without_retry(env: LinkEnv) -> None:
-    """With credits alone, the credits of frames lost on the wire come back once the sender is quiet."""
-    await env.bring_up(mode_local=0, mode_remote=0)
-    env.inward.lossy = env.outward.lossy = True
-    env.end.tamper = env.partner.tamper_rx = env.links.lossy(0.3)
-    env.push(25)
-    await env.offer(25)
-    await env.until(lambda: not env.unpushed and env.partner.idle, "every frame to be sent", 20_000)
-    await env.cycles(4 * env.config.replay_bytes // env.config.beat_bytes)
-    env.end.tamper = env.partner.tamper_rx = None
-    env.inward.give_up()
-    env.outward.give_up()
-    await env.credits_return()
-    env.cover(*["link.leak_repaired"] * bool(env.inward.lost and env.outward.lost))
-
-
-@BENCH.test()
-async def stall_timeout(env: LinkEnv) -> None:
-    """A VC that has had no room for `stall_timeout` discards and counts its frames, until room returns."""
-    await env.bring_up()
-    env.configure(stall_timeout=150)
-    env.partner.hold[1] = env.outward.lossy = True
-    env.push(env.config.credits + 5, MIN_LENGTH, vc=1)
-    await env.until(lambda: not env.unpushed, "the stalled frames to be taken")
-    await env.cycles(30)
-    env.outward.give_up()
-    env.counted(tx_stall_timeout=1, llr_tx_discard=env.outward.lost)
-    env.partner.release(1)
-    await env.credits_return()
-    await env.cycles(4)
-    env.push(4, vc=1)
-    await env.settle()
-
-
-@BENCH.test()
-async def stall_times(env: LinkEnv) -> None:
-    """Each VC gives up exactly `stall_timeout` cycles after its room fell, and counts that once."""
-    pattern = env.random.getrandbits(9)
-    for vc, limit in product(range(VCS), (pattern + 1, (pattern ^ 511) + 1, 1 << 23)):
-        await env.reset()
-        await env.bring_up()
-        env.partner.hold[vc] = True
-        for _ in range(env.config.credits - env.config.reserve_cells):
-            env.push(1, MIN_LENGTH, vc=vc)
-            await env.settle()
-        env.configure(stall_timeout=limit)
-        env.push(1, MIN_LENGTH, vc=vc)
-        rooms = ""
-        for _ in range(600):
-            await env.cycles(1)
-            rooms += str(env.pins["tx_room"].read() >> vc & 1)
-        # The last run of cycles without room, which must not end if the limit is far off.
-        wait = len(rooms.rstrip("1").rpartition("1")[2])
-        env.within("cycles without room", *((limit + 2,) * 2 if limit < 600 else (550, 600)), wait)
-        env.counted(tx_stall_timeout=int(limit < 600))
 
 
 @BENCH.test()

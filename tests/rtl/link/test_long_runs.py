@@ -1,11 +1,13 @@
-"""The stand-alone block in the default configuration, and the link's rate."""
+"""What takes too many cycles for the bench `link`: rates between two real ends, and the soak."""
+
+from dataclasses import replace
 
 import pytest
 
 from upn512.model.link import LinkPartner
 from upn512.protocol import SwitchConfig
 from upn512.protocol.link import fabric_settings, wire_cycles
-from upn512.verif.link.ends import StreamEnd
+from upn512.verif.link.ends import PushEnd, StreamEnd
 from upn512.verif.link.rig import Rig
 from upn512.verif.link.soak import small_config, soak
 
@@ -13,8 +15,8 @@ CONFIG = SwitchConfig()
 LARGEST = CONFIG.max_frame_bytes - 4
 
 
-def pair(far_end=StreamEnd):
-    rig = Rig(*(end(CONFIG, fabric_settings(CONFIG, 16)) for end in (StreamEnd, far_end)))
+def pair():
+    rig = Rig(*(StreamEnd(CONFIG, fabric_settings(CONFIG, 16)) for _ in range(2)))
     rig.bring_up()
     return rig
 
@@ -55,19 +57,6 @@ def test_a_noisy_link_never_flushes_and_stays_near_ideal_go_back_n():
         assert end.counters["replay_timeout"] <= 1
 
 
-def test_short_frames_are_padded_and_giants_cut_and_poisoned(frames):
-    rig = pair(LinkPartner)
-    rig.a.pauses = 0.2
-    sent = frames([1, 8, 9, 59, LARGEST + 1, 60, LARGEST + 5, LARGEST, 2 * CONFIG.replay_bytes, 61])
-    for frame in sent:
-        rig.a.send(frame, 1)
-    rig.drain()
-    assert [frame.data for frame in rig.b.received] == [f.ljust(60, b"\0") for f in sent if len(f) <= LARGEST]
-    assert [frame.data for frame in rig.b.poisoned] == [f[:LARGEST] for f in sent if len(f) > LARGEST]
-    assert {frame.vc for frame in rig.b.received} == {1}
-    assert rig.a.counters["tx_giant"] == 3
-
-
 def test_a_blocked_vc_never_blocks_the_other():
     rig = pair()
     rig.b.hold[0] = True
@@ -79,6 +68,8 @@ def test_a_blocked_vc_never_blocks_the_other():
     assert rig.b.violations == []
 
 
-def test_random_traffic_with_noise_and_faults_at_width_128():
-    config = small_config(128)
-    assert min(soak(StreamEnd(config), LinkPartner(config), seed=2, rounds=6).values()) > 0
+@pytest.mark.parametrize(("form", "width"), [(PushEnd, 64), (StreamEnd, 128), (PushEnd, 512)])
+def test_a_short_soak(form, width):
+    config = small_config(width)
+    partner = LinkPartner(replace(config, buffer_bytes=6144))
+    assert min(soak(form(config), partner, seed=2, rounds=6).values()) > 0
