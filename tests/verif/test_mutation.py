@@ -16,8 +16,8 @@ from upn512.verif.benches import BENCHES
 from upn512.verif.kit.bench import configure
 from upn512.verif.mutation.campaign import EQUIVALENT, KILLED, SURVIVED, Tally, Verdict, judge_mutants
 from upn512.verif.mutation.equivalence import is_equivalent
-from upn512.verif.mutation.mutants import mutate
-from upn512.verif.mutation.targets import TARGETS, share_out
+from upn512.verif.mutation.mutants import count_operators, mutate
+from upn512.verif.mutation.targets import TARGETS, share_out, size
 from upn512.verif.regression import catalog
 from upn512.verif.regression.job import Case, Options
 
@@ -90,18 +90,17 @@ def test_proofs_ignore_data_beside_a_low_valid_but_not_ram_writes_or_start_value
     assert {name: is_equivalent(mutated, stuck[name]) for name in expected} == expected
 
 
-def test_mutants_are_shared_evenly_among_the_blocks():
-    plan = share_out(280)
-    assert {target.bench for target in plan} <= set(BENCHES)
-    assert all(count == 10 * target.share for target, count in plan.items())
-    assert [target.block for target in share_out(6)] == [
-        "link",
-        "parser",
-        "crossbar",
-        "engine",
-        "alu",
-        "registers",
-    ]
+def test_mutants_are_shared_by_the_blocks_sizes():
+    plan = share_out(1000, ["buffer", "egress", "parser"])
+    total = sum(map(size, plan))
+    assert [target.block for target in plan] == ["buffer", "egress", "parser"]
+    assert all(abs(count - 1000 * size(target) / total) < 1 for target, count in plan.items())
+    assert count_operators(convert(Parts(), "parts")) == 4
+
+
+def test_every_block_of_the_switch_gets_mutants():
+    # These benches join or repeat the blocks of the others.
+    assert set(BENCHES) - {target.bench for target in TARGETS} == {"switch", "stream_link", "contribution"}
 
 
 @pytest.mark.parametrize(

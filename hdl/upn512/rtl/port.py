@@ -102,7 +102,7 @@ class Port(wiring.Component):
 
         # Through the engine, which always has room (rule S12).
         contribution = self.contribute_out
-        m.d.comb += [contribution.room.vcs.eq(1), contribution.room.classes.eq(1)]
+        m.d.comb += [contribution.room.vcs.eq(1), contribution.room.classes.eq(-1)]
         m.d.comb += [engine.i.eq(contribution.flit.beat), engine.origin.eq(contribution.origin)]
         connect(m, engine.replies, input_mux.replies)
 

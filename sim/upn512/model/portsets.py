@@ -1,6 +1,6 @@
 """Sets of ports as integers: port p is bit p."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 
 def set_of(ports: Iterable[int]) -> int:
@@ -20,3 +20,17 @@ def next_in_turn(ports: int, last: int) -> int:
     """The first port of a set that is not empty after `last`, wrapping round."""
     later = ports >> last + 1 << last + 1 or ports
     return (later & -later).bit_length() - 1
+
+
+class ClassTurns:
+    """X2 at one output: the traffic classes take turns, and so do the inputs within each."""
+
+    def __init__(self) -> None:
+        self._last_class = -1
+        self._last_input: dict[int, int] = {}
+
+    def grant(self, asking: Mapping[int, int]) -> int:
+        """The input that wins, given the set of those that ask in each class."""
+        self._last_class = chosen = next_in_turn(set_of(asking), self._last_class)
+        self._last_input[chosen] = next_in_turn(asking[chosen], self._last_input.get(chosen, -1))
+        return self._last_input[chosen]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal
 from amaranth.utils import ceil_log2
 
 _CHAIN_BITS = 16
@@ -36,6 +36,14 @@ def lowest(m: Module, members: Any, name: str) -> Any:
     return index
 
 
+def highest(members: Any) -> Any:
+    """The highest member of a small set, or 0 if it is empty."""
+    chosen: Any = Const(0, ceil_log2(len(members)))
+    for member in range(1, len(members)):
+        chosen = Mux(members[member], member, chosen)
+    return chosen
+
+
 def equal_to(planes: Any, value: Any) -> Any:
     """The members whose number is `value`, given one set for each bit of their numbers."""
     matching = None
@@ -46,13 +54,16 @@ def equal_to(planes: Any, value: Any) -> Any:
 
 
 class RoundRobin:
-    """Picks the first of `requests` after the member last passed to `served`."""
+    """Picks the first of `requests` after the member last passed to `served`.
 
-    def __init__(self, m: Module, requests: Any, name: str) -> None:
+    With several `classes`, each has a turn of its own, and `requests` are those of the class `tclass`.
+    """
+
+    def __init__(self, m: Module, requests: Any, name: str, classes: int = 1, tclass: Any = 0) -> None:
         self._m = m
-        self._after = Signal(len(requests), name=f"{name}_after")
+        self._after = [Signal(len(requests), name=f"{name}_after{index}") for index in range(classes)]
         ahead = Signal(len(requests), name=f"{name}_ahead")
-        m.d.comb += ahead.eq(requests & self._after)
+        m.d.comb += ahead.eq(requests & (Array(self._after)[tclass] if classes > 1 else self._after[0]))
         if len(requests) <= _CHAIN_BITS:
             first, wrapped = lowest(m, ahead, f"{name}_first"), lowest(m, requests, f"{name}_wrapped")
             self.choice = Mux(ahead.any(), first, wrapped)
@@ -61,8 +72,10 @@ class RoundRobin:
             m.d.comb += pool.eq(Mux(ahead.any(), ahead, requests))
             self.choice = lowest(m, pool, f"{name}_first")
 
-    def served(self, index: Any, enable: Any) -> None:
-        """While `enable` is high, make `index` the last in line."""
-        count = len(self._after)
-        with self._m.If(enable):
-            self._m.d.sync += self._after.eq((Const((1 << count) - 2, count) << index)[:count])
+    def served(self, index: Any, enable: Any, tclass: Any = 0) -> None:
+        """While `enable` is high, make `index` the last in line in the class `tclass`."""
+        count = len(self._after[0])
+        later = (Const((1 << count) - 2, count) << index)[:count]
+        for number, after in enumerate(self._after):
+            with self._m.If(enable & (tclass == number) if len(self._after) > 1 else enable):
+                self._m.d.sync += after.eq(later)

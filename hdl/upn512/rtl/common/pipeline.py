@@ -1,4 +1,4 @@
-"""Pipeline registers."""
+"""Pipeline registers. Make them outside any `m.If`, which would become their enable."""
 
 from typing import Any
 

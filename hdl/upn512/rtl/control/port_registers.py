@@ -17,6 +17,7 @@ from upn512.protocol.registers import (
     port_registers,
 )
 
+from ..common.assertions import invariant
 from ..common.bitsets import gate
 from ..common.events import events_layout
 from ..common.pipeline import flop, latch_on
@@ -163,6 +164,7 @@ class PortRegisters(wiring.Component):
         with m.If(counters.done):
             m.d.sync += [counters.read.eq(0), bus.read_data.eq(counters.value)]
         m.d.sync += bus.busy.eq(bus.selected | go | slot.go | engine.binding | counters.read)
+        invariant(m, ~(bus.selected & bus.busy), "an access starts after the one before has finished")
 
         # Interrupts. If an event comes in the same cycle as a clear, its cause stays set.
         position = {name: index for index, name in enumerate(COUNTERS)}

@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Array, Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
+from ..common.assertions import invariant
+from ..common.beats import check_stream
 from ..common.bitsets import RoundRobin, equal_to, gate, one_hot
 from ..common.pipeline import flop, latch_on
 from .interface import GRANT_TO_DATA, Geometry
@@ -15,7 +17,7 @@ from .interface import GRANT_TO_DATA, Geometry
 class Arbiter(wiring.Component):
     """Grants one output to one input at a time, and registers that input's beats.
 
-    Urgent requests go first. Among equals it is round robin.
+    Urgent requests go first. The traffic classes take turns, and so do the inputs within each (rule X2).
 
     Members
     -------
@@ -29,6 +31,8 @@ class Arbiter(wiring.Component):
         The inputs whose request is for a starved queue.
     outputs
         The output that each input asks for, as one set of inputs for each bit of its number.
+    classes
+        For each traffic class, the inputs that ask in it. They hold it until the cycle after their request.
     open
         The VCs with room, while the output is free.
     free
@@ -72,6 +76,8 @@ class Arbiter(wiring.Component):
             "flit": Out(geometry.flit),
             "origin": Out(range(ports)),
         }
+        if geometry.classes > 1:
+            members["classes"] = In(data.ArrayLayout(ports, geometry.classes))
         if geometry.multicast_sources:
             members |= {"bus_taken": In(1), "bus_owner": In(range(ports)), "bus_wants": In(1)}
         super().__init__(members)
@@ -90,7 +96,10 @@ class Arbiter(wiring.Component):
         asking = flop(m, Mux(pressing.any(), pressing, everyone), "asking")
 
         # Cycle 3: the winner.
-        next_input = RoundRobin(m, asking, "input")
+        if self.geometry.classes > 1:
+            next_input, winner_class = self._by_class(m, everyone, pressing, asking)
+        else:
+            next_input, winner_class = RoundRobin(m, asking, "input"), 0
         free = Mux(self.free, ~asking.any(), self.done)
         m.d.sync += [
             self.free.eq(free),
@@ -99,7 +108,10 @@ class Arbiter(wiring.Component):
         ]
         with m.If(self.free):
             m.d.sync += self.winner.eq(next_input.choice)
-        next_input.served(self.winner, self.grant)
+        next_input.served(self.winner, self.grant, winner_class)
+        asked = flop(m, asking, "asked").bit_select(self.winner, 1)
+        with m.If(self.grant):
+            invariant(m, asked, "an output is granted only to an input that asked: {}", self.winner)
 
         # Cycles 8 and 9: its beats. The input may serve another output right after the last one.
         coming, listening = Signal(GRANT_TO_DATA - 1), Signal()
@@ -113,7 +125,25 @@ class Arbiter(wiring.Component):
             self.flit.beat.valid.eq(flop(m, listening, "valid")),
         ]
         m.d.sync += self.origin.eq(self.select)
+        with m.If(listening):
+            invariant(m, self.offered.beat.valid, "input {} sends when its beats are due", self.select)
+            invariant(m, ~coming[-1] | self.offered.beat.last, "a frame has ended when the next is due")
+        check_stream(m, self.flit.beat, "flit")
         return m
+
+    def _by_class(self, m: Module, everyone: Any, pressing: Any, asking: Any) -> tuple[RoundRobin, Any]:
+        """Pick a class in cycle 2, and one of its inputs in cycle 3. Also returns the class of `winner`."""
+        of_everyone, of_pressing = (
+            Cat((inputs & members).any() for members in self.classes) for inputs in (everyone, pressing)
+        )
+        asking_classes, rivals = Signal(self.geometry.classes), Signal.like(asking)
+        m.d.comb += asking_classes.eq(Mux(pressing.any(), of_pressing, of_everyone))
+        next_class = RoundRobin(m, asking_classes, "class")
+        tclass = flop(m, next_class.choice, "tclass")
+        winner_class = flop(m, tclass, "winner_class")
+        next_class.served(winner_class, self.grant)
+        m.d.comb += rivals.eq(asking & Array(self.classes)[tclass])
+        return RoundRobin(m, rivals, "input", self.geometry.classes, tclass), winner_class
 
 
 class BusArbiter(wiring.Component):

@@ -23,7 +23,7 @@ def _planes(name: str, pins: Sequence[Pin], low: int = 0, bits: int | None = Non
 class Crossbar(Structure):
     """Matches inputs to outputs and carries their frames, with the timing of `interface`. It stores none.
 
-    The forwarding crossbar has VCs, traffic classes and multicast. The other carries contributions.
+    The forwarding crossbar has VCs and multicast. The other carries contributions.
 
     Members
     -------
@@ -61,6 +61,8 @@ class Crossbar(Structure):
             "urgent": _planes("urgent", [scheduler["urgent"] for scheduler in schedulers]),
             "outputs": _planes("outputs", [scheduler["output"] for scheduler in schedulers]),
         }
+        if shape.classes > 1:
+            from_inputs["classes"] = _planes("classes", [scheduler["tclass"] for scheduler in schedulers])
         dones = Table("dones", tuple(self.input(f"in{port}_done") for port in ports))
         flits = Table("flits", tuple(self.input(f"in{port}_{pin_name('flit')}") for port in ports))
 

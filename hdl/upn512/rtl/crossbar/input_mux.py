@@ -6,6 +6,7 @@ from amaranth.hdl import Module, Mux
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from ..common.assertions import invariant
 from .interface import REPLY_SOURCE, Geometry, ReplySource, Source, multicast_offers
 
 
@@ -43,4 +44,5 @@ class InputMux(wiring.Component):
             o.done.eq(replies.done | frames.done),
             o.flit.eq(Mux(replies.flit.beat.valid, replies.flit, frames.flit)),
         ]
+        invariant(m, ~(replies.flit.beat.valid & frames.flit.beat.valid), "one source sends at a time")
         return m

@@ -40,7 +40,7 @@ REPLY_SOURCE = VCS
 
 @dataclass(frozen=True)
 class Geometry:
-    """The shape of the forwarding crossbar, or of the plainer one that carries contributions."""
+    """The shape of the forwarding crossbar, or of the contribution crossbar, without VCs or multicast."""
 
     config: SwitchConfig
     forwarding: bool
@@ -51,7 +51,7 @@ class Geometry:
 
     @property
     def classes(self) -> int:
-        return self.config.traffic_classes if self.forwarding else 1
+        return self.config.traffic_classes
 
     @property
     def cos_count(self) -> int:
@@ -88,7 +88,7 @@ class Geometry:
                 "probe": 1,
                 "start": 1,  # the head of the probed queue goes
                 "start_multicast": self.multicast_sources,  # the frame of this multicast source goes
-                "idle": 1,  # the input is not sending, and is not holding out for a starved queue
+                "idle": 1,  # the input is not sending, and is not holding out for an output
             }
         )
 

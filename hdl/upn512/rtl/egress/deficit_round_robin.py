@@ -10,6 +10,7 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.config import ceil_div
 from upn512.protocol.registers import WEIGHT_BYTES
 
+from ..common.assertions import invariant
 from ..common.bitsets import gate, one_hot
 from ..common.pipeline import flop
 
@@ -78,5 +79,8 @@ class DeficitRoundRobin(wiring.Component):
             refilled = gate(deficit < 0, deficit) + quantum
             with m.If(new_round | sending[index]):
                 m.d.sync += deficit.eq(Mux(new_round, refilled, deficit) - gate(sending[index], cost))
+            invariant(
+                m, deficit - cost >= -(1 << bits - 1), f"the overdraft of class {index} fits its counter"
+            )
         m.d.comb += self.eligible.eq(Cat(deficit >= 0 for deficit in deficits))
         return m

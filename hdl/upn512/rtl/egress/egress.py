@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
 
-from ..common.beats import beat_layout
+from ..common.beats import beat_layout, check_stream
 from ..crossbar.interface import Geometry, Sink
 from .deficit_round_robin import WEIGHT_BITS, DeficitRoundRobin
 
@@ -64,4 +64,5 @@ class Egress(wiring.Component):
             room.blocked.eq(blocked),
             self.o.eq(beat),
         ]
+        check_stream(m, beat, "o")
         return m

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Const, Module, Mux
+from amaranth.hdl import Cat, Const, Module, Mux
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -15,7 +15,7 @@ from ..common.events import events_layout
 from ..crossbar.interface import Geometry, Source, multicast_offers
 from .cells import FreeList, cell_count, usable_cells, word_layout
 from .credit_return import BufferCredits
-from .multicast import MulticastQueue
+from .multicast import MulticastQueues
 from .parser import Parsed
 from .reader import Reader
 from .voq import VirtualOutputQueues
@@ -31,7 +31,7 @@ class Buffer(wiring.Component):
     ```
 
     A frame shows in `crossbar.waiting` two cycles after its last beat, or after `route.early` if it cuts
-    through.
+    through. The first beat must come at least two cycles after reset, and last beats two cycles apart.
 
     Members
     -------
@@ -92,19 +92,18 @@ class Buffer(wiring.Component):
         m.d.comb += [voq.push.eq(writer.push), voq.queue.eq(writer.queue), voq.frame.eq(writer.frame)]
         m.d.comb += [voq.turn.eq(turn), crossbar.waiting.eq(voq.waiting)]
         start, head, final = turn.start, voq.head, Const(1)
-        for vc, offer in enumerate(multicast_offers(crossbar)):
-            m.submodules[f"multicast{vc}"] = queue = MulticastQueue(shape)
+        if shape.forwarding:
+            m.submodules.multicast = multicast = MulticastQueues(shape)
             m.d.comb += [
-                queue.push.eq(writer.push_multicast[vc]),
-                queue.ports.eq(self.i.route.ports),
-                queue.frame.eq(writer.frame),
-                queue.start.eq(turn.start_multicast[vc]),
-                queue.served.eq(turn.served),
-                writer.multicast_full[vc].eq(queue.full),
-                offer.eq(queue.offer),
+                multicast.push.eq(writer.push_multicast),
+                multicast.ports.eq(self.i.route.ports),
+                multicast.frame.eq(writer.frame),
+                multicast.start.eq(turn.start_multicast[:VCS]),
+                multicast.served.eq(turn.served),
+                Cat(multicast_offers(crossbar)).eq(multicast.offers),
             ]
-            start |= queue.start
-            head, final = Mux(queue.start, queue.head, head), Mux(queue.start, queue.final, final)
+            start |= multicast.start.any()
+            head, final = Mux(turn.start, head, multicast.head), turn.start | multicast.final
         m.d.comb += [reader.start.eq(start), reader.frame.eq(head), reader.final.eq(final)]
 
         # Credits, status and events.

@@ -9,7 +9,8 @@ from amaranth.lib.wiring import In, Out
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
 
-from ..common.bitsets import gate
+from ..common.assertions import invariant
+from ..common.bitsets import gate, one_hot
 from ..common.ram import Ram
 from ..crossbar.interface import Geometry
 
@@ -170,4 +171,22 @@ class FreeList(wiring.Component):
         )
 
         m.d.comb += [*reader_links.read(self.reader.cell), self.reader.successor.eq(reader_links.read_data)]
+        self._check(m)
         return m
+
+    def _check(self, m: Module) -> None:
+        """Note the first cell of each stored frame, and assert that cells are taken and freed once."""
+        cells, writer, released = cell_count(self.geometry), self.writer, self.reader.released
+        stored = Signal(cells)
+        with m.If(writer.keep | released.valid):
+            kept = gate(writer.keep, one_hot(writer.front, cells))
+            m.d.sync += stored.eq(stored & ~gate(released.valid, one_hot(released.first, cells)) | kept)
+        invariant(m, writer.free <= usable_cells(self.geometry), "no more cells are free than exist")
+        with m.If(writer.step):
+            invariant(
+                m, ~stored.bit_select(writer.cell, 1), "cell {} is free when it is written", writer.cell
+            )
+        with m.If(writer.keep):
+            invariant(m, writer.taken <= writer.free, "a frame takes only free cells")
+        with m.If(released.valid):
+            invariant(m, stored.bit_select(released.first, 1), "cell {} is freed once", released.first)

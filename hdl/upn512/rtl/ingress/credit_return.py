@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
 
+from ..common.assertions import invariant
 from ..common.bitsets import gate
 from ..common.pipeline import flop
 from .parser import Parsed
@@ -69,4 +70,6 @@ class CreditReturn(wiring.Component):
                 backlog.eq(backlog + arriving - backlog.any()),
                 self.freed[vc].eq(backlog.any()),
             ]
+            invariant(m, backlog + arriving < 4 * most, f"the credits owed on VC {vc} fit their counter")
+        invariant(m, ~(self.frames.kept & self.contributions.kept), "at most one buffer keeps a frame")
         return m

@@ -13,7 +13,8 @@ from upn512.protocol.ethernet import GROUP_PREFIX, PORT_PREFIX, VLAN_ETHERTYPE
 from upn512.protocol.events import PARSER_EVENTS
 from upn512.protocol.shim import FIELDS, HEADER_BYTES, MAX_LISTED, Kind
 
-from ..common.beats import beat_layout
+from ..common.assertions import invariant
+from ..common.beats import beat_layout, check_stream
 from ..common.bitsets import gate, one_hot
 from ..common.events import events_layout
 from ..common.header import HeaderReader
@@ -235,6 +236,11 @@ class Parser(wiring.Component):
                 self.route.tclass.eq(gate(shim | tagged, traffic_class(config, priority))),
             ]
         m.d.comb += self.o.eq(delay_beats(m, classified, 1, "decided"))
+
+        check_stream(m, self.i, "i")
+        verdicts = Cat(self.route.forward, self.route.contribute, self.events)
+        good_end = self.o.valid & self.o.last & ~self.o.bad
+        invariant(m, sum(verdicts) == good_end, "a good frame gets one verdict: {:#x}", verdicts)
         return m
 
     def _well_formed(self, header: HeaderReader, to_group: Any) -> Any:

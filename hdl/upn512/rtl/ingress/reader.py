@@ -6,6 +6,8 @@ from amaranth.hdl import Cat, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from ..common.assertions import invariant
+from ..common.beats import check_stream
 from ..common.pipeline import flop, latch_on
 from ..crossbar.interface import MATCH_CYCLES, Geometry
 from .cells import Traversal, cell_count, descriptor_layout, word_layout
@@ -112,4 +114,11 @@ class Reader(wiring.Component):
                 out.tclass.eq(fetched_frame.tclass),
             ]
         m.d.comb += [self.flit.eq(out), self.flit.beat.valid.eq(flop(m, fetched, "valid"))]
+
+        invariant(m, ~self.start | ~self.reading | last, "a frame starts after the one before has been read")
+        with m.If(self.ending.taken):
+            ahead = (left + self.ending.beats)[: len(left)]
+            holds = (ahead > 1) & (ahead <= self.ending.beats)
+            invariant(m, holds, "the length of a frame that cuts through is known before its end is read")
+        check_stream(m, self.flit.beat, "flit")
         return m

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from amaranth.hdl import Array, Module, Mux, Signal, Value
+from amaranth.hdl import Array, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
+from ..common.assertions import invariant
 from ..common.bitsets import gate, one_hot
 from ..common.pipeline import flop, latch_on
 from ..common.ram import Ram
@@ -94,4 +95,36 @@ class VirtualOutputQueues(wiring.Component):
             with m.If(fills | drains):
                 kept = outputs & ~gate(drains, one_hot(popped.port, ports))
                 m.d.sync += outputs.eq(kept | gate(fills, one_hot(pushed.port, ports)))
+
+        invariant(m, ~(self.push & pushing), "pushes are two cycles apart")
+        self._check_lengths(m, pushing, pushed, popped, emptying)
         return m
+
+    def _check_lengths(self, m: Module, pushing: Any, pushed: Any, popped: Any, emptying: Any) -> None:
+        """Count each queue's frames, and assert that the lists agree with the counts."""
+        shape, start = self.geometry, self.turn.start
+        bits = cell_count(shape).bit_length()
+        lengths = [Signal(shape.config.ports * bits, name=f"lengths{cos}") for cos in range(shape.cos_count)]
+        for cos, row in enumerate(lengths):
+            joins, leaves = pushing & (pushed.cos == cos), start & (popped.cos == cos)
+            with m.If(joins | leaves):
+                one_more, one_less = (
+                    gate(happens, (Const(1, 1) << queue.port * bits)[: len(row)])
+                    for happens, queue in ((joins, pushed), (leaves, popped))
+                )
+                m.d.sync += row.eq(row + one_more - one_less)
+        with m.If(start):
+            length = Array(lengths)[popped.cos].word_select(popped.port, bits)
+            left = length - 1 + (pushing & (pushed == popped))
+            place = "output {}, CoS {}"
+            invariant(
+                m, length != 0, f"only a queue with a frame is popped: {place}", popped.port, popped.cos
+            )
+            invariant(
+                m,
+                emptying == (left == 0),
+                f"a queue empties with its last frame: {place}, {{}} left",
+                popped.port,
+                popped.cos,
+                left,
+            )

@@ -7,9 +7,9 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
-from upn512.protocol.config import VCS
 from upn512.protocol.events import BUFFER_EVENTS
 
+from ..common.assertions import invariant
 from ..common.bitsets import gate
 from ..common.events import events_layout
 from ..common.pipeline import flop
@@ -59,14 +59,12 @@ class Writer(wiring.Component):
         The cells that the reader gives back.
     writing, address, word
         The write port of the data RAM.
-    multicast_full
-        The VCs whose multicast queue has no entry left.
     frame
         The descriptor to queue.
     push, queue
         Append `frame` to this virtual output queue.
     push_multicast
-        Append `frame` to the multicast queue of this VC.
+        Append `frame` to a multicast queue.
     ending
         Tells the reader how long a frame that cut through turned out to be.
     events
@@ -84,11 +82,10 @@ class Writer(wiring.Component):
                 "writing": Out(1),
                 "address": Out(range(cell_count(geometry) * config.cell_beats)),
                 "word": Out(word_layout(config)),
-                "multicast_full": In(VCS),
                 "frame": Out(descriptor_layout(geometry)),
                 "push": Out(1),
                 "queue": Out(geometry.queue),
-                "push_multicast": Out(VCS),
+                "push_multicast": Out(1),
                 "ending": Out(Ending(config)),
                 "events": Out(events_layout(BUFFER_EVENTS)),
             }
@@ -111,18 +108,18 @@ class Writer(wiring.Component):
             m.d.sync += [beats.eq(beats + 1), offset.eq(offset + 1), cells.eq(cells + offset.all())]
             m.d.sync += spilled.eq(~fits)
 
-        # `left` always equals `free - cells`. As a register it keeps that subtraction off the critical
-        # path, which ends at the free list's RAM address.
+        # As a register, `left` keeps a subtraction off the critical path to the free list's RAM address.
         left = Signal(signed(len(free_list.free) + 1), init=usable_cells(shape) - 1)
         change = gate(self.released.valid, self.released.count) - next_cell
         m.d.sync += left.eq(Mux(free_list.drop, free_list.free, left) + change)
         m.d.comb += fits.eq(~spilled & ~left[-1])
+        invariant(m, left == free_list.free - cells, "the cells left are the free ones less the frame's")
 
         # Write the beat, and at the frame's end keep it or drop it.
         cutting = Signal()
         wanted = route.forward if shape.forwarding else route.contribute
         multicast = route.multicast if shape.forwarding else Const(0)
-        stored = wanted & fits & ~(multicast & self.multicast_full.bit_select(beat.vc, 1)) & ~cutting
+        stored = wanted & fits & ~cutting
         m.d.comb += [
             self.writing.eq(beat.valid & fits),
             self.address.eq(Cat(offset, free_list.cell)),
@@ -144,10 +141,11 @@ class Writer(wiring.Component):
             self.frame.vc.eq(beat.vc),
             self.push.eq(cut | (stored & ~multicast)),
             self.queue.port.eq(route.port),
-            self.push_multicast.eq(Cat(stored & multicast & (beat.vc == vc) for vc in range(VCS))),
+            self.push_multicast.eq(stored & multicast),
+            self.frame.tclass.eq(route.tclass),
+            self.queue.cos.eq(Cat(beat.vc[: shape.vcs - 1], route.tclass)),
         ]
-        if shape.forwarding:
-            m.d.comb += [self.frame.tclass.eq(route.tclass), self.queue.cos.eq(Cat(beat.vc, route.tclass))]
+        invariant(m, ~(cutting & beat.valid) | fits, "a frame that cuts through has room")
         return m
 
     def _cut_through(self, m: Module, cutting: Any, beats: Any) -> Any:

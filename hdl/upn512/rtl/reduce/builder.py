@@ -12,6 +12,8 @@ from upn512.protocol.config import MAX_PAYLOAD_OFFSET, ceil_div
 from upn512.protocol.ethernet import GROUP_PREFIX, MIN_LENGTH, PORT_PREFIX
 from upn512.protocol.shim import FIELDS, HEADER_BYTES, Kind, payload_offset
 
+from ..common.assertions import invariant
+from ..common.beats import check_stream
 from ..common.bitsets import gate
 from ..common.data_ram import DataRam, EccSignature, join_ecc
 from ..common.pipeline import flop, latch_on
@@ -158,6 +160,11 @@ class Builder(wiring.Component):
         m.d.comb += self.flit.eq(latch_on(m, read, about, "about_beat"))
         m.d.comb += [self.flit.beat.data.eq(beat), self.flit.beat.bad.eq(bad)]
         m.d.comb += self.flit.beat.valid.eq(flop(m, read, "valid"))
+
+        invariant(m, ~self.start | ~sending | last, "a reply starts after the one before has been built")
+        with m.If(from_result & self.result.valid):
+            invariant(m, results.read_address != self.result.address, "a result is written before it is read")
+        check_stream(m, self.flit.beat, "flit")
         return m
 
     def _fixed_beats(self, reply: Any) -> list[Any]:

@@ -12,7 +12,7 @@ from upn512.protocol.config import MAX_PAYLOAD_OFFSET
 from upn512.protocol.events import ENGINE_EVENTS
 from upn512.protocol.shim import FIELDS, HEADER_BYTES, Kind, payload_offset
 
-from ..common.beats import beat_layout
+from ..common.beats import beat_layout, check_stream
 from ..common.bitsets import gate, one_hot
 from ..common.data_ram import EccSignature, join_ecc
 from ..common.events import events_layout
@@ -124,6 +124,7 @@ class Engine(wiring.Component):
         join_ecc(m, self.ecc, alu.ecc, builder.ecc)
 
         # Contributions: the header goes to the slots, and the beats after it wait for the verdict.
+        check_stream(m, self.i, "i")
         captured = delay_beats(m, self.i, 1, "captured")
         header = HeaderReader(m, config, self.i, captured.data)
         header_ends, body_starts = (HEADER_BYTES - 1) // size, HEADER_BYTES // size

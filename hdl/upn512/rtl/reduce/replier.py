@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
@@ -11,9 +11,10 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.config import ceil_div
 from upn512.protocol.shim import Kind, payload_offset
 
+from ..common.assertions import invariant
 from ..common.bitsets import RoundRobin, gate, one_hot
 from ..common.header import fields_layout
-from ..common.pipeline import flop
+from ..common.pipeline import flop, latch_on
 from ..common.ram import Ram
 from ..crossbar.interface import MATCH_CYCLES, REPLY_SOURCE, Geometry
 from ..ingress.parser import traffic_class
@@ -23,13 +24,16 @@ LOAD_TO_FIRST_BEAT = 8
 """The fewest cycles from reading a slot's record to building the reply's first beat."""
 _IDLE_CYCLES = 32
 """How long a reply stays on offer at an idle input, if nobody takes it and another reply waits."""
+_ABOUT_OPEN = (Reply.STATUS, Reply.PULL)
+"""The replies that speak of a slot's open generation. The others speak of its finished one."""
 
 
 class Replier(wiring.Component):
-    """Offers one owed reply at a time to the ports that lack it, and goes round the replies in turn.
+    """Offers one owed reply at a time to the ports that lack it.
 
-    It moves on when every port has the reply, when the reply becomes void, or when nobody takes it while
-    another waits. So a port without room holds up no other port.
+    The traffic classes take turns, and so do the replies within each. It moves on when every port has the
+    reply, when the reply becomes void, or when nobody takes it while another waits. So a port without room
+    holds up no other port. Once some port has the reply, it also gives way to a higher class (rule X8).
 
     Members
     -------
@@ -78,16 +82,20 @@ class Replier(wiring.Component):
         ]
 
         usable = self.slots.bound & ~self.settling
-        due = flop(m, Cat(gate(usable[slot], self.owed.pending[slot]) for slot in range(config.slots)), "due")
-        next_due = RoundRobin(m, due, "due")
+        owed = Cat(gate(usable[slot], self.owed.pending[slot]) for slot in range(config.slots))
+        loading, classes = Signal(), config.traffic_classes
+        due, due_class, owed_classes = self._next_class(m, owed, loading)
+        next_due = RoundRobin(m, due, "due", classes, due_class)
         chosen = Signal(range(len(due)))
         row, slot = chosen[: ceil_log2(len(Reply))], chosen[ceil_log2(len(Reply)) :]
-        others_wait = flop(m, (due & ~one_hot(chosen, len(due))).any(), "others_wait")
-        about_open = row.matches(Reply.STATUS, Reply.PULL)
+        other_classes = owed_classes & ~one_hot(self.offer.tclass, classes)
+        others_wait = flop(m, (due & ~one_hot(chosen, len(due))).any() | other_classes.any(), "others_wait")
+        outranked = (other_classes >> self.offer.tclass).any()
+        about_open = row.matches(*_ABOUT_OPEN)
         place = Cat(self.slots.open_banks.bit_select(slot, 1) == about_open, slot)
 
-        lacking, served, loading = Signal(config.ports), Signal(config.ports), Signal()
-        void, unreported = Signal(), Signal()
+        lacking, served = Signal(config.ports), Signal(config.ports)
+        void, unreported, begun = Signal(), Signal(), Signal()
         prepared = Signal.like(reply.kind)
         timeout = 1 << (8 * config.max_frame_beats).bit_length()
         waited, grace = Signal(range(2 * timeout)), Signal(range(MATCH_CYCLES + 1))
@@ -112,12 +120,15 @@ class Replier(wiring.Component):
                 lacking.eq(lacking & ~self.turn.served),
                 served.eq(self.turn.served),
                 unreported.eq(1),
+                begun.eq(1),
             ]
-        next_due.served(chosen, loading)
+            invariant(m, self.claim.valid, "a reply starts only while its bank is claimed")
+        chosen_class = Signal(range(classes))
+        next_due.served(chosen, loading, chosen_class)
 
         with m.FSM(name="replier"):
             with m.State("PICK"):
-                m.d.sync += chosen.eq(next_due.choice)
+                m.d.sync += [chosen.eq(next_due.choice), chosen_class.eq(due_class)]
                 with m.If(due.any()):
                     m.next = "LOAD"
             with m.State("LOAD"):
@@ -139,6 +150,7 @@ class Replier(wiring.Component):
                 m.d.sync += [
                     lacking.eq(self.owed.sets[row]),
                     waited.eq(0),
+                    begun.eq(0),
                     self.offer.vc.eq(row != Reply.PULL),
                 ]
                 m.d.sync += self.offer.tclass.eq(traffic_class(config, headings.read_data.priority))
@@ -150,7 +162,7 @@ class Replier(wiring.Component):
                 with m.If(~lacking.any()):
                     m.d.sync += grace.eq(0)
                     m.next = "WITHDRAW"
-                with m.Elif(void | waited[-1]):
+                with m.Elif(void | waited[-1] | (begun & outranked)):
                     m.d.sync += [lacking.eq(0), grace.eq(MATCH_CYCLES)]
                     m.next = "WITHDRAW"
             with m.State("WITHDRAW"):
@@ -174,4 +186,29 @@ class Replier(wiring.Component):
             m.d.comb += reply.heading.length.eq(ceil_div(config.ports, 8))
         end = reply.template.payload_offset + gate(is_result | is_missing, reply.heading.length)
         m.d.comb += reply.end.eq(flop(m, end[: len(reply.end)], "payload_end"))
+        writing = record.sets_heading | record.sets_template | record.sets_missing
+        invariant(m, ~(loading & writing), "a record is never read while one is written")
         return m
+
+    def _next_class(self, m: Module, owed: Any, loading: Any) -> tuple[Any, Any, Any]:
+        """The replies in `owed` of the class whose turn it is, that class, and all classes with a reply."""
+        config, record, classes = self.config, self.slots.record, self.config.traffic_classes
+        if classes == 1:
+            return flop(m, owed, "due"), Const(0, 0), Const(0, 1)
+        rows = []
+        for slot, open_bank in enumerate(self.slots.open_banks):
+            banks = [Signal(range(classes), name=f"class{slot}_{bank}") for bank in range(2)]
+            for bank, tclass in enumerate(banks):
+                with m.If(record.sets_heading & (Value.cast(record.place) == 2 * slot + bank)):
+                    m.d.sync += tclass.eq(traffic_class(config, record.heading.priority))
+            of_open, of_kept = Mux(open_bank, banks[1], banks[0]), Mux(open_bank, banks[0], banks[1])
+            rows += [of_open if reply in _ABOUT_OPEN else of_kept for reply in Reply]
+        by_class = [Signal(len(owed), name=f"owed{index}") for index in range(classes)]
+        for index, replies in enumerate(by_class):
+            m.d.comb += replies.eq(owed & Cat(tclass == index for tclass in rows))
+        owed_classes = flop(m, Cat(replies.any() for replies in by_class), "owed_classes")
+        next_class = RoundRobin(m, owed_classes, "class")
+        serving = latch_on(m, owed_classes.any(), next_class.choice, "serving", reset=True)
+        due_class = flop(m, serving, "due_class")
+        next_class.served(flop(m, due_class, "loaded_class"), loading)
+        return flop(m, Array(by_class)[serving], "due"), due_class, owed_classes

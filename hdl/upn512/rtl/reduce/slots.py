@@ -11,6 +11,7 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.events import ENGINE_EVENTS
 from upn512.protocol.shim import FIELDS, SIGNATURE, TO_GROUP, Kind
 
+from ..common.assertions import invariant
 from ..common.bitsets import gate, one_hot
 from ..common.events import events_layout
 from ..common.header import fields_layout
@@ -248,6 +249,15 @@ class Slots(wiring.Component):
             "reduce_drop_generation": rule["S4"],
         }
         m.d.sync += [self.events[name].eq(commit & happened) for name, happened in counted.items()]
+
+        invariant(m, ~(self.arrived & later.any()), "headers arrive seven cycles apart")
+        invariant(m, ~(commit & rebinding), "a command never takes effect with a frame")
+        in_progress = accumulating | self.status.frozen
+        invariant(m, ~(in_progress & ~self.started).any(), "only a started slot has a sum or is frozen")
+        with m.If(~self.binding):
+            invariant(m, ~((self.started | kept) & ~self.status.bound).any(), "an unbound slot is empty")
+        with m.If(commit & self.verdict.add):
+            invariant(m, member & awaits, "slot {} adds only a rank that is missing: {:#x}", slot, sender)
         return m
 
     def _give_verdict(self, m: Module, now: Any, header: Any, place: Any, add: Any, template: Any) -> None:

@@ -4,14 +4,21 @@
 """
 
 from .beats import Beat, split_beats
+from .buffer import Arrival, BufferModel, BufferOutputs, CreditReturnModel
 from .crossbar import CrossbarModel, Delivery, Offer, Room, Turn
+from .egress import EgressModel
 from .fairness import Multicast
 from .parser import ParserInputs, ParserModel, Route
 
 __all__ = [
+    "Arrival",
     "Beat",
+    "BufferModel",
+    "BufferOutputs",
+    "CreditReturnModel",
     "CrossbarModel",
     "Delivery",
+    "EgressModel",
     "Multicast",
     "Offer",
     "ParserInputs",

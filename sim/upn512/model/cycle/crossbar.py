@@ -2,14 +2,17 @@
 both seen.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Generic, NamedTuple, TypeVar
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
 
-from ..portsets import ports_in, set_of
+from ..portsets import ClassTurns, ports_in, set_of
 from .fairness import Multicast, RoundRobin, StarvationGuard
 
 STARVATION_LIMIT = 32
@@ -60,7 +63,8 @@ class _Note(NamedTuple):
     """Cycle 0: what could go."""
 
     outputs: int = 0
-    by_cos: Sequence[int] = ()
+    traffic_class: int = 0
+    by_vc: Sequence[int] = ()
     by_multicast: Sequence[int] = ()
     urgent_source: int | None = None
 
@@ -71,6 +75,7 @@ class _Attempt:
 
     source: int
     outputs: int
+    traffic_class: int
     urgent: bool = False
     on_bus: bool = False
     cycle: int = 2
@@ -82,9 +87,11 @@ class _Input:
         self.turn = Turn()
         self.attempt: _Attempt | None = None
         self._note = _Note()
-        self._next_output, self._next_cos, self._next_multicast = RoundRobin(), RoundRobin(), RoundRobin()
+        self._next_output, self._next_vc, self._next_multicast = RoundRobin(), RoundRobin(), RoundRobin()
         self._bus_first = self._sending = self._finished = False
         self._started: tuple[int, int] | None = None
+        self._awaited = self._lost = 0
+        """X7: the classes with a frame worth waiting for, and those that have lost since the last start."""
 
     @property
     def idle(self) -> bool:
@@ -104,7 +111,8 @@ class _Input:
         won: int,
     ) -> None:
         attempt, started, probe = self.attempt, None, None
-        idle = self.idle and self._note.urgent_source is None
+        idle = self.idle and self._note.urgent_source is None and not self._awaited
+        lost = self._lost
         if self.idle:
             self.attempt = self._launch()
         elif attempt is None:
@@ -112,6 +120,7 @@ class _Input:
         elif attempt.cycle == 4:
             self.attempt, self._sending = None, bool(won)
             started = (attempt.source, won) if won else None
+            lost = 0 if won else lost | 1 << attempt.traffic_class
         elif attempt.cycle == 2 and attempt.on_bus and not owns_bus:
             self.attempt, self._bus_first = None, False
         else:
@@ -121,24 +130,38 @@ class _Input:
                 probe = attempt.outputs.bit_length() - 1, attempt.source
         self._finished = offer.done
         self._note = self._could_go(offer, opened, eligible)
+        living = self._takers(offer, [~outputs for outputs in blocked], eligible)
+        self._awaited, self._lost = self._classes(offer, *living) & ~1, lost
         self.guard.step(offer.waiting, offer.multicasts, eligible, blocked, self._started)
         self._started = started
         self.turn = self._start(*started) if started else Turn(probe, idle=idle)
 
-    def _could_go(self, offer: Offer[Flit], opened: Sequence[int], eligible: Sequence[int]) -> _Note:
-        def takers(frame: Multicast) -> int:
-            return frame.ports & opened[frame.vc] & eligible[frame.traffic_class]
+    def _takers(
+        self, offer: Offer[Flit], by_vc: Sequence[int], by_class: Sequence[int]
+    ) -> tuple[list[int], list[int]]:
+        """For each CoS and each multicast source, its outputs that are in the sets of its VC and class."""
+        return (
+            [ports & by_vc[k % self.vcs] & by_class[k // self.vcs] for k, ports in enumerate(offer.waiting)],
+            [frame.ports & by_vc[frame.vc] & by_class[frame.traffic_class] for frame in offer.multicasts],
+        )
 
+    def _classes(self, offer: Offer[Flit], by_cos: Sequence[int], by_multicast: Sequence[int]) -> int:
+        unicast = set_of(cos // self.vcs for cos, ports in enumerate(by_cos) if ports)
+        frames = zip(offer.multicasts, by_multicast, strict=True)
+        return unicast | set_of(frame.traffic_class for frame, ports in frames if ports)
+
+    def _could_go(self, offer: Offer[Flit], opened: Sequence[int], eligible: Sequence[int]) -> _Note:
         if self.guard.urgent:
-            return _Note(takers(self.guard.frame), urgent_source=self.guard.source)
-        by_cos = [
-            ports & opened[cos % self.vcs] & eligible[cos // self.vcs]
-            for cos, ports in enumerate(offer.waiting)
-        ]
-        outputs = 0
-        for ports in by_cos:
-            outputs |= ports
-        return _Note(outputs, by_cos, [takers(multicast) for multicast in offer.multicasts])
+            ports, vc, traffic_class = self.guard.frame
+            outputs = ports & opened[vc] & eligible[traffic_class]
+            return _Note(outputs, traffic_class, urgent_source=self.guard.source)
+        by_cos, by_multicast = self._takers(offer, opened, eligible)
+        claiming = self._classes(offer, by_cos, by_multicast) | self._awaited & ~self._lost
+        top = max(0, claiming.bit_length() - 1)
+        by_vc = by_cos[top * self.vcs : (top + 1) * self.vcs]
+        frames = zip(offer.multicasts, by_multicast, strict=True)
+        by_multicast = [ports if frame.traffic_class == top else 0 for frame, ports in frames]
+        return _Note(reduce(or_, by_vc), top, by_vc, by_multicast)
 
     def _launch(self) -> _Attempt | None:
         """Cycle 1."""
@@ -147,19 +170,20 @@ class _Input:
             multicast = self._next_multicast.choose(
                 set_of(i for i, ports in enumerate(note.by_multicast) if ports)
             )
-            return _Attempt(self.cos_count + multicast, note.by_multicast[multicast], on_bus=True)
+            outputs = note.by_multicast[multicast]
+            return _Attempt(self.cos_count + multicast, outputs, note.traffic_class, on_bus=True)
         if not note.outputs:
             return None
         self._next_output.last = output = self._next_output.choose(note.outputs)
         if note.urgent_source is not None:
-            return _Attempt(note.urgent_source, 1 << output, urgent=True)
-        ready = set_of(cos for cos, ports in enumerate(note.by_cos) if ports >> output & 1)
-        return _Attempt(self._next_cos.choose(ready), 1 << output)
+            return _Attempt(note.urgent_source, 1 << output, note.traffic_class, urgent=True)
+        vc = self._next_vc.choose(set_of(vc for vc, ports in enumerate(note.by_vc) if ports >> output & 1))
+        return _Attempt(note.traffic_class * self.vcs + vc, 1 << output, note.traffic_class)
 
     def _start(self, source: int, won: int) -> Turn:
         """Cycle 5."""
         if source < self.cos_count:
-            self._next_cos.last = source
+            self._next_vc.last = source % self.vcs
             return Turn(start=True, served=won)
         self._next_multicast.last = source - self.cos_count
         return Turn(start_multicast=1 << source - self.cos_count, served=won)
@@ -171,16 +195,16 @@ class _Output(Generic[Flit]):
         self.holder: int | None = None
         self.granting = False
         self.shown: Delivery[Flit] = Delivery(True)
-        self._asking = 0
-        self._next_input = RoundRobin()
+        self._asking: Mapping[int, int] = {}
+        self._turns = ClassTurns()
         self._streams: dict[int, int] = {}
         """The input whose first beat enters in each coming cycle."""
         self._source: int | None = None
 
-    def step(self, now: int, asking: int, room: int, offers: Sequence[Offer[Flit]]) -> None:
+    def step(self, now: int, asking: Mapping[int, int], room: int, offers: Sequence[Offer[Flit]]) -> None:
         self.granting = self.holder is None and bool(self._asking)
         if self.granting:
-            self._next_input.last = self.holder = self._next_input.choose(self._asking)
+            self.holder = self._turns.grant(self._asking)
             self._streams[now + 1 + _GRANT_TO_DATA] = self.holder
         elif self.holder is not None and offers[self.holder].done:
             self.holder = None
@@ -198,9 +222,8 @@ class CrossbarModel(Generic[Flit]):
     def __init__(
         self, config: SwitchConfig, *, forwarding: bool, starvation_limit: int = STARVATION_LIMIT
     ) -> None:
-        self.vcs, self.classes, multicasts = (
-            (VCS, config.traffic_classes, VCS + 1) if forwarding else (1, 1, 0)
-        )
+        self.vcs, multicasts = (VCS, VCS + 1) if forwarding else (1, 0)
+        self.classes = config.traffic_classes
         cos_count, ports = self.vcs * self.classes, config.ports
         self.inputs = [
             _Input(
@@ -237,14 +260,15 @@ class CrossbarModel(Generic[Flit]):
         self._now += 1
         return shown
 
-    def _requests(self) -> list[int]:
-        """Cycle 2: the inputs that ask for each output; only the urgent ones if there are any."""
-        everyone, urgent = [0] * len(self.inputs), [0] * len(self.inputs)
+    def _requests(self) -> list[dict[int, int]]:
+        """Cycle 2: the inputs that ask for each output, by class; only the urgent ones if there are any."""
+        everyone: list[dict[int, int]] = [defaultdict(int) for _ in self.inputs]
+        urgent: list[dict[int, int]] = [defaultdict(int) for _ in self.inputs]
         for port, one in enumerate(self.inputs):
             attempt = one.attempt
             if attempt and attempt.cycle == 2 and (not attempt.on_bus or port == self._bus_owner):
                 for output in ports_in(attempt.outputs):
-                    (urgent if attempt.urgent else everyone)[output] |= 1 << port
+                    (urgent if attempt.urgent else everyone)[output][attempt.traffic_class] |= 1 << port
         return [first or rest for first, rest in zip(urgent, everyone, strict=True)]
 
 

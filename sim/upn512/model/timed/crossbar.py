@@ -1,11 +1,11 @@
 """A crossbar's matching: inputs ask for one frame each, and outputs grant in turn."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Generic
 
-from upn512.model.portsets import next_in_turn, ports_in
+from upn512.model.portsets import ClassTurns, next_in_turn, ports_in
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
 
@@ -16,7 +16,10 @@ from .voq import REPLIES, Input, Job, Request, T
 
 
 class Crossbar(Generic[T]):
-    """`move(input, job, outputs)` is called at each match. `quanta` is as for `DeficitRoundRobin`."""
+    """`move(input, job, outputs)` is called at each match.
+
+    `quanta` is as for `DeficitRoundRobin`. Without it, no class is held to a share.
+    """
 
     def __init__(
         self,
@@ -24,12 +27,13 @@ class Crossbar(Generic[T]):
         config: SwitchConfig,
         classes: int,
         move: Callable[[int, Job[T], int], None],
-        quanta: Callable[[int], Sequence[int]],
+        quanta: Callable[[int], Sequence[int]] | None = None,
     ) -> None:
         self._clock, self._move = clock, move
         ports = range(config.ports)
         self._inputs = [Input[T](VCS * classes) for _ in ports]
-        self._drr = DeficitRoundRobin(config.ports, classes, quanta)
+        self._drr = DeficitRoundRobin(config.ports, classes, quanta or (lambda output: [1] * classes))
+        self._shared = quanta is not None
         self._idle_inputs = self._free_outputs = everyone = (1 << config.ports) - 1
         self._open, self._alive = [everyone] * VCS, [everyone] * VCS
         """For each VC, the outputs that have room, and those that have not been without it for long."""
@@ -42,14 +46,14 @@ class Crossbar(Generic[T]):
         """The idle inputs that found nothing to ask for, and the outputs that they wait for."""
         self._awake = self._changed = 0
         self._round_due = False
-        self._last_granted = [-1] * config.ports
+        self._turns = [ClassTurns() for _ in ports]
         self._last_on_bus = -1
         self._recent_grants: deque[tuple[int, int]] = deque(maxlen=latency.GRANT * 2)
 
     def offer(self, source: int, job: Job[T], multicast: bool = False) -> None:
         """Queue a frame at an input."""
         if multicast:
-            self._inputs[source].multicasts[job.vc].append(job)
+            self._inputs[source].add_multicast(job)
         else:
             self._inputs[source].add(job)
         self._wake(1 << source)
@@ -124,6 +128,7 @@ class Crossbar(Generic[T]):
             if source in won:
                 self._start(source, request, won[source])
             else:
+                self._inputs[source].lose(request)
                 self._clock.at(self._clock.now + latency.RETRY, self._release, source, 0)
 
     def _share_the_bus(self, requests: dict[int, Request[T]]) -> None:
@@ -147,9 +152,10 @@ class Crossbar(Generic[T]):
                 asking[output] = asking.get(output, 0) | 1 << source
         won: dict[int, int] = {}
         for output, sources in asking.items():
-            winner = self._last_granted[output] = next_in_turn(
-                sources & urgent or sources, self._last_granted[output]
-            )
+            by_class: dict[int, int] = defaultdict(int)
+            for source in ports_in(sources & urgent or sources):
+                by_class[requests[source].job.traffic_class] |= 1 << source
+            winner = self._turns[output].grant(by_class)
             won[winner] = won.get(winner, 0) | 1 << output
         return won
 
@@ -158,7 +164,8 @@ class Crossbar(Generic[T]):
         self._free_outputs &= ~outputs
         for output in ports_in(outputs):
             self._idle_timers[output].deadline = None
-            self._drr.charge(output, job.traffic_class, job.cost)
+            if self._shared:
+                self._drr.charge(output, job.traffic_class, job.cost)
         self._inputs[source].start(request, outputs, self._alive)
         self._clock.at(
             self._clock.now + max(job.beats, latency.SHORTEST_TRANSFER), self._release, source, outputs

@@ -129,7 +129,7 @@ class TimedSwitch:
             clock, config, config.traffic_classes, self._forward, self._quanta
         )
         self._contributions: Crossbar[_Stored] = Crossbar(
-            clock, config, 1, self._contribute, lambda output: [WEIGHT_BYTES]
+            clock, config, config.traffic_classes, self._contribute
         )
         self._halted = False
 
@@ -177,7 +177,8 @@ class TimedSwitch:
         """Put a frame in the queue that its verdict names."""
         frame, vc = stored.packet.frame, stored.packet.vc
         if verdict.engine is not None:
-            self._contributions.offer(source, self._job(stored, frame, 1 << verdict.engine, 0, 0))
+            contribution = self._job(stored, frame, 1 << verdict.engine, 0, verdict.traffic_class)
+            self._contributions.offer(source, contribution)
         else:
             job: Job[_Stored | Reply] = self._job(stored, frame, verdict.outputs, vc, verdict.traffic_class)
             self.forwarding.offer(source, job, verdict.multicast)

@@ -1,10 +1,11 @@
-"""What waits at one input of a crossbar, and which of it the input asks for next: X1, X3 and X4."""
+"""What waits at one input of a crossbar, and which of it the input asks for next: X1, X3, X4, X7 and X8."""
 
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from upn512.model.class_queues import ClassQueues
 from upn512.model.portsets import next_in_turn
 from upn512.protocol.config import VCS
 
@@ -35,7 +36,7 @@ class Job(Generic[T]):
 
 
 class Request(NamedTuple, Generic[T]):
-    """One attempt. `source` is a cos, or after those a multicast source."""
+    """One attempt. `source` is a CoS, or after those a multicast source."""
 
     source: int
     job: Job[T]
@@ -44,15 +45,20 @@ class Request(NamedTuple, Generic[T]):
 
 
 class Input(Generic[T]):
-    """A queue for each output and cos (VC and class), and the multicast sources."""
+    """A queue for each output and CoS (VC and class), and the multicast sources."""
 
     def __init__(self, cos_count: int) -> None:
         self.cos_count = cos_count
         self.multicasts: list[deque[Job[T]]] = [deque() for _ in range(REPLIES + 1)]
+        """What each multicast source offers: one frame of each VC, and every reply."""
+        self._behind = [ClassQueues[Job[T]]() for _ in range(VCS)]
+        """For each VC, the multicast frames that are not yet on offer."""
+        self._lost: set[int] = set()
+        """The classes that have lost a request since the last start."""
         self._queues: dict[tuple[int, int], deque[Job[T]]] = {}
         self._waiting: dict[int, int] = {}
-        """For each cos in use, the outputs that it has frames for."""
-        self._last_output = self._last_cos = self._last_multicast = -1
+        """For each CoS in use, the outputs that it has frames for."""
+        self._last_output = self._last_vc = self._last_multicast = -1
         self._multicast_first = False
         self._watched, self._age = (-1, 0), 0
 
@@ -61,37 +67,50 @@ class Input(Generic[T]):
         self._queues.setdefault((job.cos, job.outputs.bit_length() - 1), deque()).append(job)
         self._waiting[job.cos] = self._waiting.get(job.cos, 0) | job.outputs
 
+    def add_multicast(self, job: Job[T]) -> None:
+        """Queue a multicast frame."""
+        self._behind[job.vc].add(job, job.traffic_class)
+        self._offer_next(job.vc)
+
+    def _offer_next(self, vc: int) -> None:
+        if self._behind[vc] and not self.multicasts[vc]:
+            self.multicasts[vc].append(self._behind[vc].take())
+
     def wanted(self) -> int:
         """The outputs that it could ask for."""
         outputs = 0
         for ports in self._waiting.values():
             outputs |= ports
-        for multicast in range(len(self.multicasts)):
-            for job in self._offered(multicast):
+        for jobs in self.multicasts:
+            for job in jobs:
                 outputs |= job.outputs
         return outputs
 
     def request(
         self, takers: Sequence[int], alive: Sequence[int], eligible: Sequence[int]
     ) -> Request[T] | None:
-        """What to ask for, given the outputs that can take each cos now, and each VC and class at all."""
+        """What to ask for, given the outputs that can take each CoS now, and each VC and class at all."""
         job = self._watched_job() if self._age >= STARVATION_LIMIT else None
         if job and job.outputs & alive[job.vc] & eligible[job.traffic_class]:
             if outputs := job.outputs & takers[job.cos]:
                 return Request(self._watched[0], job, 1 << self._next_output(outputs), urgent=True)
             return None
-        outputs = 0
-        for cos, ports in self._waiting.items():
-            outputs |= ports & takers[cos]
-        if (self._multicast_first or not outputs) and (request := self._request_multicast(takers)):
+        top = self._top_class(takers, alive, eligible)
+        by_vc = [self._waiting.get(cos, 0) & takers[cos] for cos in range(top * VCS, (top + 1) * VCS)]
+        outputs = by_vc[0] | by_vc[1]
+        if (self._multicast_first or not outputs) and (request := self._request_multicast(takers, top)):
             self._multicast_first = False
             return request
         if not outputs:
             return None
         self._multicast_first, output = True, self._next_output(outputs)
-        ready = sum((ports & takers[cos]) >> output & 1 and 1 << cos for cos, ports in self._waiting.items())
-        cos = next_in_turn(ready, self._last_cos)
+        ready = (by_vc[0] >> output & 1) | (by_vc[1] >> output & 1) << 1
+        cos = top * VCS + next_in_turn(ready, self._last_vc)
         return Request(cos, self._queues[cos, output][0], 1 << output)
+
+    def lose(self, request: Request[T]) -> None:
+        """Other inputs have won the request's outputs."""
+        self._lost.add(request.job.traffic_class)
 
     def start(self, request: Request[T], won: int, alive: Sequence[int]) -> None:
         """The frame goes to the outputs `won`."""
@@ -100,8 +119,9 @@ class Input(Generic[T]):
         if watched is None or not watched.outputs & alive[watched.vc]:
             watched = self._watch_next(alive)
         job.outputs &= ~won
+        self._lost.clear()
         if source < self.cos_count:
-            self._last_cos, key = source, (source, won.bit_length() - 1)
+            self._last_vc, key = job.vc, (source, won.bit_length() - 1)
             self._queues[key].popleft()
             if not self._queues[key]:
                 del self._queues[key]
@@ -112,6 +132,7 @@ class Input(Generic[T]):
             self._last_multicast = source - self.cos_count
             if not job.outputs:
                 self.multicasts[self._last_multicast].remove(job)
+                self._offer_next(job.vc)
         if source == self._watched[0] and (watched is job or source >= self.cos_count):
             self._watch_next(alive)
         else:
@@ -121,16 +142,23 @@ class Input(Generic[T]):
         self._last_output = next_in_turn(outputs, self._last_output)
         return self._last_output
 
-    def _offered(self, multicast: int) -> Sequence[Job[T]]:
-        """A multicast queue shows its head. An engine passes over a reply that nobody can take."""
-        jobs = self.multicasts[multicast]
-        return jobs if multicast == REPLIES or not jobs else (jobs[0],)
+    def _top_class(self, takers: Sequence[int], alive: Sequence[int], eligible: Sequence[int]) -> int:
+        """X7: the highest class with a frame that can go, or that is worth waiting for."""
+        top = 0
+        offers = [(job.cos, job.outputs) for jobs in self.multicasts for job in jobs if job.traffic_class]
+        for cos, outputs in (*self._waiting.items(), *offers):
+            index, vc = divmod(cos, VCS)
+            if index > top and outputs & (
+                takers[cos] if index in self._lost else alive[vc] & eligible[index]
+            ):
+                top = index
+        return top
 
-    def _request_multicast(self, takers: Sequence[int]) -> Request[T] | None:
+    def _request_multicast(self, takers: Sequence[int], traffic_class: int) -> Request[T] | None:
         for step in range(1, len(self.multicasts) + 1):
             multicast = (self._last_multicast + step) % len(self.multicasts)
-            for job in self._offered(multicast):
-                if outputs := job.outputs & takers[job.cos]:
+            for job in self.multicasts[multicast]:
+                if job.traffic_class == traffic_class and (outputs := job.outputs & takers[job.cos]):
                     return Request(self.cos_count + multicast, job, outputs)
         return None
 

@@ -107,6 +107,7 @@ class CrossbarHarness(Harness):
         beat = source.flit.beat
         m.d.comb += [
             beat.valid.eq(target.any()),
+            beat.first.eq(later(m, f"first{port}_", coming.any())),
             beat.last.eq(target.any() & (left == 0)),
             beat.data.eq(port),
         ]
@@ -137,7 +138,7 @@ class ArbiterHarness(Harness):
 
     def __init__(self, *, ports: int) -> None:
         self.ports = ports
-        self.arbiter = Arbiter(Geometry(SwitchConfig(ports=ports), forwarding=False))
+        self.arbiter = Arbiter(Geometry(SwitchConfig(ports=ports, traffic_classes=1), forwarding=False))
         super().__init__(
             choices={"any_input": range(ports), "requesting": ports, "urgent": ports, "done": 1},
             holds=("served_in_turn", "winner_asked"),

@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import as_completed
 from dataclasses import dataclass, field, replace
 
-from upn512.export.verilog import convert
 from upn512.protocol import RunError
-from upn512.verif.kit.bench import configure
 from upn512.verif.regression import catalog, worker
 from upn512.verif.regression.job import Case, Job, Options, Outcome
 from upn512.verif.regression.runner import open_executor
@@ -87,8 +85,7 @@ def judge(target: Target, count: int, seed: int, options: Options) -> Tally:
     """Judge `count` mutants of one bench's design, in its first variant."""
     tests = [test for test in catalog.tests(options.modules).values() if test.bench.name == target.bench]
     bench = tests[0].bench
-    config = configure(bench.variants[0], dict(target.settings))
-    mutated = mutate(convert(bench.design(config), bench.name, config=config), count, seed, target.spared)
+    config, mutated = target.config, mutate(target.design(), count, seed, target.spared)
     cases = [Case(t.name, seed, bench.variants[0], "verilator", config) for t in tests if not t.needs(config)]
     return judge_mutants(target, mutated, mutated.mutants, cases, options)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from upn512.export.verilog import Design
+from upn512.export.verilog import ASSERTIONS_MACRO, Design
 from upn512.tools import cached, find_tool, run_tool, tool_env, tool_identity
 
 SELECT, SELECT_BITS = "mutant", 16
@@ -13,6 +13,9 @@ SELECT, SELECT_BITS = "mutant", 16
 NETLIST = "mutated.il"
 
 _LIST, _VERILOG = "mutants.ys", "mutated.v"
+_NOT_LOGIC = re.compile(rf"`ifdef {ASSERTIONS_MACRO}.*|//[^\n]*|@\*|<=|[-+]:", re.DOTALL)
+"""The assertions, which end a module, and what only looks like an operator."""
+_OPERATOR = re.compile(r"[=!]=|&&|\|\||[<>]+|[-+*?~!&|^]")
 _EFFECTS = {
     "inv": "inverted",
     "const0": "stuck at 0",
@@ -80,6 +83,15 @@ def mutate(design: Design, count: int, seed: int, spared: Collection[str] = ()) 
         run_yosys(script, folder)
 
     return Mutated(design, cached("mutants", [tool_identity("yosys"), design.sources(), script], build))
+
+
+def count_operators(design: Design, spared: Collection[str] = ()) -> int:
+    """The operators in the modules that `mutate` draws from. Each module counts once."""
+    sources = design.sources()
+    return sum(
+        len(_OPERATOR.findall(_NOT_LOGIC.sub("", sources[f"{module}.v"])))
+        for module in set(_modules_under(design, design.top, spared)) - {design.ram}
+    )
 
 
 def run_yosys(script: list[str], folder: Path) -> None:

@@ -3,41 +3,61 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 
-from upn512.protocol import InputError
+from upn512.export.verilog import Design, convert
+from upn512.protocol import InputError, SwitchConfig
+from upn512.verif.kit.bench import configure
+from upn512.verif.regression import catalog
+
+from .mutants import count_operators
 
 MAX_MUTANTS = 10_000
+_LINK_PARTS = ("llr_sender", "llr_receiver", "credit_sender", "credit_receiver")
 
 
 @dataclass(frozen=True)
 class Target:
-    """A bench, whose design gets `share` parts of a run's mutants."""
+    """A bench whose design gets mutants."""
 
     block: str
     bench: str
-    share: int
     spared: tuple[str, ...] = ()
     """Instances that another target mutates."""
     settings: tuple[tuple[str, int], ...] = ()
     """Changes to the bench's first variant."""
 
+    @property
+    def config(self) -> SwitchConfig:
+        return configure(catalog.builtin_bench(self.bench).variants[0], dict(self.settings))
+
+    def design(self) -> Design:
+        """The Verilog that is mutated."""
+        config = self.config
+        return convert(catalog.builtin_bench(self.bench).design(config), self.bench, config=config)
+
 
 TARGETS = (
-    Target("link", "link", 4, spared=("llr_sender", "llr_receiver", "credit_sender", "credit_receiver")),
-    Target("parser", "parser", 4),
-    Target("crossbar", "crossbar", 4),
-    Target("engine", "engine", 4, spared=("alu",)),
-    Target("alu", "alu", 4),
-    Target("registers", "registers", 4, settings=(("ports", 2),)),
-    *(
-        Target("link", bench, 1)
-        for bench in ("llr_sender", "llr_receiver", "credit_sender", "credit_receiver")
-    ),
+    Target("link", "link", spared=_LINK_PARTS),
+    Target("parser", "parser"),
+    Target("buffer", "buffer"),
+    Target("crossbar", "crossbar"),
+    Target("egress", "egress"),
+    Target("engine", "engine", spared=("alu",)),
+    Target("alu", "alu"),
+    Target("registers", "registers", settings=(("ports", 2),)),
+    *(Target("link", bench) for bench in _LINK_PARTS),
 )
 
 
+@cache
+def size(target: Target) -> int:
+    """The operators in the target's modules."""
+    return count_operators(target.design(), target.spared)
+
+
 def share_out(count: int, patterns: Sequence[str] = ()) -> dict[Target, int]:
-    """`count` mutants over the targets whose block or bench matches a pattern; by default over all."""
+    """`count` mutants in the ratio of the targets' sizes. `patterns` choose targets by block or bench."""
     if not 1 <= count <= MAX_MUTANTS:
         raise InputError(f"--count must be from 1 to {MAX_MUTANTS:,}, not {count}")
     chosen: dict[Target, int] = {}
@@ -48,5 +68,5 @@ def share_out(count: int, patterns: Sequence[str] = ()) -> dict[Target, int]:
             raise InputError(f"no block matches {pattern!r}; mutants are made in {', '.join(names)}")
         chosen |= dict.fromkeys(found, 0)
     for _ in range(count):
-        chosen[min(chosen, key=lambda target: (chosen[target] + 0.5) / target.share)] += 1
+        chosen[min(chosen, key=lambda target: (chosen[target] + 0.5) / size(target))] += 1
     return {target: mutants for target, mutants in chosen.items() if mutants}

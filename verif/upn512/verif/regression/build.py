@@ -39,7 +39,7 @@ _VERILATOR = (
         "unique",
         "-Wno-fatal",
         "-Wno-lint",
-        _COLLISIONS,
+        _COLLISIONS, "-DUPN_ASSERTIONS",
     ),
 )
 
@@ -110,7 +110,7 @@ def icarus_command(top: str, sources: Sequence[Path], *, waves: bool) -> list[st
             f'module dump; initial begin $dumpfile("{WAVES_FILE}"); $dumpvars(0, {top}); end endmodule\n'
         )
         dump = ["-s", "dump", "dump.v"] * waves
-        options = ["-g2005", _COLLISIONS, "-f", "options.f", "-o", "simulator.vvp", "-s", top]
+        options = ["-g2005", _COLLISIONS, "-DUPN_ASSERTIONS", "-f", "options.f", "-o", "simulator.vvp", "-s", top]
         run_tool([find_tool("iverilog"), *options, *dump, *sources], cwd=folder, env=tool_env("iverilog"))
 
     folder = cached("bench-icarus", [tool_identity("iverilog"), top, waves, list(sources)], build)

@@ -53,7 +53,7 @@ class Selection(NamedTuple):
 
 def tests(modules: Sequence[Path] = ()) -> dict[str, Test]:
     """Every bench test, ours and those of `modules`, by name."""
-    benches = [*map(_builtin, BENCHES), *(bench for path in modules for bench in _load(path))]
+    benches = [*map(builtin_bench, BENCHES), *(bench for path in modules for bench in _load(path))]
     wanted = {path.resolve() for path in modules}
     return {
         name: test
@@ -67,7 +67,7 @@ def find(name: str, modules: Sequence[Path] = ()) -> Test:
     """One test, importing no bench but its own."""
     known = {bench.name: bench for path in modules for bench in _load(path)}
     bench = name.partition(".")[0]
-    return (known.get(bench) or _builtin(bench)).tests[name]
+    return (known.get(bench) or builtin_bench(bench)).tests[name]
 
 
 def checks(suite: str) -> list[str]:
@@ -139,7 +139,8 @@ def _matches(name: str, pattern: str) -> bool:
     return name == pattern or any(fnmatchcase(part, pattern) for part in (name, *name.split(".", 1)))
 
 
-def _builtin(name: str) -> Bench:
+def builtin_bench(name: str) -> Bench:
+    """One of `BENCHES`."""
     module = import_module(f"upn512.verif.benches.{BENCHES[name]}")
     return next(value for value in vars(module).values() if isinstance(value, Bench) and value.name == name)
 

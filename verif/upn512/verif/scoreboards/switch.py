@@ -95,7 +95,7 @@ class SwitchScoreboard(Scoreboard):
         reply, source = verdict.engine is not None, port if verdict.engine is None else verdict.engine
         if reply:
             self._engines_idle_at = max(self._engines_idle_at, stored) + self._cost(frame)
-        queue = "multicast" if verdict.multicast else f"class {verdict.traffic_class}"
+        queue = f"{'multicast ' * verdict.multicast}class {verdict.traffic_class}"
         for output, vc, leaving in self._receive(item, verdict):
             flow = f"port {port} (VC {vc}, {queue})"
             if reply:

@@ -7,7 +7,9 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
+from upn512.rtl.common.assertions import invariant
 from upn512.rtl.common.data_ram import EccSignature, join_ecc
+from upn512.rtl.common.pipeline import flop
 
 from .alu_slice import LATENCY, AluSlice
 from .pipeline import Pipeline
@@ -85,4 +87,11 @@ class Alu(wiring.Component):
                     Cat(self.o.address, self.o.tag).eq(final["label"]),
                     self.o.data.eq(Cat(alu_slice.result for alu_slice in slices)),
                 ]
+
+        earlier = Cat(beat.valid, beat.address)
+        for age in range(1, self.spacing):
+            earlier = flop(m, earlier, f"earlier{age}")
+            with m.If(beat.valid & earlier[0]):
+                message = f"beats for word {{}} are {self.spacing} cycles apart, not {age}"
+                invariant(m, beat.address != earlier[1:], message, beat.address)
         return m

@@ -132,3 +132,57 @@ async def nobody_starves(env: CrossbarEnv) -> None:
             "frames that passed it", 4, (8 if fields else STARVATION_LIMIT) + 8, len(env.arrived[1]), 0
         )
     await env.reset()
+
+
+@BENCH.test(variants=("small",), least_ports=4, traffic_classes=2)
+async def classes_take_turns(env: CrossbarEnv) -> None:
+    """One input of class 1 gets half of an output from three of class 0, which share the rest evenly."""
+    counts = {0: 24, 1: 24, 2: 24, 3: 64}
+    await env.send(
+        env.parcel(source, 0b1, 8, traffic_class=source // 3)
+        for source, count in counts.items()
+        for _ in range(count)
+    )
+    await env.drain()
+    shares = Counter(parcel.source for _, parcel in env.arrived[0][:120])
+    for source, share in enumerate((20, 20, 20, 60)):
+        env.within("share of 120 frames", share - 1, share + 1, shares[source], source)
+    env.cover(f"X2.classes.{env.role}")
+
+
+@BENCH.test(variants=("small",), least_ports=4, traffic_classes=2)
+async def higher_class_first(env: CrossbarEnv) -> None:
+    """A frame of class 1 passes its input's backlog, even if its output is never free when the input is."""
+    beats = 20
+    for fields in [{}, {"vc": 1}, {"multicast": 1}] if env.forwarding else [{}]:
+        for phase in (1, 7, 13):
+            await env.reset()
+            await env.send(env.parcel(0, 1 << output, beats) for output in (0, 1, 3) * 4)
+            await env.cycles(phase)
+            await env.send(env.parcel(1, 0b100, beats) for _ in range(12))
+            await env.cycles(2 * beats + env.random.randrange(beats))
+            sent = env.cycle
+            await env.send([env.parcel(0, 0b100, 1, traffic_class=1, **fields)])
+            await env.drain()
+            (left,) = [cycle for cycle, parcel in env.arrived[2] if parcel.traffic_class]
+            # It waits for the frame on its input, and then for the one on its output.
+            env.within("cycles until it leaves", 1, 2 * beats + 2 * MATCH_CYCLES, left - sent, 0)
+    env.cover(f"X7.passes_a_backlog.{env.role}")
+
+
+@BENCH.test(variants=("small",), least_ports=3, traffic_classes=2)
+async def lower_class_moves(env: CrossbarEnv) -> None:
+    """Class 0 is not held up by a blocked frame of class 1, nor starved by a flood of them."""
+    agent = env.agent
+    agent.rooms[1] = Room(0, agent.open.classes, blocked=agent.open.vcs)
+    await env.cycles(2)
+    await env.send([env.parcel(0, 0b010, 8, traffic_class=1), *(env.parcel(0, 0b100, 8) for _ in range(5))])
+    await env.cycles(5 * 8 + 20)
+    env.compare("frames past the blocked one", 5, len(env.arrived[2]), 0)
+    await env.reset()
+    await env.send(env.parcel(0, 0b010, 8, traffic_class=1) for _ in range(3 * STARVATION_LIMIT))
+    await env.send([env.parcel(0, 0b100, 8)])
+    await env.until(lambda: env.arrived[2], "the frame of class 0")
+    env.within("frames that passed it", 4, 12, len(env.arrived[1]), 0)
+    await env.reset()
+    env.cover(f"X7.lower_class_moves.{env.role}")

@@ -22,7 +22,7 @@ class CrossbarEnv(Environment):
     with room.
     """
 
-    forwarding = True
+    forwarding, role = True, "forwarding"
 
     def build_phase(self) -> None:
         self.shape = Geometry(self.config, self.forwarding)
@@ -82,7 +82,7 @@ class CrossbarEnv(Environment):
                 parcel = due.popleft()
                 self.compare("VC and class", (parcel.vc, parcel.traffic_class), (frame.vc, flit[1]), port)
                 self.arrived[port].append((self.cycle, parcel))
-                self.cover(f"X1.{'forwarding' if self.forwarding else 'contribution'}")
+                self.cover(f"X1.{self.role}")
                 return
         raise Failure(
             "an unexpected frame",
@@ -97,9 +97,9 @@ class CrossbarEnv(Environment):
 
 
 class ContributionEnv(CrossbarEnv):
-    """The plainer crossbar that feeds the engines."""
+    """The crossbar that feeds the engines."""
 
-    forwarding = False
+    forwarding, role = False, "contribution"
 
 
 VARIANTS = ("small", "five")

@@ -250,6 +250,43 @@ async def stalled_slot(env: EngineEnv) -> None:
             await env.settle()
 
 
+@BENCH.test(variants=("five",), least_ports=3, slots=3, traffic_classes=3)
+async def replies_by_class(env: EngineEnv) -> None:
+    """A result of a higher class waits for one reply at most, however many of a lower class are owed."""
+    pair = [env.port, (env.port + 1) % env.config.ports]
+    for high_slot in range(env.config.slots):
+        for slot in range(env.config.slots):
+            await env.bind(slot, pair)
+        env.taker.open, env.taker.idle, before = [0, 0], False, len(env.replies)
+        for slot in sorted(range(env.config.slots), key=lambda slot: slot == high_slot):
+            high = slot == high_slot
+            traffic = env.traffic(pull=False, destination=TO_GROUP if high else env.port, priority=7 * high)
+            await env.send(traffic.generation(slot), gaps=[0])
+        await env.cycles(40)
+        await env.settle()
+        classes = [sent.offer.traffic_class for sent in env.replies[before:]]
+        env.compare("replies of the top class and others", (1, 4), (classes.count(2), classes.count(0)))
+        env.within("replies before that of the top class", 0, 1, classes.index(2))
+    env.cover("X8.reply_passes")
+
+
+@BENCH.test(slots=2, traffic_classes=2, variants=("small",))
+async def reply_gives_way(env: EngineEnv) -> None:
+    """A result that some port has taken gives way to a higher class at once, and resumes afterwards."""
+    pair = [env.port, (env.port + 1) % env.config.ports]
+    for slot in range(2):
+        await env.bind(slot, pair)
+    env.taker.open, env.taker.idle = [0, 1 << env.port], False
+    for slot in range(2):
+        await env.send(
+            env.traffic(pull=False, destination=TO_GROUP, priority=slot, length=8).generation(slot)
+        )
+        await env.cycles(80)
+        env.compare("results that have left", slot + 1, len(env.replies))
+    await env.settle()
+    env.cover("X8.reply_gives_way")
+
+
 @BENCH.test()
 async def reset_in_a_reduction(env: EngineEnv) -> None:
     """After a reset at any cycle of a reduction or its result, no slot is bound and nothing stale comes

@@ -130,7 +130,8 @@ def _pin_values(route: Route) -> dict[str, int]:
     if verdict.drop:
         return values | {verdict.drop: 1}
     if verdict.engine is not None:
-        return values | {"contribute": 1, "port": verdict.engine, "multicast": 0}
+        route_fields = {"port": verdict.engine, "multicast": 0, "tclass": verdict.traffic_class}
+        return values | {"contribute": 1} | route_fields
     values |= {
         "forward": int(not route.early),
         "multicast": verdict.multicast,

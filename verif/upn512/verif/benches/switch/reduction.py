@@ -1,7 +1,9 @@
 """Reductions through the whole switch."""
 
-from upn512.protocol.shim import FIELDS, Kind
+from upn512.protocol.link import wire_cycles
+from upn512.protocol.shim import FIELDS, TO_GROUP, Kind
 from upn512.verif.agents.ports import Transmit
+from upn512.verif.scoreboards.switch import REPLY_CYCLES
 from upn512.verif.sequences.collectives import SlotRun
 from upn512.verif.sequences.slots import MISMATCHING, SlotTraffic
 
@@ -47,6 +49,36 @@ async def all_engines_with_noise(env: SwitchEnv) -> None:
         partner.release(vc)
     env.add_noise(0)
     await env.audit()
+
+
+@BENCH.test(variants=("small", "six"), least_ports=4, slots=2, traffic_classes=2)
+async def priority_reduction(env: SwitchEnv) -> None:
+    """A PUSH of class 1 passes the full queues of class 0 on the way to its engine; one of class 0 waits."""
+    await env.bring_up()
+    config, frames, scoreboard = env.config, env.frames, env.scoreboard
+    group = await env.make_group(env.ports)
+    binding = await env.bind_slot([0], 0, group, [0])
+    scoreboard.timed = False
+
+    def push(rank: int, **fields: int) -> Transmit:
+        fields = frames.signature(destination=TO_GROUP, length=config.slot_bytes, **binding | fields)
+        return Transmit(rank, frames.computation(Kind.PUSH, rank, 0, carrier=b"", **fields))
+
+    # The bulk is for an unbound slot, so the engine takes it and drops it.
+    bulk = [[push(rank, slot=1, priority=0) for _ in range(4 * config.credits)] for rank in env.ports]
+    delays = []
+    for priority in (0, 1):
+        binding["generation"] += priority
+        bulk[0].insert(3 * config.credits, push(0, priority=priority))
+        await env.send(item for items in bulk for item in items)
+        del bulk[0][3 * config.credits]
+        result = scoreboard.delivered[0][priority]
+        delays.append(result.left - result.stored)
+    frame = int(wire_cycles(config, len(bulk[0][0].data)))
+    env.context.figures |= {"class_0_cycles": delays[0], "class_1_cycles": delays[1]}
+    env.within("cycles to the result in class 1", 1, REPLY_CYCLES + 2 * frame, delays[1], 0)
+    env.within("cycles to the result in class 0", 2 * delays[1], float("inf"), delays[0], 0)
+    env.cover("X7.whole_switch")
 
 
 @BENCH.test(variants=SHAPES, least_ports=3)
