@@ -9,13 +9,24 @@ from amaranth.hdl import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from upn512.rtl.common.assertions import invariant
 from upn512.verif.kit.bench import Bench
 from upn512.verif.kit.environment import Environment
 from upn512.verif.kit.pins import Pin
 
 
+class Guard(wiring.Component):
+    i: In(9)
+
+    def elaborate(self, platform):
+        m = Module()
+        invariant(m, self.i < 256, "the probe is below 256, not {}", self.i)
+        return m
+
+
 class Delay(wiring.Component):
     i: In(8)
+    probe: In(9)
     o: Out(8)
     never_written: Out(8)
 
@@ -24,6 +35,8 @@ class Delay(wiring.Component):
         junk = Signal(8, reset_less=True)
         m.d.sync += [self.o.eq(self.i), junk.eq(junk + 1)]
         m.d.comb += self.never_written.eq(junk)
+        m.submodules.guard = guard = Guard()
+        m.d.comb += guard.i.eq(self.probe)
         return m
 
 
@@ -31,6 +44,7 @@ class DelayEnv(Environment):
     def restart(self):
         self.i, self.o, self.expected = Pin(self.dut, "i"), Pin(self.dut, "o"), []
         self.i.drive(0)
+        self.dut.probe.value = 0
 
     def waits(self):
         return [f"port 0 waits for {value} from the register" for value in self.expected]
@@ -113,6 +127,27 @@ async def raises(env):
 async def reads_x(env):
     await env.cycles(1)
     env.within("junk", 0, 255, Pin(env.dut, "never_written").read())
+
+
+@BENCH.test()
+async def breaks_an_invariant(env):
+    await passes(env)
+    env.dut.probe.value = 256 + env.context.seed
+    await env.cycles(5)
+
+
+class OtherEnv(DelayEnv):
+    pass
+
+
+@BENCH.test(overrides={DelayEnv: OtherEnv})
+async def overridden(env):
+    env.compare("environment", OtherEnv, type(env))
+
+
+@BENCH.test()
+async def not_overridden(env):
+    env.compare("environment", DelayEnv, type(env))
 
 
 @BENCH.test(least_ports=9)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from upn512.verif.regression import runner
+from upn512.verif.regression import cluster as dask_cluster
 
 FAULTY = Path(__file__).with_name("faulty_bench.py")
 PATIENCE = 600
@@ -27,7 +27,7 @@ def wait_for(condition):
 
 @pytest.fixture
 def cluster(tmp_path):
-    """The scheduler's address, and the two workers' processes."""
+    """The scheduler's address, and the processes of the scheduler and two workers."""
     (tmp_path / "meeting").mkdir()
     env = os.environ | {"MEETING_FOLDER": str(tmp_path / "meeting")}
     contact, processes = tmp_path / "scheduler.json", []
@@ -42,7 +42,7 @@ def cluster(tmp_path):
         wait_for(lambda: contact.exists() and contact.read_text().endswith("}"))
         for _ in range(2):
             start("worker", "--nthreads", "1", "--no-nanny", "--local-directory", tmp_path)
-        yield json.loads(contact.read_text())["address"], processes[1:]
+        yield json.loads(contact.read_text())["address"], processes
     finally:
         (tmp_path / "meeting" / "go").touch()
         for process in processes:
@@ -51,7 +51,7 @@ def cluster(tmp_path):
 
 
 def test_the_cases_of_a_killed_worker_finish_on_the_other(cluster, upn, tmp_path):
-    address, workers = cluster
+    address, (_, *workers) = cluster
     meeting = tmp_path / "meeting"
 
     def kill_one_in_mid_run():
@@ -72,6 +72,29 @@ def test_the_cases_of_a_killed_worker_finish_on_the_other(cluster, upn, tmp_path
     assert (meeting / f"{interrupted}-{workers[1].pid}").exists()
 
 
+@pytest.mark.parametrize(("victims", "words"), [(slice(1, 3), "every worker"), (slice(0, 1), "127.0.0.1")])
+def test_a_run_ends_when_its_workers_or_its_scheduler_die(
+    cluster, upn, tmp_path, monkeypatch, victims, words
+):
+    address, processes = cluster
+    monkeypatch.setattr(dask_cluster, "NO_WORKER_SECONDS", 1)
+    monkeypatch.setattr(dask_cluster, "CONNECT_SECONDS", 3)
+
+    def kill_in_mid_run():
+        wait_for(lambda: len(list((tmp_path / "meeting").iterdir())) == 2)
+        for process in processes[victims]:
+            process.kill()
+
+    tests = ["--module", FAULTY, "--test", "meets_the_others", "--sim", "icarus", "--seeds", 3]
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(kill_in_mid_run)
+        outcome = upn("regress", *tests, "--scheduler", address, "--out", tmp_path, "--json")
+    (failure,) = outcome.json["failures"]
+    assert (outcome.status, outcome.json["failed"], failure["cause"]) == (1, 3, "its worker was lost")
+    assert words in failure["message"]
+    assert 'errors="3"' in (tmp_path / "junit.xml").read_text()
+
+
 def test_without_dask_the_message_names_the_extra(upn, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "distributed", None)
     words = ["--module", FAULTY, "--test", "passes", "--out", tmp_path]
@@ -81,7 +104,7 @@ def test_without_dask_the_message_names_the_extra(upn, monkeypatch, tmp_path):
 
 
 def test_an_address_without_a_scheduler_is_refused(upn, monkeypatch, tmp_path):
-    monkeypatch.setattr(runner, "_CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr(dask_cluster, "CONNECT_SECONDS", 0.5)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"

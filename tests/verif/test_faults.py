@@ -8,7 +8,7 @@ from upn512.host.manager.plane import Plane
 from upn512.host.xpu.semantics.messages import Messages
 from upn512.host.xpu.transport.outbox import Outbox
 from upn512.protocol import RunError
-from upn512.verif.faults import run, run_campaign
+from upn512.verif.faults import campaign, run, run_campaign
 from upn512.verif.faults.plan import KINDS
 from upn512.verif.faults.scenario import BrokenRule
 
@@ -43,3 +43,19 @@ def test_a_broken_host_is_caught(monkeypatch, owner, method, first, rule):
         run_campaign(range(first, first + 10), "model")
     assert isinstance(caught.value.__cause__, BrokenRule)
     assert caught.value.__cause__.cause == rule
+
+
+def test_the_regression_groups_failures_by_the_rule_that_was_broken(upn, monkeypatch, tmp_path):
+    def broken(seed, engine):
+        if seed == 5:
+            raise RunError("from a host")
+        raise BrokenRule("an operation hangs" if seed % 2 else "links stay down", f"details of {seed}")
+
+    monkeypatch.setattr(campaign, "run_scenario", broken)
+    words = ("--test", "faults.scenario", "--seeds", 5, "--jobs", 1, "--out", tmp_path, "--json")
+    failures = upn("regress", *words).json["failures"]
+    assert {failure["cause"]: len(failure["cases"]) for failure in failures} == {
+        "an operation hangs": 2,
+        "links stay down": 2,
+        "faults.scenario failed in broken": 1,
+    }

@@ -53,10 +53,32 @@ def test_each_kind_of_failure_is_named_and_the_other_tests_still_run(regress, tm
 
     junit = ElementTree.parse(tmp_path / "junit.xml")
     assert len(junit.findall(".//testcase")) == len(expected) + 2
-    assert len(junit.findall(".//failure")) == len(expected)
+    errors = [case.get("name").split("-")[0] for case in junit.findall(".//testcase[error]")]
+    assert errors == ["delay.raises", "delay.dies", "delay.exits_quietly"]
+    assert len(junit.findall(".//failure")) == len(expected) - 3
+    for totals in (junit.getroot(), junit.find("testsuite")):
+        assert (totals.get("errors"), totals.get("failures")) == ("3", str(len(expected) - 3))
     page = (tmp_path / "report.html").read_text()
     assert "&lt;script&gt;alert(1)" in page
     assert "<script" not in page
+
+
+@pytest.mark.parametrize("simulator", ["icarus", "verilator"])
+def test_a_failed_assertion_names_its_block_and_cycle(regress, simulator):
+    words = ("--test", "passes,breaks_an_invariant,passes_last", "--seeds", 2, "--sim", simulator, "--json")
+    report = regress(*words).json
+    (failure,) = report["failures"]
+    assert (report["passed"], len(failure["cases"])) == (4, 2)
+    assert failure["cause"] == "an assertion failed in upn_guard: the probe is below N, not N"
+    assert failure["message"].startswith(
+        "cycle 3: an assertion failed in upn_delay.guard: the probe is below 256, not 257 (upn_guard.v:"
+    )
+    (case,) = regress("--test", "breaks_an_invariant", "--sim", simulator, "--waves", "--json").json["cases"]
+    assert pywellen.Waveform(case["waves"])["upn_delay.probe"].signal.value_at(20_000) == 257
+
+
+def test_a_factory_override_lasts_for_one_test(regress):
+    assert regress("--test", "overridden,not_overridden", "--json").json["passed"] == 2
 
 
 def test_a_simulator_that_never_returns_times_out(regress):
@@ -90,7 +112,7 @@ def test_seeds_and_simulators_multiply_and_a_seed_repeats(regress):
 
 def test_substituted_verilog_is_what_runs(regress, tmp_path):
     bench = catalog.find("delay.passes", [FAULTY]).bench
-    (source,) = convert(bench.design(None), bench.name).write(tmp_path / "mutant")
+    *_, source = convert(bench.design(None), bench.name).write(tmp_path / "mutant")
     source.write_text(source.read_text().replace("o <= i;", "o <= ~i;"))
     outcome = regress("--test", "passes", "--verilog", tmp_path / "mutant", "--json")
     assert causes(outcome) == {"passes": "wrong output"}
@@ -108,6 +130,9 @@ def test_substituted_verilog_is_what_runs(regress, tmp_path):
         (["--suite", "weekly"], "is not one of"),
         (["--variant", "huge"], "not one of the variants"),
         (["--seeds", "0"], "--seeds must be"),
+        (["--seeds", str(1 << 63)], "--seeds must be"),
+        (["--jobs", "0"], "--jobs must be"),
+        (["--top", "mine"], "needs that too"),
         (["--timeout", "0"], "--timeout must be"),
         (["--module", "absent.py"], "no such file"),
         (["--test", "passes", "--verilog", "absent.f"], "no such file"),
@@ -125,6 +150,13 @@ def test_a_check_without_comparisons_fails(monkeypatch, tmp_path):
     monkeypatch.setattr(catalog, "run_check", lambda name, seed: {"comparisons": seed})
     job = Job((Case("formal.proof", 0), Case("formal.proof", 1)), Options(tmp_path))
     assert [outcome.cause for outcome in worker.execute(job).outcomes] == ["the test compared nothing", ""]
+
+
+@pytest.mark.parametrize("suite", catalog.CHECK_SUITES)
+def test_the_listing_describes_proofs_and_sweeps(upn, suite):
+    summaries = upn("regress", "--suite", suite, "--list", "--json").json["summaries"]
+    printed = upn("regress", "--suite", suite, "--list").stdout
+    assert summaries and all(len(text) > 20 and text in printed for text in summaries.values())
 
 
 def test_cases_of_one_build_share_a_simulator_unless_they_write_waves(tmp_path):

@@ -1,6 +1,5 @@
 """`upn regress --suite mutation`."""
 
-import os
 from argparse import Namespace
 
 from upn512.cli.printing import fields, note, table
@@ -9,9 +8,10 @@ from upn512.protocol import InputError
 from upn512.verif.mutation.campaign import GOAL_MUTANTS, SURVIVED, Tally, run_campaign
 from upn512.verif.mutation.record import FATES, by_block, write_record
 from upn512.verif.mutation.targets import Target, share_out
+from upn512.verif.regression import request
 from upn512.verif.regression.job import Options
 
-_FOREIGN = ("variant", "verilog", "waves", "line_coverage", "fail_fast", "config", "ports", "width")
+_FOREIGN = ("variant", "verilog", "top", "waves", "line_coverage", "fail_fast", "config", "ports", "width")
 
 
 def plan_mutants(args: Namespace) -> dict[Target, int]:
@@ -31,7 +31,8 @@ def list_mutants(plan: dict[Target, int]) -> Report:
 
 def run_mutants(args: Namespace, plan: dict[Target, int], options: Options) -> Report:
     """Judge the mutants, and write every verdict to mutation.json."""
-    jobs = min(args.jobs or len(os.sched_getaffinity(0)), len(plan))
+    jobs = request.processes(args.jobs, len(plan))
+    request.prepare(options, ["verilator"], args.scheduler)
     tally = run_campaign(plan, args.seed, options, jobs=jobs, scheduler=args.scheduler, notify=_announce)
     data = write_record(tally, options)
     summary = [("killed", f"{tally.killed:.1%} of those not shown equivalent"), ("report", data["report"])]

@@ -3,8 +3,8 @@
 Writes report.html, junit.xml, logs and waves to the folder of --out.
 """
 
-import os
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 from textwrap import indent
 
@@ -13,17 +13,13 @@ from upn512.cli.mutation import list_mutants, plan_mutants, run_mutants
 from upn512.cli.printing import fields, note, table
 from upn512.cli.report import Report
 from upn512.protocol import InputError
-from upn512.tools import write_atomically
-from upn512.verif.regression import catalog
-from upn512.verif.regression.filelist import MAX_LIST_BYTES, read_file_list
-from upn512.verif.regression.job import DEFAULT_TIMEOUT, SIMULATORS, Case, Options, Outcome
-from upn512.verif.regression.runner import Results, run_cases
-from upn512.verif.report.coverage import Coverage
-from upn512.verif.report.junit import junit_xml
-from upn512.verif.report.page import html_page
-from upn512.workloads.access import check_writable, decode, reading
+from upn512.verif.regression import catalog, request
+from upn512.verif.regression.job import DEFAULT_TIMEOUT, SIMULATORS, Options, Outcome
+from upn512.verif.regression.runner import run_cases
+from upn512.verif.report.summary import Summary, write_reports
 
-MAX_JOBS = 1024
+_REPEATED = ("verilog", "top", "preset", "config", "ports", "width")
+"""The options that the command which reproduces a failure needs too."""
 _OTHERS_SHOWN = 6
 
 
@@ -46,7 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=simulators,
         default=["verilator"],
         metavar="NAME",
-        help="verilator (default), icarus, or both",
+        help="verilator (default) or icarus; questa, vcs or xcelium (untested); or several",
     )
     add(
         "--variant",
@@ -59,6 +55,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--count", type=options.count, metavar="N", help="mutants for the mutation suite (default 200)")
     add("--module", type=options.path, action="append", default=[], metavar="FILE.py", help="more tests")
     add("--verilog", type=options.path, metavar="files.f", help="test this Verilog in place of the generated")
+    add("--top", metavar="NAME", help="the top module of --verilog, if it is not the bench's own")
     add("--list", action="store_true", help="list the tests, and run nothing")
     options.add_seed_option(parser)
     options.add_config_options(parser)
@@ -81,59 +78,29 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Report:
-    _check_limits(args)
     if args.suite == catalog.MUTATION:
         plan = plan_mutants(args)
-        return list_mutants(plan) if args.list else run_mutants(args, plan, _options(args, []))
+        return list_mutants(plan) if args.list else run_mutants(args, plan, _options(args))
     if args.count is not None:
         raise InputError("--count applies only to --suite mutation")
     # With nothing chosen, a listing shows every bench test.
     suite = args.suite or ("nightly" if args.list and not args.test else None)
     seeds, settings = range(args.seed, args.seed + args.seeds), options.settings_from(args)
-    cases = catalog.select(
-        catalog.Selection(suite, args.test, args.sim, seeds, args.variant, settings, args.module)
-    )
+    selection = catalog.Selection(suite, args.test, args.sim, seeds, args.variant, settings, args.module)
+    cases, verilog = request.select(selection, args.verilog, args.top)
     if args.list:
-        return _listing(cases, args.module)
-    run_options = _options(args, cases)
-    jobs = min(args.jobs or len(os.sched_getaffinity(0)), len(cases))
+        return _listing(catalog.describe(cases, args.module))
+    run_options, jobs = replace(_options(args), verilog=verilog), request.processes(args.jobs, len(cases))
+    request.prepare(run_options, {case.simulator for case in cases if case.simulator}, args.scheduler)
     note(f"Running {len(cases):,} cases. A design that has not been built yet takes up to a minute more.")
     results = run_cases(cases, run_options, jobs=jobs, scheduler=args.scheduler, notify=_announce)
-    coverage = Coverage.of(results)
-    failure = None
-    if not results.outcomes:
-        failure = "no test ran"
-    elif results.failed:
-        failure = f"{results.failed} of {len(results.outcomes)} cases failed"
-    elif suite == "nightly" and not (args.test or args.variant or settings):
-        failure = coverage.shortfall()
-    title = f"upn512 regression: {suite or ', '.join(args.test) or 'smoke'}"
-    write_atomically(run_options.out / "junit.xml", junit_xml(results))
-    write_atomically(run_options.out / "report.html", html_page(title, results, coverage, failure))
-    return Report(_data(results, coverage), _text(results, coverage), failure)
+    summary = write_reports(results, selection)
+    return Report(summary.record(), _text(summary), summary.failure)
 
 
-def _check_limits(args: Namespace) -> None:
-    for name, high in (("seeds", catalog.MAX_CASES), ("jobs", MAX_JOBS)):
-        if (value := getattr(args, name)) is not None and not 1 <= value <= high:
-            raise InputError(f"--{name} must be from 1 to {high:,}, not {value}")
-    if not 0 < args.timeout <= 1e6:
-        raise InputError(f"--timeout must be above 0 and at most a million seconds, not {args.timeout:g}")
-
-
-def _options(args: Namespace, cases: list[Case]) -> Options:
-    verilog = read_file_list(args.verilog, _read_list).sources if args.verilog else ()
-    if verilog and len({(case.bench, case.config) for case in cases}) > 1:
-        raise InputError("--verilog holds one design: choose one bench with --test, and one --variant")
-    try:
-        args.out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {args.out}: {error.strerror}") from error
-    check_writable(args.out / "report.html")
+def _options(args: Namespace) -> Options:
     repeated = [("--module", path) for path in args.module]
-    repeated += [
-        (f"--{name}", getattr(args, name)) for name in ("verilog", "preset", "config", "ports", "width")
-    ]
+    repeated += [(f"--{name}", getattr(args, name)) for name in _REPEATED]
     return Options(
         out=args.out.resolve(),
         waves=args.waves,
@@ -141,27 +108,19 @@ def _options(args: Namespace, cases: list[Case]) -> Options:
         fail_fast=args.fail_fast,
         timeout=args.timeout,
         modules=tuple(path.resolve() for path in args.module),
-        verilog=verilog,
         arguments=tuple(str(word) for pair in repeated if pair[1] is not None for word in pair),
     )
 
 
-def _read_list(path: Path) -> str:
-    with reading(path, MAX_LIST_BYTES) as file:
-        return decode(file.read())
-
-
-def _listing(cases: list[Case], modules: list[Path]) -> Report:
-    known = catalog.tests(modules)
-    rows = [
-        (name, test.suite, " ".join(test.variants), test.summary)
-        if (test := known.get(name))
-        else (name, name.partition(".")[0], "", "")
-        for name in dict.fromkeys(case.test for case in cases)
-    ]
+def _listing(tests: list[catalog.Description]) -> Report:
+    rows = [(test.name, test.suite, " ".join(test.variants), test.summary) for test in tests]
     headers = ("test", "suite", "variants", "checks that")
     suites = fields(catalog.SUITES.items())
-    data = {"tests": [row[0] for row in rows], "suites": list(catalog.SUITES)}
+    data = {
+        "tests": [test.name for test in tests],
+        "summaries": {test.name: test.summary for test in tests},
+        "suites": list(catalog.SUITES),
+    }
     return Report(data, f"{table(headers, rows)}\n\nSuites:\n{indent(suites, '  ')}")
 
 
@@ -169,40 +128,8 @@ def _announce(outcome: Outcome) -> None:
     note(f"{'pass' if outcome.passed else 'FAIL'}  {outcome.case.label}  ({outcome.seconds:.1f} s)")
 
 
-def _data(results: Results, coverage: Coverage) -> dict[str, object]:
-    cases = [
-        {
-            **{name: getattr(outcome.case, name) for name in ("test", "variant", "simulator", "seed")},
-            **{
-                name: getattr(outcome, name)
-                for name in ("passed", "cycles", "comparisons", "figures", "waves")
-            },
-        }
-        for outcome in results.outcomes
-    ]
-    failures = [
-        {
-            "cause": cause,
-            "cases": [outcome.case.label for outcome in outcomes],
-            "message": outcomes[0].message,
-            "command": outcomes[0].command(results.options),
-        }
-        for cause, outcomes in results.failures.items()
-    ]
-    return {
-        "passed": results.passed,
-        "failed": results.failed,
-        "coverage": coverage.bin_fraction,
-        "line_coverage": coverage.line_fraction,
-        "holes": coverage.holes,
-        "failures": failures,
-        "cases": cases,
-        "report": results.options.out / "report.html",
-        "junit": results.options.out / "junit.xml",
-    }
-
-
-def _text(results: Results, coverage: Coverage) -> str:
+def _text(summary: Summary) -> str:
+    results, coverage = summary.results, summary.coverage
     blocks = []
     for cause, (first, *others) in results.failures.items():
         lines = [f"{first.case.label}: {first.message}", f"reproduce: {first.command(results.options)}"]
@@ -211,16 +138,16 @@ def _text(results: Results, coverage: Coverage) -> str:
             lines.append(f"also: {', '.join(labels)}{', ...' * (len(others) > _OTHERS_SHOWN)}")
         blocks.append(f"{cause} ({1 + len(others)})\n" + indent("\n".join(lines), "  "))
     hit = len(coverage.bins) - len(coverage.holes)
-    summary: list[tuple[str, object]] = [
+    totals: list[tuple[str, object]] = [
         ("passed", results.passed),
         ("failed", results.failed),
         ("comparisons", sum(outcome.comparisons for outcome in results.outcomes)),
         ("planned bins", f"{hit} of {len(coverage.bins)} ({coverage.bin_fraction:.1%})"),
     ]
     if coverage.line_fraction is not None:
-        summary.append(
+        totals.append(
             ("lines", f"{coverage.lines_hit} of {len(coverage.lines)} ({coverage.line_fraction:.1%})")
         )
-    summary += [("waves", outcome.waves) for outcome in results.outcomes if outcome.waves]
-    summary.append(("report", results.options.out / "report.html"))
-    return "\n\n".join([*blocks, fields(summary)])
+    totals += [("waves", outcome.waves) for outcome in results.outcomes if outcome.waves]
+    totals.append(("report", summary.page))
+    return "\n\n".join([*blocks, fields(totals)])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from upn512.protocol import RunError
 from upn512.verif.regression import catalog, worker
+from upn512.verif.regression.filelist import FileList
 from upn512.verif.regression.job import Case, Job, Options, Outcome
 from upn512.verif.regression.runner import open_executor
 
@@ -95,7 +96,7 @@ def judge_mutants(
 ) -> Tally:
     """Each case runs, in one start of the simulator, on the mutants that the cases before it left."""
     tally, alive = Tally(), list(mutants)
-    options = replace(options, verilog=mutated.sources)
+    options = replace(options, verilog=FileList(mutated.sources))
     for case in cases:
         if not alive:
             break

@@ -1,13 +1,13 @@
 """Cached Verilog, and the cached simulators built from it."""
 
 import shutil
-from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 import cocotb_tools.config as cocotb_config
 
-from upn512.export.verilog import FILE_LIST, convert
+from upn512.export.verilog import ASSERTIONS_MACRO, FILE_LIST, convert
 from upn512.protocol import SwitchConfig
 from upn512.tools import (
     cached,
@@ -21,26 +21,21 @@ from upn512.tools import (
 from upn512.tools.places import require_no_spaces
 from upn512.verif.kit.bench import Bench
 
+from .filelist import FileList
+from .survey import Survey
+
 WAVES_FILE = "dump.fst"
 COVERAGE_FILE = "coverage.dat"
 
 _MAKEFILE = Path(__file__).with_name("bench.mk")
 _SHARING = "sharing.vlt"
-# Every bench runs with RAMs that return junk on a read of the word being written.
-_COLLISIONS = "-DUPN_RAM_COLLISIONS"
+# Every bench runs with the assertions, and with RAMs that return junk on a read of the word being written.
+_MACROS = (ASSERTIONS_MACRO, "UPN_RAM_COLLISIONS")
 _VERILATOR = (
     *("--cc", "--exe", "--vpi", "--prefix", "Vtop", "--Mdir", ".", "--no-timing", "--timescale", "1ns/1ps"),
-    *(
-        "-fno-dfg",
-        "-fno-table",
-        "--output-split",
-        "0",
-        "--x-initial",
-        "unique",
-        "-Wno-fatal",
-        "-Wno-lint",
-        _COLLISIONS, "-DUPN_ASSERTIONS",
-    ),
+    *("-fno-dfg", "-fno-table", "--output-split", "0", "--x-initial", "unique", "-Wno-fatal", "-Wno-lint"),
+    # A dependency file would show make the sources' paths, which may hold spaces.
+    *("--no-MMD", "--relative-includes"),
 )
 
 
@@ -57,29 +52,48 @@ def verilog_of(bench: Bench, config: SwitchConfig) -> list[Path]:
     return [folder / name for name in (folder / FILE_LIST).read_text().split()]
 
 
+def files_of(bench: Bench, config: SwitchConfig, substitute: FileList | None = None) -> FileList:
+    """What to compile for a bench: its exported Verilog or a substitute, with the macros of every bench."""
+    files = substitute or FileList(tuple(verilog_of(bench, config)))
+    own = {macro.partition("=")[0] for macro in files.defines}
+    defines = (*(macro for macro in _MACROS if macro not in own), *files.defines)
+    return replace(files, top=files.top or bench.top, defines=defines)
+
+
 def verilator_command(
-    top: str, sources: Sequence[Path], *, waves: bool, line_coverage: bool, seed: int, backdoor: bool
+    files: FileList, *, waves: bool, line_coverage: bool, seed: int, backdoor: bool
 ) -> list[str]:
-    """The command that runs cocotb on a Verilator build of `sources`."""
-    options = [*_VERILATOR, "--top-module", top]
+    """The command that runs cocotb on a Verilator build of `files`."""
+    options = [*_VERILATOR, "--top-module", str(files.top)]
     options += ["--trace-fst"] * waves + ["--coverage-line"] * line_coverage
-    public = f'`verilator_config\npublic_flat_rw -module "{top}" -port "*"\n'
+    public = f'`verilator_config\npublic_flat_rw -module "{files.top}" -port "*"\n'
     public += 'public_flat_rw -module "upn_ram" -var "words"\n' * backdoor
-    sharing = [path for path in [sources[0].with_name(_SHARING)] if path.exists()]
+    sharing = [path for path in [files.sources[0].with_name(_SHARING)] if path.exists()]
+    inputs: list[str | Path] = [
+        *(f"-D{macro}" for macro in files.valued_defines),
+        *(f"-I{folder}" for folder in files.include_folders),
+        *(word for folder in files.library_folders for word in ("-y", str(folder))),
+        "+libext+" + "+".join(files.library_suffixes),
+        *sharing,
+        # Verilator applies a configuration file to the sources after it.
+        *sorted(files.sources, key=lambda path: path.suffix != ".vlt"),
+    ]
 
     def build(folder: Path) -> None:
         require_no_spaces(folder)
         env = tool_env("verilator")
-        # Copies under bare names keep every path out of the compiler's input, so ccache can match it.
         work = folder / "work"
         work.mkdir()
         main = cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp"
-        for path in (*sharing, *sources, main, _MAKEFILE):
+        for path in (main, _MAKEFILE):
             shutil.copyfile(path, work / path.name)
         (work / "cocotb").symlink_to(cocotb_config.libs_dir)
         (work / "pins.vlt").write_text(public)
-        names = ["pins.vlt", *(path.name for path in (*sharing, *sources))]
-        run_tool([find_tool("verilator"), *options, *verilator_link_flags(), *names], cwd=work, env=env)
+        run_tool(
+            [find_tool("verilator"), *options, *verilator_link_flags(), "pins.vlt", *inputs],
+            cwd=work,
+            env=env,
+        )
 
         def make(*goals: str) -> str:
             return run_tool(["make", "-sf", _MAKEFILE.name, *goals], cwd=work, env=env)
@@ -94,26 +108,46 @@ def verilator_command(
         (work / "simulator").rename(folder / "simulator")
         shutil.rmtree(work)
 
-    key = [tool_identity("verilator"), version("cocotb"), _MAKEFILE, options, public, sharing, list(sources)]
+    key = [
+        tool_identity("verilator"),
+        version("cocotb"),
+        _MAKEFILE,
+        options,
+        public,
+        sharing,
+        Survey.of(files).key,
+    ]
     program = cached("bench-verilator", key, build) / "simulator"
     # Registers and RAMs start with random bits, where Icarus starts them at X.
     junk = ["+verilator+rand+reset+2", f"+verilator+seed+{seed % 0x7FFFFFFE + 1}"]
     return [str(program), *junk, *["--trace"] * waves]
 
 
-def icarus_command(top: str, sources: Sequence[Path], *, waves: bool) -> list[str]:
-    """The command that runs cocotb on an Icarus build of `sources`."""
+def icarus_command(files: FileList, *, waves: bool) -> list[str]:
+    """The command that runs cocotb on an Icarus build of `files`."""
+    top = str(files.top)
+    inputs: list[str | Path] = [
+        *("-g2012" if files.systemverilog else "-g2005", "-grelative-include"),
+        *(f"-D{macro}" for macro in files.valued_defines),
+        *(f"-I{folder}" for folder in files.include_folders),
+        *(f"-y{folder}" for folder in files.library_folders),
+        *(f"-Y{suffix}" for suffix in files.library_suffixes),
+        *files.verilog,
+    ]
 
     def build(folder: Path) -> None:
         (folder / "options.f").write_text("+timescale+1ns/1ps\n")
         (folder / "dump.v").write_text(
-            f'module dump; initial begin $dumpfile("{WAVES_FILE}"); $dumpvars(0, {top}); end endmodule\n'
+            f'module upn_dump; initial begin $dumpfile("{WAVES_FILE}"); $dumpvars(0, {top}); end endmodule\n'
         )
-        dump = ["-s", "dump", "dump.v"] * waves
-        options = ["-g2005", _COLLISIONS, "-DUPN_ASSERTIONS", "-f", "options.f", "-o", "simulator.vvp", "-s", top]
-        run_tool([find_tool("iverilog"), *options, *dump, *sources], cwd=folder, env=tool_env("iverilog"))
+        options = ["-f", "options.f", "-o", "simulator.vvp", "-s", top, *["-s", "upn_dump"] * waves]
+        run_tool(
+            [find_tool("iverilog"), *options, *inputs, *["dump.v"] * waves],
+            cwd=folder,
+            env=tool_env("iverilog"),
+        )
 
-    folder = cached("bench-icarus", [tool_identity("iverilog"), top, waves, list(sources)], build)
+    folder = cached("bench-icarus", [tool_identity("iverilog"), waves, Survey.of(files).key], build)
     plugin = cocotb_config.lib_entry("vpi", "icarus")
     return [
         str(find_tool("vvp")),

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
-from importlib.util import find_spec, module_from_spec, spec_from_loader
+from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,6 +51,15 @@ class Selection(NamedTuple):
     modules: Sequence[Path] = ()
 
 
+class Description(NamedTuple):
+    """A line of the listing."""
+
+    name: str
+    suite: str
+    variants: tuple[str, ...]
+    summary: str
+
+
 def tests(modules: Sequence[Path] = ()) -> dict[str, Test]:
     """Every bench test, ours and those of `modules`, by name."""
     benches = [*map(builtin_bench, BENCHES), *(bench for path in modules for bench in _load(path))]
@@ -70,10 +79,20 @@ def find(name: str, modules: Sequence[Path] = ()) -> Test:
     return (known.get(bench) or builtin_bench(bench)).tests[name]
 
 
-def checks(suite: str) -> list[str]:
-    """The names of a suite's checks that need no bench."""
-    package = f"upn512.verif.{suite}"
-    return [f"{suite}.{name}" for name in import_module(package).names()] if find_spec(package) else []
+def checks(suite: str) -> dict[str, str]:
+    """What each check of one of `CHECK_SUITES` shows, by name."""
+    return {f"{suite}.{name}": text for name, text in import_module(f"upn512.verif.{suite}").names().items()}
+
+
+def describe(cases: Sequence[Case], modules: Sequence[Path] = ()) -> list[Description]:
+    """Each test or check among `cases`, once."""
+    known = {
+        name: Description(name, suite, (), summary)
+        for suite in {case.bench for case in cases if not case.simulator}
+        for name, summary in checks(suite).items()
+    }
+    known |= {name: Description(name, t.suite, t.variants, t.summary) for name, t in tests(modules).items()}
+    return [known[name] for name in dict.fromkeys(case.test for case in cases)]
 
 
 def run_check(name: str, seed: int) -> Mapping[str, object]:
@@ -85,6 +104,8 @@ def run_check(name: str, seed: int) -> Mapping[str, object]:
 
 def select(selection: Selection) -> list[Case]:
     """The cases of a selection. A name that matches nothing is refused."""
+    if not selection.seeds or selection.seeds[MAX_CASES:]:
+        raise InputError(f"--seeds must be from 1 to {MAX_CASES:,}")
     if unknown := [variant for variant in selection.variants if variant not in VARIANTS]:
         raise InputError(f"{unknown[0]!r} is not one of the variants {', '.join(VARIANTS)}")
     known = tests(selection.modules) if selection.suite not in CHECK_SUITES else {}

@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import cocotb
+from cocotb.simtime import convert, get_sim_time
 from cocotb.triggers import Timer
 from pyuvm import ConfigDB, uvm_factory, uvm_root, uvm_test
 
+from upn512.protocol import InputError
 from upn512.verif.kit.bench import Test
 from upn512.verif.kit.checks import Failure
 from upn512.verif.kit.context import PERIOD_PS, Context
 
 from . import catalog
-from .job import JOB_FILE, OUTCOMES_FILE, Case, Job, Outcome
+from .job import JOB_FILE, RECORDS_FILE, Case, Job, Outcome, Start
 
 _job: Job = pickle.loads(Path(JOB_FILE).read_bytes())
 _failed: list[Case] = []
@@ -60,8 +62,10 @@ async def case(dut: Any, index: int) -> None:
     faulthandler.dump_traceback_later(options.timeout, exit=True)
     outcome, start = Outcome(case), time.monotonic()
     test = catalog.find(case.test, options.modules)
-    context = Context(dut, case.config, case.seed, cycle_limit=test.cycles)
+    _record(Start(get_sim_time("step"), convert(PERIOD_PS, "ps", to="step")))
+    context = None
     try:
+        context = Context(dut, case.config, case.seed, cycle_limit=test.cycles)
         for name, value in case.ties:
             dut[name].value = value
         ConfigDB().clear()
@@ -69,15 +73,18 @@ async def case(dut: Any, index: int) -> None:
         ConfigDB().set(None, "uvm_test_top.env", "context", context)
         await uvm_root().run_test(BenchTest, keep_set={ConfigDB})
     except BaseException as error:
-        outcome.cause, outcome.message = _explain(context.failure or error, context.cycle)
+        reason = (context and context.failure) or error
+        outcome.cause, outcome.message = _explain(reason, context.cycle if context else 0)
+        outcome.error = not isinstance(reason, AssertionError)
         _failed.append(case)
         raise
     finally:
         faulthandler.cancel_dump_traceback_later()
-        outcome.cycles, outcome.comparisons, outcome.bins = context.cycle, context.comparisons, context.bins
-        outcome.figures, outcome.seconds = context.figures, time.monotonic() - start
-        with Path(OUTCOMES_FILE).open("ab") as file:
-            pickle.dump(outcome, file)
+        if context:
+            outcome.cycles, outcome.comparisons = context.cycle, context.comparisons
+            outcome.bins, outcome.figures = context.bins, context.figures
+        outcome.seconds = time.monotonic() - start
+        _record(outcome)
 
 
 @cocotb.test(skip=not _job.options.waves)
@@ -89,11 +96,19 @@ async def margin(dut: Any) -> None:
     await Timer(PERIOD_PS, "ps")
 
 
+def _record(record: Start | Outcome) -> None:
+    with Path(RECORDS_FILE).open("ab") as file:
+        pickle.dump(record, file)
+
+
 def _explain(error: BaseException, cycle: int) -> tuple[str, str]:
     if isinstance(error, Failure):
         return error.cause, f"cycle {cycle}: {error}"
+    if isinstance(error, InputError):
+        return "the bench does not fit the design", f"cycle {cycle}: {error}"
     if not isinstance(error, Exception):
-        return "a task of the bench failed", f"cycle {cycle}: a task of the bench failed; the log names it"
+        cause = "the simulation or a task of the bench stopped"
+        return cause, f"cycle {cycle}: {cause}; the log says why"
     place = traceback.extract_tb(error.__traceback__)[-1]
     cause = f"{type(error).__name__} in {place.name}"
     return cause, f"cycle {cycle}: {cause}: {error} ({place.filename}:{place.lineno})"

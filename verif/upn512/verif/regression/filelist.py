@@ -2,15 +2,17 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from upn512.export.verilog import FILE_LIST
 from upn512.protocol import InputError
+from upn512.workloads.access import decode, reading
 
 MAX_LIST_BYTES = 1 << 20
 MAX_LISTS = 1000
+SYSTEMVERILOG_SUFFIXES = (".sv", ".svh")
 
 # A comment starts only where a word could, so `rtl//top.v` is a path.
 _COMMENT = re.compile(r'("[^"\n]*")|(?<!\S)(?:/\*.*?\*/|(?://|#)[^\n]*)', re.DOTALL)
@@ -37,12 +39,22 @@ class FileList:
     systemverilog: bool = False
     top: str | None = None
 
+    @property
+    def verilog(self) -> list[Path]:
+        """The sources without Verilator's configuration files."""
+        return [path for path in self.sources if path.suffix != ".vlt"]
 
-def read_file_list(path: Path, read: Callable[[Path], str]) -> FileList:
+    @property
+    def valued_defines(self) -> list[str]:
+        """Each as `NAME=VALUE`. Simulators differ on the value of a bare name, so it is 1 for all."""
+        return [macro if "=" in macro else f"{macro}=1" for macro in self.defines]
+
+
+def read_file_list(path: Path) -> FileList:
     """Read a list, and the lists that it names. A folder stands for its `files.f`."""
     if path.is_dir():
         path = path / FILE_LIST
-    reader = _Reader(read)
+    reader = _Reader()
     reader.read(path, [path.parent, Path()])
     if not reader.sources:
         raise InputError(f"{path}: it lists no file")
@@ -60,8 +72,7 @@ def read_file_list(path: Path, read: Callable[[Path], str]) -> FileList:
 class _Reader:
     """Collects the entries of nested lists. `bases` are the folders in which a relative path is tried."""
 
-    def __init__(self, read: Callable[[Path], str]) -> None:
-        self._read = read
+    def __init__(self) -> None:
         self.sources: dict[Path, Path] = {}
         self.include_folders: list[Path] = []
         self.defines: dict[str, str] = {}
@@ -86,7 +97,8 @@ class _Reader:
             for line, entries in enumerate(_without_comments(text).split("\n"), 1):  # noqa: B007
                 yield from _words(entries, bases)
 
-        remaining = words(self._read(path))
+        with reading(path, MAX_LIST_BYTES) as file:
+            remaining = words(decode(file.read()))
         try:
             for word in remaining:
                 self._entry(word, remaining, bases)
@@ -147,7 +159,7 @@ class _Reader:
         if path.suffix.lower() in (".vhd", ".vhdl", ".c", ".cc", ".cpp"):
             raise InputError(f"{path.name} is not Verilog or SystemVerilog")
         self.sources.setdefault(path.resolve(), path)
-        self.systemverilog |= path.suffix.lower() in (".sv", ".svh")
+        self.systemverilog |= path.suffix.lower() in SYSTEMVERILOG_SUFFIXES
 
 
 def _without_comments(text: str) -> str:

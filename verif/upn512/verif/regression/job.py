@@ -4,14 +4,18 @@ import shlex
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from upn512.protocol import SwitchConfig
 
-SIMULATORS = ("verilator", "icarus")
+from .commercial import PRODUCTS
+from .filelist import FileList
+
+SIMULATORS = ("verilator", "icarus", *PRODUCTS)
 DEFAULT_TIMEOUT = 1800.0
 JOB_FILE = "job.pickle"
-OUTCOMES_FILE = "outcomes.pickle"
-"""The two files through which a worker and its simulator talk."""
+RECORDS_FILE = "records.pickle"
+"""The two files through which a worker and its simulator talk. Each case adds a `Start` and an `Outcome`."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,8 @@ class Options:
     """Seconds that one test may take."""
     modules: tuple[Path, ...] = ()
     """Python files with further tests."""
-    verilog: tuple[Path, ...] = ()
-    """Sources that stand in for the generated ones, with the same top module."""
+    verilog: FileList | None = None
+    """Sources that stand in for the generated ones."""
     arguments: tuple[str, ...] = ()
     """The options of `upn regress` that a reproduction must repeat."""
 
@@ -62,6 +66,13 @@ class Job:
 
     cases: tuple[Case, ...]
     options: Options
+
+
+class Start(NamedTuple):
+    """When a case began, and its clock's period, in steps of the simulator."""
+
+    time: int
+    period: int
 
 
 @dataclass
@@ -79,6 +90,8 @@ class Outcome:
     figures: dict[str, object] = field(default_factory=dict)
     waves: Path | None = None
     log: Path | None = None
+    error: bool = False
+    """No verdict on the design: the build, the simulator, a worker or the test's own code broke."""
 
     @property
     def passed(self) -> bool:

@@ -6,7 +6,7 @@ A block's bench in that variant holds the same modules, and adds to their counts
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,13 +57,14 @@ def counts(case: Case) -> bool:
     return case.simulator == "verilator" and case.variant == VARIANT
 
 
-def read_points(path: Path, sources: Sequence[Path], bench: str) -> Points:
+def read_points(path: Path, bench: str) -> Points:
     """The points in one of Verilator's coverage files."""
-    texts = {source.name: source.read_text().splitlines() for source in sources}
+    lines_of = cache(lambda source: source.read_bytes().splitlines())
     points = Points()
     for record in re.finditer(r"^C '(.*)' (\d+)$", path.read_text(), re.MULTILINE):
         keys = dict(item.split("\x02", 1) for item in record[1].split("\x01") if item)
-        name, line = Path(keys["f"]).name, int(keys["l"])
-        point = Point(Path(name).stem, line, int(keys.get("n", 0)), keys["o"], texts[name][line - 1].strip())
+        source, line = Path(keys["f"]), int(keys["l"])
+        text = lines_of(source)[line - 1].decode(errors="replace").strip()
+        point = Point(source.stem, line, int(keys.get("n", 0)), keys["o"], text)
         points.add(point, int(record[2]), whole_switch=bench == BENCH)
     return points

@@ -1,21 +1,16 @@
 """Spreading cases over local processes or a Dask cluster, and collecting their outcomes."""
 
 import multiprocessing
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from upn512.protocol import InputError, RunError
-
 from . import lines
+from .cluster import open_cluster
 from .job import Case, Job, Options, Outcome
 from .worker import JobResult, execute
-
-_CONNECT_SECONDS = 10
-_WORKER_SECONDS = 600
 
 
 @dataclass
@@ -94,7 +89,10 @@ def _completed(jobs: Sequence[Job], executor: Executor | None) -> Iterator[JobRe
             except Exception as error:
                 message = f"{type(error).__name__}: {error}"
                 yield JobResult(
-                    [Outcome(case, "its worker was lost", message) for case in futures[future].cases]
+                    [
+                        Outcome(case, "its worker was lost", message, error=True)
+                        for case in futures[future].cases
+                    ]
                 )
     finally:
         for future in futures:
@@ -105,31 +103,10 @@ def _completed(jobs: Sequence[Job], executor: Executor | None) -> Iterator[JobRe
 def open_executor(jobs: int, scheduler: str | None) -> Iterator[Executor | None]:
     """A cluster, a pool of processes, or None for this process."""
     if scheduler is not None:
-        with _cluster(scheduler) as executor:
+        with open_cluster(scheduler) as executor:
             yield executor
     elif jobs > 1:
         with ProcessPoolExecutor(jobs, mp_context=multiprocessing.get_context("spawn")) as pool:
             yield pool
     else:
         yield None
-
-
-@contextmanager
-def _cluster(address: str) -> Iterator[Executor]:
-    """The scheduler gives the jobs of a worker that dies to another."""
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise InputError("--scheduler needs Dask: install upn512[cluster]") from error
-    try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"no Dask scheduler answers at {address!r}: {error}") from error
-    with client:
-        if not client.nthreads():
-            print(f"Waiting for a worker to join {address}", file=sys.stderr)
-        try:
-            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
-        except TimeoutError as error:
-            raise RunError(f"no worker joined {address} in {_WORKER_SECONDS} s") from error
-        yield client.get_executor(pure=False)

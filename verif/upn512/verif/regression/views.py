@@ -19,7 +19,8 @@ def bench_view(bench: Bench, config: SwitchConfig) -> Block:
     return cached_outline(lambda: bench.design(config), bench.top, [bench.source, config])
 
 
-def write_bench_view(waves: Path, bench: Bench, config: SwitchConfig, outcome: Outcome) -> None:
+def write_bench_view(waves: Path, bench: Bench, config: SwitchConfig, outcome: Outcome, top: str) -> None:
     """The view opens at the end of the test, which for a failure is the cycle that its message names."""
     last = outcome.cycles - outcome.passed
-    write_view(waves, bench_view(bench, config), period_ps=PERIOD_PS, cycle=last, lead=_LEAD_CYCLES)
+    block = bench_view(bench, config)._replace(scope=top)
+    write_view(waves, block, period_ps=PERIOD_PS, cycle=last, lead=_LEAD_CYCLES)
