@@ -20,6 +20,7 @@ demo: venv ## All-reduce real gradients on the 8-port RTL, over noisy links
 	$(UPN) run all-reduce --input examples/data/gradients-8x16384-bf16.safetensors --ber 1e-5
 
 test: venv-dev setup ## Run the tests [ARGS= for pytest]
+	@$(UPN) doctor >/dev/null
 	$(BIN)/pytest -n $(WORKERS) --dist loadfile $(ARGS)
 
 test-install: venv-dev setup ## Install a wheel and a git URL into clean environments, and run them

@@ -46,7 +46,7 @@ def test_the_tools_are_installed_once_on_first_need(installs):
 
 
 def test_a_suitable_tool_on_path_is_used(tmp_path, installs, monkeypatch):
-    own = program(tmp_path / "bin" / "yosys", "Yosys 0.100+3 (git sha1 0)")
+    own = program(tmp_path / "bin" / "yosys", "Yosys 0.69+3 (git sha1 0)")
     assert find_tool("yosys") == own
     assert Path(shutil.which("yosys", path=tool_env("yosys")["PATH"])).resolve() == own
     assert not installs
@@ -54,10 +54,29 @@ def test_a_suitable_tool_on_path_is_used(tmp_path, installs, monkeypatch):
     assert find_tool("yosys") == installs[0] / "bin" / "yosys"
 
 
+def test_an_untested_version_is_used_only_on_request(tmp_path, monkeypatch):
+    own = program(tmp_path / "bin" / "yosys", "Yosys 0.100")
+    assert locate("yosys").pinned
+    monkeypatch.setenv("UPN_TOOLS", "path")
+    assert find_tool("yosys") == own
+
+
+def test_doctor_names_the_cure_for_a_python_without_its_library(upn, monkeypatch):
+    monkeypatch.delenv("LIBPYTHON_LOC", raising=False)
+    assert Path(upn("doctor", "--json").json["libpython"]).exists()
+    monkeypatch.setattr("upn512.tools.libpython.find_libpython", lambda: None)
+    for words in (["doctor"], ["regress"]):
+        outcome = upn(*words)
+        assert outcome.status == 1
+        assert outcome.stderr.count("\n") == 1 and "apt install libpython3." in outcome.stderr
+
+
 @pytest.mark.parametrize(
     ("banner", "reason"),
     [
-        ("Verilator 5.006 2023-01-22", "older than 5.036"),
+        ("Verilator 5.006 2023-01-22", "is version 5.006, not a tested one"),
+        ("Verilator 5.042 2025-11-02", "is version 5.042, not a tested one"),
+        ("Verilator 6.000 2030-01-01", "is version 6.000, not a tested one"),
         ("Verilator 5.052 2026-09-01", "needs g++"),
         ("cannot run", "does not report a version"),
     ],

@@ -18,16 +18,17 @@ from .places import cache_root
 
 
 class _Requirement(NamedTuple):
-    oldest: str
+    tested: tuple[str, ...]
+    """The versions that have passed the smoke suite. Some others start, and then fail every bench."""
     version_flag: str
     companions: tuple[str, ...]
     """Programs that must come from the same installation."""
 
 
 _REQUIREMENTS = {
-    "verilator": _Requirement("5.036", "--version", ("verilator_coverage",)),
-    "iverilog": _Requirement("12.0", "-V", ("vvp",)),
-    "yosys": _Requirement("0.50", "-V", ("yosys-abc", "yosys-smtbmc", "yosys-witness")),
+    "verilator": _Requirement(("5.044", "5.048", "5.052"), "--version", ("verilator_coverage",)),
+    "iverilog": _Requirement(("12.0", "13.0"), "-V", ("vvp",)),
+    "yosys": _Requirement(("0.69",), "-V", ("yosys-abc", "yosys-smtbmc", "yosys-witness")),
 }
 TOOLS = tuple(_REQUIREMENTS)
 _OWNERS = {program: tool for tool, needs in _REQUIREMENTS.items() for program in (tool, *needs.companions)}
@@ -52,13 +53,14 @@ class Tool:
 
 def locate(name: str) -> Tool:
     """The installation to use for one of `TOOLS`. This installs nothing."""
-    found = None if os.environ.get("UPN_TOOLS") == "pinned" else shutil.which(name)
+    choice = os.environ.get("UPN_TOOLS")
+    found = None if choice == "pinned" else shutil.which(name)
     own = install.pinned_prefix() / "bin" / name
     objection = None
     # A child process meets the pinned tools on the PATH that `tool_env` gave it.
     if found and Path(found).resolve() != own.resolve():
         path = Path(found).absolute()
-        version, objection = _examine(name, path, os.environ.get("PATH", ""))
+        version, objection = _examine(name, path, os.environ.get("PATH", ""), any_version=choice == "path")
         if objection is None:
             return Tool(name, path, version, pinned=False)
     return Tool(name, own, install.PINNED[name], pinned=True, passed_over=objection)
@@ -121,15 +123,16 @@ def _companion(tool: Tool, program: str) -> Path:
 
 
 @cache
-def _examine(name: str, path: Path, search: str) -> tuple[str, str | None]:
+def _examine(name: str, path: Path, search: str, *, any_version: bool) -> tuple[str, str | None]:
     """The version of the program at `path`, and what makes it unsuitable, if anything."""
     needs = _REQUIREMENTS[name]
     match = re.search(r"\d+\.\d+", _ask(path, needs.version_flag))
     if match is None:
         return "", f"{path} does not report a version"
     version = match[0]
-    if [int(part) for part in version.split(".")] < [int(part) for part in needs.oldest.split(".")]:
-        return version, f"{path} is version {version}, older than {needs.oldest}"
+    if version not in needs.tested and not any_version:
+        tested = ", ".join(needs.tested)
+        return version, f"{path} is version {version}, not a tested one ({tested}); UPN_TOOLS=path takes it"
     if name == "verilator":
         for program in ("make", _compiler_of(path)):
             if shutil.which(program, path=search) is None:

@@ -1,4 +1,4 @@
-"""Report which EDA tools are used, and check that each starts. Installs nothing."""
+"""Report which EDA tools are used, and check that each starts and can load Python. Installs nothing."""
 
 import platform
 from argparse import ArgumentParser, Namespace
@@ -8,6 +8,7 @@ from upn512.cli.report import Report
 from upn512.protocol import RunError
 from upn512.tools import TOOLS, Tool, cache_root, locate, run_tool, tool_env
 from upn512.tools.install import is_installed
+from upn512.tools.libpython import require_libpython
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,17 +24,24 @@ def run(args: Namespace) -> Report:
     notes = [f"Not used: {tool.passed_over}." for tool in tools if tool.passed_over]
     if not all(tool.ready for tool in tools) and not is_installed():
         notes.append("`upn setup` installs the missing tools, as does the first command that needs them.")
-    faults = [fault for tool in tools if (fault := _fault(tool))]
+    faults = [
+        f"{fault}; `upn setup --force` installs the tools afresh" for fault in map(_fault, tools) if fault
+    ]
+    try:
+        libpython = require_libpython()
+    except RunError as error:
+        libpython = None
+        faults.append(str(error))
     data = {
         "tools": {tool.name: str(tool.path) if tool.ready else None for tool in tools},
         "versions": {tool.name: tool.version if tool.ready else None for tool in tools},
         "cache": str(cache_root()),
         "python": platform.python_version(),
+        "libpython": libpython,
         "notes": notes,
     }
     text = "\n".join([table(("tool", "version", "from", "path"), rows), "", f"Cache: {cache_root()}", *notes])
-    failure = f"{faults[0]}; `upn setup --force` installs the tools afresh" if faults else None
-    return Report(data, text, failure)
+    return Report(data, text, faults[0] if faults else None)
 
 
 def _fault(tool: Tool) -> str | None:

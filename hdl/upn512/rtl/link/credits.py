@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 from upn512.protocol.config import VCS
 from upn512.protocol.link import CREDIT_BITS, QUIET_CYCLES, REPEAT_CYCLES, REPORT_CYCLES, WordType
 
+from ..common.assertions import invariant
 from .layouts import CREDIT_BODY, EVENTS_LAYOUT, OfferedWord, ReceivedWord, Ticks, balance_signature
 
 
@@ -199,6 +200,7 @@ class CreditReceiver(wiring.Component):
                 limit.eq(received - held + self.credits),
             ]
             m.d.comb += _counts(self.word_tx.body)[vc].eq(limit)
+            invariant(m, self.freed[vc] <= held + self.charged[vc], f"VC {vc} frees only cells that it holds")
 
         # Each flag follows its cause by two cycles, as `limit` does.
         report_received = Signal()

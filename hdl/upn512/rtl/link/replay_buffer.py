@@ -10,6 +10,7 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.config import MIN_FRAME_BYTES, VCS
 from upn512.protocol.link import MIN_DATA_BYTES
 
+from ..common.assertions import invariant
 from ..common.beats import beat_layout
 from ..common.data_ram import DataRam, EccSignature, join_ecc
 from ..common.ram import Ram
@@ -114,6 +115,10 @@ class ReplayBuffer(wiring.Component):
             window.bytes_ok.eq(outstanding < in_beats(self.settings.outstanding_bytes_max)),
             self.occupancy.queue_ok.eq(queued <= in_beats(self.settings.queue_bytes_max)),
         ]
+        occupancy, frames = self.occupancy, 1 << depth_bits(config)
+        invariant(m, occupancy.used_beats <= self.beats, "no beat is overwritten: {}", occupancy.used_beats)
+        invariant(m, occupancy.used_frames <= frames, "no frame is overwritten: {}", occupancy.used_frames)
+        invariant(m, ~self.head.take | self.head.beat.valid, "a beat is taken only once it has been fetched")
         return m
 
     def _store(self, m: Module, payload: DataRam, sidebands: Ram, starts: Ram) -> None:

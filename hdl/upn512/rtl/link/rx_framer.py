@@ -10,7 +10,8 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES, MIN_FRAME_BYTES
 from upn512.protocol.link import POISON, Char
 
-from ..common.beats import beat_layout
+from ..common.assertions import invariant
+from ..common.beats import beat_layout, check_stream
 from .checks import FCS_BITS, FCS_START, bytes_of, fcs_advance, fcs_after, lane_of, table
 from .layouts import EVENTS_LAYOUT, Arrival
 from .rx_decoder import aligned_signature
@@ -98,6 +99,8 @@ class RxFramer(wiring.Component):
             self.arrival.poisoned.eq(legal & (state == poisoned_residue)),
         ]
         self._pass_up(m, checked, checked_data, crc)
+        check_stream(m, self.rx, "rx")
+        invariant(m, ~self.charged | (self.rx.valid & self.rx.last), "a frame is charged with its last beat")
         return m
 
     def _delimit(self, m: Module) -> tuple[Any, Any]:

@@ -10,6 +10,7 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES, ceil_div
 from upn512.protocol.link import BODY_BITS, GAP_BYTES, PLAIN_BODY, WORD_BYTES, WordType
 
+from ..common.assertions import invariant
 from ..common.beats import beat_layout
 from ..common.pipeline import flop
 from .checks import table
@@ -111,6 +112,8 @@ class TxScheduler(wiring.Component):
             llr_ready.eq(~self.llr.taken & ~faulted),
             self.credit_ready.eq(~faulted),
         ]
+        invariant(m, ~(busy & (self.llr.taken | self.credit.taken)), "control words go between frames")
+        invariant(m, ~(busy & start), "a frame starts after the one before has ended")
         narrow = self.config.beat_bytes == WORD_BYTES
         gap = (self._narrow if narrow else self._wide)(m, line_free, was_idle, llr_ready, word_first)
         wait = Signal(2)
