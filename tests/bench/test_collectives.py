@@ -66,16 +66,16 @@ def test_the_model_and_the_estimate_follow_the_rtl(upn, tmp_path):
         rows = list(csv.DictReader(file))
     assert len(rows) == 24 and {(row["engine"], row["wrong"]) for row in rows} == {("rtl", "0")}
     assert max(abs(float(row["model_error"])) for row in rows) < 0.10
-    assert max(abs(float(row["estimate_error"])) for row in rows) < 0.20
+    assert max(abs(float(row["estimate_error"])) for row in rows) < 0.15
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_group_has_the_slots_of_the_configuration_or_of_the_flag(upn):
     words = *BENCH, "--preset", "400g", "--ports", 3, "--engine", "model", "--sizes", "256K", "--json"
     few, every, more = (
-        upn(*words, "--algos", "switch", *flag) for flag in (("--slots", 4), (), ("--slots", 40))
+        upn(*words, "--algos", "switch", *flag) for flag in (("--slots", 2), (), ("--slots", 40))
     )
-    assert [run.json["slots"] for run in (few, every, more)] == [4, SwitchConfig.preset("400g").slots, 40]
+    assert [run.json["slots"] for run in (few, every, more)] == [2, SwitchConfig.preset("400g").slots, 40]
     assert few.json["rows"][0]["bottleneck"] == "slots"
     assert cycles_by_algo(few)["switch"] > 2 * cycles_by_algo(every)["switch"]
 
@@ -157,7 +157,7 @@ def test_moe_stands_beside_its_baseline_and_its_bound(upn, tmp_path):
     [
         (["collectives", "--plot", "x.bmp"], "must end in"),
         (["collectives", "--csv", "absent/x.csv"], "does not exist"),
-        (["collectives", "--engine", "estimate", "--ber", 1e-6], "neither bit errors"),
+        (["collectives", "--engine", "estimate", "--ber", 1e-6], "does not cover bit errors"),
         (["collectives", "--collectives", "broadcast", "--algos", "pull"], "pull algorithm"),
         (["collectives", "--ports", 512, "--sizes", "1GiB"], "of memory"),
         (["collectives", "--slots", 0], "slots must be from 1 to 64"),

@@ -68,14 +68,14 @@ def test_slots_grow_with_the_round_trip_and_their_ram_is_counted(upn):
         designs(upn, "--preset", "400g", "--set", f"lpo.length_m={metres}")["lpo"] for metres in (100, 400)
     )
     assert (near["link_delay"], near["slots"]) == (480, SwitchConfig.preset("400g").slots)
-    assert (near["line_rate_ranks"], far["slots"], far["line_rate_ranks"]) == (2, 56, 2)
-    assert far["accumulator_ram_bytes"] * near["slots"] == pytest.approx(near["accumulator_ram_bytes"] * 56)
+    assert (near["line_rate_ranks"], far["slots"], far["line_rate_ranks"]) == (2, 29, 2)
+    assert far["accumulator_ram_bytes"] * near["slots"] == pytest.approx(near["accumulator_ram_bytes"] * 29)
     assert far["total_ram_bytes"] == far["ram_bytes"] + far["accumulator_ram_bytes"]
 
 
 def test_a_plan_says_which_groups_the_most_slots_can_serve(upn):
     lpo = designs(upn, "--preset", "400g", "--set", "lpo.length_m=1000")["lpo"]
-    assert (lpo["slots"], lpo["line_rate_ranks"]) == (64, 5)
+    assert (lpo["slots"], lpo["line_rate_ranks"]) == (64, 3)
 
 
 @pytest.mark.parametrize(

@@ -197,7 +197,7 @@ def test_moe_with_local_tokens_reports_no_payload(upn, tmp_path):
         (["broadcast", "--root", 8], "from 0 to 7"),
         (["broadcast", "--algo", "pull"], "no pull algorithm"),
         (["barrier", "--output", "x.npy"], "no output"),
-        (["moe", "--algo", "ring"], "switch and direct"),
+        (["moe", "--algo", "ring"], "switch, direct and auto"),
         (["moe", "--experts", 0], "experts"),
         (["moe", "--experts", 4, "--top-k", 5], "from 1 to 4"),
         (["moe", "--tokens", "1e9"], "at most"),

@@ -234,12 +234,24 @@ def test_a_link_that_is_down_one_way_flushes_and_comes_back(start):
     fabric.inject(faults.LinkDown(1, direction=Direction.UP))
     stream(fabric, 1, 0, 2)
     assert wait(fabric, 4000) == []
-    assert (fabric.read(0, register("signal_lost", 1)), fabric.link_status(0, 1)["signal_lost"]) == (1, 0)
+    # The switch sees a local fault, and its remote fault tells the xPU.
+    assert (fabric.read(0, register("signal_lost", 1)), fabric.link_status(0, 1)["signal_lost"]) == (1, 1)
     assert fabric.read(0, register("flush_signal_loss", 1)) == 1
     fabric.inject(faults.LinkUp(1))
     wait(fabric, 2000)
     sent = stream(fabric, 0, 1, 3)
     assert [arrival.frame for arrival in wait(fabric, 500)] == sent
+    assert fabric.read(0, register("tx_credits_vc0", 1)) == CONFIG.credits
+
+
+def test_credits_return_to_a_busy_sender_after_its_partner_has_restarted_them(start):
+    fabric = start()
+    sent = stream(fabric, 0, 1, 60)
+    arrivals = wait(fabric, 500)
+    fabric.configure_link(0, 1, {"credit_enable": 0})
+    arrivals += wait(fabric, 100)
+    fabric.configure_link(0, 1, {"credit_enable": 1})
+    assert [arrival.frame for arrival in arrivals + wait(fabric, 20_000)] == sent
     assert fabric.read(0, register("tx_credits_vc0", 1)) == CONFIG.credits
 
 

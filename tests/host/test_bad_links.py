@@ -66,7 +66,9 @@ def test_the_last_link_of_an_xpu_is_not_held_down():
     ("fault", "words"),
     [
         (lambda port: ErrorRate(port, 1e-3), "damages too many frames"),
-        (lambda port: Flap(port, down=100, period=150, count=100_000), "keeps losing its signal"),
+        (lambda port: Flap(port, down=100, period=400, count=100_000), "keeps losing its signal"),
+        # The signal returns too briefly to clear the link fault.
+        (lambda port: Flap(port, down=100, period=150, count=100_000), "is down"),
         (LinkDown, "is down"),
     ],
 )

@@ -21,14 +21,15 @@ def test_an_xpu_learns_of_anothers_link_only_from_the_manager():
 
 
 def test_failover_waits_for_three_management_messages():
-    def failover(delay):
+    def job(delay):
         with Cluster(ports=4, planes=2, engine="model", management_delay=delay) as cluster:
             group = cluster.group()
             cluster.inject(PlaneDown(1), after=3000)
             assert (group.all_reduce(np.ones((4, 1 << 15), np.int32)).wait() == 4).all()
-            return cluster.statistics().failover_cycles
+            assert cluster.statistics().failover_cycles > 3 * delay
+            return cluster.statistics().cycles
 
-    assert failover(4000) - failover(1000) == pytest.approx(3 * 3000, rel=0.1)
+    assert job(4000) - job(1000) == pytest.approx(3 * 3000, rel=0.1)
 
 
 @pytest.mark.parametrize(("preset", "cycles"), [("10g", 313), ("100g", 1600)])

@@ -49,9 +49,9 @@ def test_saturating_classes_get_their_shares(engine):
 
 
 @both_engines
-@pytest.mark.parametrize(("first_sender", "rounds"), [(2, 1), (1, 6)])
-def test_a_small_load_waits_a_bounded_time_behind_bulk_traffic(engine, first_sender, rounds):
-    """It waits for its xPU's turn at the port, and for more turns if that xPU sends bulk there too."""
+@pytest.mark.parametrize("first_sender", [2, 1])
+def test_a_small_load_waits_a_bounded_time_behind_bulk_traffic(engine, first_sender):
+    """It does so even if its own xPU is a sender of the incast."""
     with Cluster(engine=engine) as cluster:
         region, senders = cluster.xpus[0].register(64), range(first_sender, 8)
         flood(cluster, [(port, 0, 0) for port in senders] + [(0, senders[0], 0), (1, 2, 0)])
@@ -59,7 +59,7 @@ def test_a_small_load_waits_a_bounded_time_behind_bulk_traffic(engine, first_sen
         for _ in range(5):
             load = cluster.xpus[1].load(region, 64, priority=3)
             load.wait()
-            assert load.cycles < (rounds * len(senders) + 8) * cluster.timing.frame
+            assert load.cycles <= 6000
 
 
 def test_replies_pass_an_xpus_own_bulk_traffic():

@@ -5,11 +5,12 @@ import signal
 import time
 from pathlib import Path
 
-from amaranth.hdl import Module, Signal
+from amaranth.hdl import Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.rtl.common.assertions import invariant
+from upn512.rtl.common.ram import Ram
 from upn512.verif.kit.bench import Bench
 from upn512.verif.kit.environment import Environment
 from upn512.verif.kit.pins import Pin
@@ -32,9 +33,9 @@ class Delay(wiring.Component):
 
     def elaborate(self, platform):
         m = Module()
-        junk = Signal(8, reset_less=True)
-        m.d.sync += [self.o.eq(self.i), junk.eq(junk + 1)]
-        m.d.comb += self.never_written.eq(junk)
+        m.submodules.ram = ram = Ram(8, 2)
+        m.d.sync += self.o.eq(self.i)
+        m.d.comb += [*ram.write(0, 0, 0), *ram.read(0), self.never_written.eq(ram.read_data)]
         m.submodules.guard = guard = Guard()
         m.d.comb += guard.i.eq(self.probe)
         return m

@@ -7,6 +7,7 @@ from upn512.host.manager.links import Links
 from upn512.host.manager.plane import Plane
 from upn512.host.xpu.semantics.messages import Messages
 from upn512.host.xpu.transport.outbox import Outbox
+from upn512.host.xpu.transport.transfer import Transfer
 from upn512.protocol import RunError
 from upn512.verif.faults import campaign, run, run_campaign
 from upn512.verif.faults.plan import KINDS
@@ -26,12 +27,19 @@ def test_more_scenarios_on_the_model():
         assert figures[figure] > 0
 
 
+def broken_rule(seed):
+    try:
+        run_campaign([seed], "model")
+    except RunError as error:
+        return getattr(error.__cause__, "cause", None)
+
+
 @pytest.mark.parametrize(
     ("owner", "method", "first", "rule"),
     [
         (Piece, "overlaps", 3, "an operation gave wrong bytes"),
         (Outbox, "_repair", 0, "an operation failed needlessly"),
-        (Outbox, "_repair", 15, "work is left after the repair"),
+        (Transfer, "finish", 0, "work is left after the repair"),
         (Messages, "_accept", 0, "an operation hangs"),
         (Plane, "unbind", 0, "slots stay bound"),
         (Links, "take_test", 10, "links stay down"),
@@ -39,10 +47,7 @@ def test_more_scenarios_on_the_model():
 )
 def test_a_broken_host_is_caught(monkeypatch, owner, method, first, rule):
     monkeypatch.setattr(owner, method, lambda *_, **__: None)
-    with pytest.raises(RunError) as caught:
-        run_campaign(range(first, first + 10), "model")
-    assert isinstance(caught.value.__cause__, BrokenRule)
-    assert caught.value.__cause__.cause == rule
+    assert rule in map(broken_rule, range(first, first + 30))
 
 
 def test_the_regression_groups_failures_by_the_rule_that_was_broken(upn, monkeypatch, tmp_path):

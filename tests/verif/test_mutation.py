@@ -95,7 +95,8 @@ def test_mutants_are_shared_by_the_blocks_sizes():
     total = sum(map(size, plan))
     assert [target.block for target in plan] == ["buffer", "egress", "parser"]
     assert all(abs(count - 1000 * size(target) / total) < 1 for target, count in plan.items())
-    assert count_operators(convert(Parts(), "parts")) == 4
+    # The multiplexer is written as a `~` and an `&`.
+    assert count_operators(convert(Parts(), "parts")) == 5
 
 
 def test_every_block_of_the_switch_gets_mutants():

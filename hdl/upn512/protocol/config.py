@@ -32,6 +32,8 @@ _RANGES = {
     "replay_bytes": (1024, 1 << 20),
     "max_frame_bytes": (256, 16380),
 }
+_LEAST_CHUNK_BEATS = 64
+"""A preset's slot holds this much, since each reply takes the crossbar for 7 cycles at any width."""
 _POWERS_OF_TWO = ("slot_bytes", "groups", "replay_bytes")
 
 _ACK_PIPELINE_CYCLES = 14
@@ -110,18 +112,27 @@ class SwitchConfig:
         preset = find_preset(name)
         link_delay = preset.link_delay if link_delay is None else link_delay
         settings = {"width": preset.width} | settings
+        chunk = _LEAST_CHUNK_BEATS * preset.width // 8
+        if chunk > cls.slot_bytes and not settings.keys() & {"slot_bytes", "max_frame_bytes"}:
+            settings |= {"slot_bytes": chunk, "max_frame_bytes": MAX_PAYLOAD_OFFSET + chunk + FCS_BYTES}
         largest: dict[str, Any] = {field: _RANGES[field][1] for field in ("buffer_bytes", "replay_bytes")}
-        needed = cls(**(largest | settings)).line_rate_sizes(link_delay)
+        needed = cls(**(largest | settings))._advised_sizes(link_delay)
         return cls(**(_raised(cls(), needed) | settings))
 
     def sized_for(self, link_delay: int) -> Self:
         """This switch with its buffers and slots raised for line rate, as far as their ranges allow."""
-        sized = replace(self, **_raised(self, self.line_rate_sizes(link_delay)))
+        sized = replace(self, **_raised(self, self._advised_sizes(link_delay)))
         # Larger buffers are acknowledged in larger batches, which can raise the need again.
         return self if sized == self else sized.sized_for(link_delay)
 
+    def _advised_sizes(self, link_delay: int) -> dict[str, int]:
+        sizes = self.line_rate_sizes(link_delay := whole("the link delay", link_delay))
+        # Frames that wait for a busy output hold credits too, about as many as those in flight.
+        sizes["buffer_bytes"] += self.cells(2 * link_delay * self.beat_bytes) * self.cell_bytes
+        return sizes
+
     def line_rate_sizes(self, link_delay: int) -> dict[str, int]:
-        """The least buffers and slots that keep links of this delay full, even if past a field's range."""
+        """The least buffers and slots with which one flow fills a link, even if past a field's range."""
         link_delay = whole("the link delay", link_delay)
         beat, frame = self.beat_bytes, self.max_frame_bytes - FCS_BYTES
         in_flight = 2 * link_delay * beat

@@ -26,7 +26,7 @@ class _Requirement(NamedTuple):
 
 
 _REQUIREMENTS = {
-    "verilator": _Requirement(("5.044", "5.048", "5.052"), "--version", ("verilator_coverage",)),
+    "verilator": _Requirement(("5.044", "5.052"), "--version", ("verilator_coverage",)),
     "iverilog": _Requirement(("12.0", "13.0"), "-V", ("vvp",)),
     "yosys": _Requirement(("0.69",), "-V", ("yosys-abc", "yosys-smtbmc", "yosys-witness")),
 }

@@ -1,1 +1,1 @@
-"""Workloads, sweeps, closed-form estimates and plots."""
+"""Benchmarks, sweeps and plots."""

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from upn512.engine import Cluster
 from upn512.host.api import Group
+from upn512.host.api.arguments import checked_priority
+from upn512.host.api.choice import choose
 from upn512.host.collectives.call import Algo, Call, Collective
 from upn512.host.collectives.reference import reference
 from upn512.numerics import count_differing
@@ -23,6 +25,8 @@ _COPIES_IN_FLIGHT = 2
 class CollectiveRun:
     """`wrong` counts elements that differ from the algorithm's reference, `inexact` from the exact result."""
 
+    algo: Algo
+    """The one that ran, which is never `auto`."""
     costs: Costs
     outputs: Array | None
     wrong: int
@@ -46,11 +50,12 @@ def make_call(
     op: Op = Op.SUM,
     saturate: bool = False,
     root: int = 0,
+    priority: int = 0,
 ) -> Call:
     """The call on `count` elements of each rank, without the arguments that `kind` has no use for."""
     count, ranks, root = whole("count", count), whole("ranks", ranks), whole("the root", root)
     Call(kind, root=root).check(ranks)
-    call = Call(kind, algo, dtype, count, root=root * kind.rooted)
+    call = Call(kind, algo, dtype, count, root=root * kind.rooted, priority=checked_priority(priority))
     if kind.reduces:
         call = call._replace(op=op, saturate=saturate)
     call.check(ranks)
@@ -72,6 +77,7 @@ def run_collective(
     cluster: Cluster, group: Group, call: Call, inputs: Array, progress: Progress | None = None
 ) -> CollectiveRun:
     """Run `call` on `inputs[ranks, elements]`."""
+    call = choose(call, group.sizing)
     outputs, costs = measure(
         cluster,
         group,
@@ -80,11 +86,11 @@ def run_collective(
         progress=progress,
     )
     if call.kind is Collective.BARRIER:
-        return CollectiveRun(costs, None, 0, 0)
+        return CollectiveRun(call.algo, costs, None, 0, 0)
     wrong = inexact = _count_differing(outputs, reference(call, inputs))
     if call.algo is Algo.RING and call.kind.reduces:
         inexact = _count_differing(outputs, reference(call._replace(algo=Algo.SWITCH), inputs))
-    return CollectiveRun(costs, outputs, wrong, inexact)
+    return CollectiveRun(call.algo, costs, outputs, wrong, inexact)
 
 
 def _count_differing(outputs: Array, expected: Array) -> int:

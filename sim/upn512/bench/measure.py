@@ -9,6 +9,7 @@ from upn512.engine import Cluster
 from upn512.engine.faults import Direction
 from upn512.host.api import Group
 from upn512.host.collectives.call import Algo
+from upn512.host.collectives.estimate import SATURATED
 from upn512.host.runtime.loop import Handle
 from upn512.protocol.link import GAP_BYTES
 
@@ -17,7 +18,6 @@ Progress = Callable[[float], object]
 """Told now and then what fraction is done."""
 
 _PROGRESS_CYCLES = 2000
-SATURATED = 0.85
 _UNEVEN = 0.8
 """A link is a straggler if the links of its direction carry less than this of its load on average."""
 _LATENCY_BOUND = 0.5

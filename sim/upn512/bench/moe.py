@@ -7,8 +7,10 @@ import numpy as np
 
 from upn512.engine import Cluster
 from upn512.host.api import Group
+from upn512.host.api.choice import choose_for_layer
 from upn512.host.collectives.call import Algo
 from upn512.host.moe import Routing
+from upn512.host.moe.loads import link_payloads
 from upn512.host.moe.reference import reference
 from upn512.host.moe.tokens import token_layout
 from upn512.numerics import count_differing, random_tensor
@@ -25,6 +27,8 @@ ALGOS = (Algo.SWITCH, Algo.DIRECT)
 
 @dataclass(frozen=True)
 class MoeRun:
+    algo: Algo
+    """The one that ran, which is never `auto`."""
     costs: Costs
     outputs: list[Array]
     wrong: int
@@ -49,24 +53,25 @@ def run_moe(
     *,
     seed: int,
     overlap: bool = True,
+    priority: int = 0,
     progress: Progress | None = None,
 ) -> MoeRun:
     """Run a layer on seeded tokens, with a seeded vector for each expert."""
     hidden, counts = whole("hidden", hidden), [len(ids) for ids in routing.ids]
     rows = random_tensor((routing.experts + sum(counts), hidden), DType.BF16, seed)
     experts, *tokens = np.split(rows, np.cumsum([routing.experts, *counts[:-1]]))
+    algo = choose_for_layer(algo, routing, hidden, group.sizing, overlap=overlap)
     sent_before = counted(cluster, "token_bytes")
     outputs, costs = measure(
         cluster,
         group,
-        lambda: group.moe(tokens, routing, experts, algo=algo, overlap=overlap),
+        lambda: group.moe(tokens, routing, experts, algo=algo, overlap=overlap, priority=priority),
         algo=algo,
         progress=progress,
     )
     wrong = sum(map(count_differing, outputs, reference(tokens, routing, experts)))
-    busiest = int(link_payloads(routing, hidden, algo).max())
-    bound = ceil_div(busiest, cluster.config.beat_bytes * cluster.fabric.planes)
-    return MoeRun(costs, outputs, wrong, counted(cluster, "token_bytes") - sent_before, bound)
+    bound = ceil_div(_busiest(routing, hidden, algo), cluster.config.beat_bytes * cluster.fabric.planes)
+    return MoeRun(algo, costs, outputs, wrong, counted(cluster, "token_bytes") - sent_before, bound)
 
 
 def sweep_moe(
@@ -85,7 +90,7 @@ def sweep_moe(
 
     def run(bed: Testbed, routing: Routing, algo: Algo) -> MoeRun:
         with bed.open() as cluster:
-            group = cluster.group(slots=bed.group_slots)
+            group = cluster.group(slots=bed.slots)
             return run_moe(cluster, group, routing, hidden, algo, seed=bed.seed, overlap=overlap)
 
     rows: list[Row] = []
@@ -95,9 +100,7 @@ def sweep_moe(
             for other in others:
                 add_error(row, other.engine, run(other, routing, algo).costs.cycles)
             progress(len(rows))
-        add_gains(
-            rows[-len(ALGOS) :], {algo: int(link_payloads(routing, hidden, algo).max()) for algo in ALGOS}
-        )
+        add_gains(rows[-len(ALGOS) :], {algo: _busiest(routing, hidden, algo) for algo in ALGOS})
     return rows
 
 
@@ -121,21 +124,8 @@ def _row(testbed: Testbed, name: str, routing: Routing, hidden: int, algo: Algo,
     }
 
 
-def link_payloads(routing: Routing, hidden: int, algo: Algo) -> Array:
-    """The payload that each rank must send (row 0) and receive (row 1)."""
-    token, partial = token_layout(hidden, routing.choices).itemsize, hidden * DType.BF16.itemsize
-    loads = np.zeros((2, routing.ranks), np.int64)
-    up, down = loads
-    for owner in range(routing.ranks):
-        for ranks in routing.destinations(owner):
-            if remote := [rank for rank in ranks if rank != owner]:
-                copies = 1 if algo.in_switch else len(remote)
-                up[owner] += copies * token
-                down[remote] += token
-                # The slot must have the owner's own partial too, or the sum would be rounded twice.
-                up[ranks if algo.in_switch else remote] += partial
-                down[owner] += copies * partial
-    return loads
+def _busiest(routing: Routing, hidden: int, algo: Algo) -> int:
+    return int(link_payloads(routing, hidden, in_switch=algo.in_switch).max())
 
 
 def in_file_order(outputs: Sequence[Array]) -> Array:

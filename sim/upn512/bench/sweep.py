@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from upn512.host.api.choice import choose
 from upn512.host.collectives.call import Algo, Call, Collective
-from upn512.host.collectives.sizes import Sizing
+from upn512.host.collectives.estimate import estimate
 from upn512.numerics import random_tensor
 from upn512.protocol import DType, InputError, Op
 from upn512.protocol.config import whole
@@ -18,7 +19,6 @@ from .collectives import (
     size_of,
 )
 from .comparison import Row, add_error, add_gains
-from .estimate import estimate
 from .testbed import ESTIMATE, Testbed
 
 DEFAULT_SIZES = tuple(256 << 2 * step for step in range(6))
@@ -35,13 +35,16 @@ def plan_calls(
     op: Op = Op.SUM,
     saturate: bool = False,
     root: int = 0,
+    priority: int = 0,
 ) -> list[Call]:
     """A call for each collective, size and algorithm that go together. Sizes shrink to whole blocks."""
     ranks, ordered = whole("ranks", ranks), sorted(whole("a size", size) for size in sizes)
     if not ranks:
         raise InputError("a collective needs at least one rank")
     calls = [
-        make_call(kind, algo, dtype, count_for_size(kind, size, dtype, ranks), ranks, op, saturate, root)
+        make_call(
+            kind, algo, dtype, count_for_size(kind, size, dtype, ranks), ranks, op, saturate, root, priority
+        )
         for kind in kinds
         for size in ([0] if kind is Collective.BARRIER else ordered)
         for algo in algos
@@ -61,8 +64,8 @@ def sweep_collectives(
     """A row for each call on all ports. Each engine in `compare` adds its time and its error."""
     ranks, others = testbed.config.ports, [testbed.on(engine) for engine in compare]
     engines = {testbed.engine, *compare}
-    if ESTIMATE in engines and (testbed.ber or any(call.algo is Algo.PULL for call in calls)):
-        raise InputError("the estimate covers neither bit errors nor the pull algorithm")
+    if ESTIMATE in engines and testbed.ber:
+        raise InputError("the estimate does not cover bit errors")
     if engines != {ESTIMATE}:
         for call in calls:
             check_runnable(call, ranks, testbed.config)
@@ -76,20 +79,21 @@ def sweep_collectives(
         rivals.setdefault(call._replace(algo=Algo.SWITCH), []).append(row)
         progress(len(rows))
     for call, same_work in rivals.items():
-        add_gains(same_work, {algo: link_load(call._replace(algo=algo), ranks) for algo in Algo})
+        loads = {row["algo"]: link_load(call._replace(algo=Algo(row["chosen"])), ranks) for row in same_work}
+        add_gains(same_work, loads)
     return rows
 
 
 def _row(testbed: Testbed, call: Call) -> Row:
     ranks, wrong, host_share = testbed.config.ports, None, None
+    chosen = choose(call, testbed.sizing(ranks))
     if testbed.engine == ESTIMATE:
-        sizing = Sizing(testbed.config, ranks, testbed.planes, testbed.group_slots, testbed.link_delay)
-        cycles, wire_bytes, bottleneck = estimate(call, sizing)
+        cycles, wire_bytes, bottleneck = estimate(chosen, testbed.sizing(ranks))
     else:
         # A fabric of its own gives each point the figure that `upn run` gives.
         with testbed.open() as cluster:
             inputs = random_tensor((ranks, call.elements), call.dtype, testbed.seed)
-            outcome = run_collective(cluster, cluster.group(slots=testbed.group_slots), call, inputs)
+            outcome = run_collective(cluster, cluster.group(slots=testbed.slots), call, inputs)
         costs, wrong, host_share = outcome.costs, outcome.wrong, outcome.costs.host_share
         cycles, wire_bytes, bottleneck = costs.cycles, costs.wire_bytes, costs.bottleneck
     size = size_of(call, ranks)
@@ -113,4 +117,5 @@ def _row(testbed: Testbed, call: Call) -> Row:
         "host_share": host_share,
         "algbw_of_line_rate": testbed.of_line_rate(size, cycles),
         "busbw_of_line_rate": testbed.of_line_rate(bus_bytes, cycles),
+        "chosen": str(chosen.algo),
     }

@@ -8,6 +8,7 @@ from upn512.engine import Cluster
 from upn512.engine.factory import ENGINES, check_fabric
 from upn512.engine.media import check_clock
 from upn512.engine.sizing import sizing_warnings
+from upn512.host.collectives.sizes import Sizing, slots_needed
 from upn512.protocol import InputError, SwitchConfig
 from upn512.protocol.config import plain, whole
 from upn512.protocol.presets import DEFAULT_PRESET, find_preset
@@ -34,7 +35,8 @@ class Testbed:
     clock_mhz: float = DEFAULT_PRESET.clock_mhz
     seed: int = 1
     slots: int | None = None
-    """What the measured group gets in each engine. By default it has all of them."""
+    """Fixes the measured group's slots in each engine. By default it takes what it needs of the switch's."""
+    management_delay: int | None = None
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -59,11 +61,18 @@ class Testbed:
 
     def open(self, **more: Any) -> Cluster:
         """A new cluster. `more` adds to its arguments."""
-        return Cluster(self.config, **{name: getattr(self, name) for name in _CLUSTER_ARGUMENTS}, **more)
+        arguments = {name: getattr(self, name) for name in (*_CLUSTER_ARGUMENTS, "management_delay")}
+        return Cluster(self.config, **arguments, **more)
 
     @property
     def group_slots(self) -> int:
+        """The most slots that the measured group may use in each engine."""
         return self.config.slots if self.slots is None else self.slots
+
+    def sizing(self, ranks: int) -> Sizing:
+        """How the measured group cuts its data."""
+        slots = self.slots or slots_needed(self.config, ranks, self.link_delay)
+        return Sizing(self.config, ranks, self.planes, slots, self.link_delay)
 
     @property
     def link_gbps(self) -> float:

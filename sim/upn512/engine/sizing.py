@@ -10,7 +10,7 @@ def sizing_warnings(config: SwitchConfig, link_delay: int) -> list[str]:
     warnings = []
     for name in ("replay_bytes", "buffer_bytes"):
         size, best = getattr(config, name), getattr(sized, name)
-        if needed[name] <= best == size:
+        if needed[name] <= size:
             continue
         if needed[name] <= best:
             advice = f"set it to {best}"

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from upn512.bench.moe import link_payloads, run_moe
+from upn512.bench.moe import run_moe
 from upn512.engine import Cluster
 from upn512.engine.faults import Direction
 from upn512.host.collectives.call import Algo
 from upn512.host.moe import Routing
+from upn512.host.moe.loads import link_payloads
 from upn512.host.moe.reference import reference
 from upn512.numerics import convert, count_differing
 from upn512.protocol import DType, InputError, RunError
@@ -52,7 +53,7 @@ def test_a_layer_in_deepeps_shapes_is_exact_and_the_same_on_the_model(rtl, group
     routing = Routing.random(4, 2, seed=1)
     run = run_moe(rtl, group, routing, 7168, algo, seed=2)
     assert (run.wrong, run.costs.e2e_retries) == (0, 0)
-    assert run.payload_bytes == link_payloads(routing, 7168, algo)[0].sum()
+    assert run.payload_bytes == link_payloads(routing, 7168, in_switch=algo.in_switch)[0].sum()
     assert run.bound_cycles < run.costs.cycles and run.costs.busiest_link <= 1
     with Cluster(ports=4, engine="model") as model:
         outputs = run_moe(model, model.group(), routing, 7168, algo, seed=2).outputs
@@ -157,7 +158,7 @@ ROW = np.zeros((1, 4), np.float32)
         (lambda group: group.ranks[0].dispatch(ROW, [[4]]), "from -1 to 3, not 4"),
         (lambda group: group.ranks[0].dispatch(ROW, []), "1 tokens but 0 lists"),
         (lambda group: group.ranks[0].dispatch(ROW, [3]), "destinations must be a list"),
-        (lambda group: group.ranks[0].dispatch(ROW, [[0]], algo="ring"), "switch and direct"),
+        (lambda group: group.ranks[0].dispatch(ROW, [[0]], algo="ring"), "switch, direct and auto"),
         (lambda group: group.ranks[0].combine(None, ROW), "its own dispatch"),
         (lambda group: group.moe([ROW] * 4, Routing.random(3, 1), ROW), "for 3 ranks"),
         (lambda group: group.moe([ROW] * 4, Routing.random(4, 2), ROW), "routing for 2 tokens"),

@@ -7,13 +7,14 @@ from upn512.protocol import DType, Op, SwitchConfig
 
 
 def add_operand_options(parser: ArgumentParser) -> None:
-    """Add `--op`, `--dtype`, `--saturate` and `--root`."""
+    """Add `--op`, `--dtype`, `--saturate`, `--root` and `--priority`."""
     labels = ", ".join(dtype.label for dtype in DType)
     add = parser.add_argument
     add("--op", type=options.op, default=Op.SUM, help="sum (default), min or max")
     add("--dtype", type=options.dtype, help=f"{labels}; by default the file's, or bf16")
     add("--saturate", action="store_true", help="a sum that overflows gives the largest finite value")
     add("--root", type=options.count, default=0, metavar="RANK", help="of broadcast and reduce (default 0)")
+    add("--priority", type=options.count, default=0, metavar="P", help="0 (default) to 7; higher goes first")
 
 
 def default_dtype(args: Namespace, config: SwitchConfig) -> DType:

@@ -37,7 +37,7 @@ def add_group_options(parser: ArgumentParser) -> None:
         "--slots",
         type=options.count,
         metavar="N",
-        help="the group's slots in each engine (default: all); a switch with fewer gets that many",
+        help="the group's slots in each engine (default: as needed); a switch with fewer gets that many",
     )
 
 
@@ -46,9 +46,8 @@ def testbed_from(args: Namespace, config: SwitchConfig | None = None) -> Testbed
     config, link = config or options.config_from(args), options.link_from(args)
     if (slots := getattr(args, "slots", None)) is not None and not 1 <= slots <= config.slots:
         config = replace(config, slots=slots)
-    return Testbed(
-        config, args.engine, args.planes, args.ber, link.link_delay, link.clock_mhz, args.seed, slots
-    )
+    fabric = args.engine, args.planes, args.ber, link.link_delay, link.clock_mhz
+    return Testbed(config, *fabric, args.seed, slots, getattr(args, "management_delay", None))
 
 
 def plain_testbed(args: Namespace, engine: str = "rtl") -> Testbed:
@@ -58,7 +57,7 @@ def plain_testbed(args: Namespace, engine: str = "rtl") -> Testbed:
 
 
 def add_fault_options(parser: ArgumentParser) -> None:
-    """Add `--fail` and `--repair`, which `faults_from` reads."""
+    """Add `--fail` and `--repair`, which `faults_from` reads, and `--management-delay`."""
     group = parser.add_argument_group(
         "faults", f"Each is {_FORMS}, and may be repeated. A link is plane 0's."
     )
@@ -71,6 +70,12 @@ def add_fault_options(parser: ArgumentParser) -> None:
             metavar="WHAT@CYCLE",
             help=f"{action} it this many cycles after the first frame",
         )
+    group.add_argument(
+        "--management-delay",
+        type=options.count,
+        metavar="CYCLES",
+        help="of a message between the manager and an xPU (default 2 us)",
+    )
 
 
 def _parse_fault(text: str) -> tuple[str, int, int]:

@@ -24,7 +24,7 @@ from upn512.bench.collectives import (
     size_of,
 )
 from upn512.bench.measure import Costs, Progress
-from upn512.bench.moe import check_switch, in_file_order, link_payloads, run_moe, useful_bytes
+from upn512.bench.moe import check_switch, in_file_order, run_moe, useful_bytes
 from upn512.bench.testbed import Testbed
 from upn512.cli import options
 from upn512.cli.arguments import collective, fabric, moe
@@ -32,7 +32,9 @@ from upn512.cli.printing import fields, note, progress
 from upn512.cli.report import Report
 from upn512.engine import Cluster
 from upn512.host.api import Group
+from upn512.host.api.arguments import checked_priority
 from upn512.host.collectives.call import SYMMETRIC, Algo, Call, Collective, moe_algo
+from upn512.host.moe.loads import link_payloads
 from upn512.numerics import random_tensor
 from upn512.numerics.formats import Array
 from upn512.protocol import DType, InputError
@@ -65,7 +67,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--algo",
         type=options.choice(*map(str, Algo)),
         default="switch",
-        help="switch (default), pull, ring or direct",
+        help="switch (default), pull, ring, direct, or auto for the fastest exact one",
     )
     collective.add_operand_options(parser)
     add("--routing", metavar="F", help="for moe: uniform (default), skewed, or a .npy or JSON Lines file")
@@ -104,7 +106,7 @@ def _simulation(args: Namespace, testbed: Testbed, ranks: int) -> Iterator[tuple
     recordings = {name: path for name in _RECORDINGS if (path := getattr(args, name)) is not None}
     testbed.warn()
     with testbed.open(faults=faults, **recordings) as cluster, progress(args.collective, 100, "%") as update:
-        group = cluster.group(range(ranks), slots=testbed.group_slots)
+        group = cluster.group(range(ranks), slots=testbed.slots)
         yield cluster, group, lambda done: update(int(100 * done))
 
 
@@ -126,6 +128,7 @@ def _run_symmetric(args: Namespace, testbed: Testbed, kind: Collective) -> Repor
     data = {
         "collective": str(kind),
         "algo": str(call.algo),
+        "chosen": str(outcome.algo),
         "dtype": call.dtype.label,
         "op": call.op,
         "ranks": ranks,
@@ -133,7 +136,9 @@ def _run_symmetric(args: Namespace, testbed: Testbed, kind: Collective) -> Repor
         "size": size,
         "inexact": outcome.inexact,
     }
-    lines: list[tuple[str, object]] = [("collective", f"{call}, on {ranks} ranks of {format_size(size)}")]
+    lines: list[tuple[str, object]] = [
+        ("collective", f"{call._replace(algo=outcome.algo)}, on {ranks} ranks of {format_size(size)}")
+    ]
     if call.algo is Algo.RING and kind.reduces:
         lines.append(("inexact", f"{outcome.inexact:,} elements differ from the exact result, rounded once"))
     volumes = size, size * bus_factor(kind, ranks)
@@ -152,7 +157,9 @@ def _symmetric_work(args: Namespace, testbed: Testbed, kind: Collective) -> tupl
         if ranks > (ports := testbed.config.ports):
             raise InputError(f"{args.input} has {ranks} ranks, but the switch has only {ports} ports")
     count *= kind is not Collective.BARRIER
-    call = make_call(kind, Algo(args.algo), dtype, count, ranks, args.op, args.saturate, args.root)
+    call = make_call(
+        kind, Algo(args.algo), dtype, count, ranks, args.op, args.saturate, args.root, args.priority
+    )
     check_runnable(call, ranks, testbed.config)
     fabric.faults_from(args, testbed.config, ranks)
     if args.output is not None:
@@ -187,7 +194,7 @@ def _run_moe(args: Namespace, testbed: Testbed) -> Report:
         )
     if args.size is not None:
         note("--size does not apply to moe: --tokens and --hidden give its size")
-    config, algo = testbed.config, moe_algo(args.algo)
+    config, algo, priority = testbed.config, moe_algo(args.algo), checked_priority(args.priority)
     check_switch(config, algo)
     if args.output is not None:
         check_output(args.output, DType.BF16)
@@ -203,12 +210,14 @@ def _run_moe(args: Namespace, testbed: Testbed) -> Report:
             algo,
             seed=args.seed,
             overlap=not args.no_overlap,
+            priority=priority,
             progress=update,
         )
     outputs = in_file_order(outcome.outputs)
     data = {
         "collective": _MOE,
         "algo": str(algo),
+        "chosen": str(outcome.algo),
         "ranks": config.ports,
         "tokens": len(outputs),
         "experts": routing.experts,
@@ -217,7 +226,7 @@ def _run_moe(args: Namespace, testbed: Testbed) -> Report:
         "bound_cycles": outcome.bound_cycles,
     }
     lines: list[tuple[str, object]] = [
-        ("collective", f"moe by {algo}: {moe.describe_layer(args, routing)}"),
+        ("collective", f"moe by {outcome.algo}: {moe.describe_layer(args, routing)}"),
         (
             "payload",
             f"{outcome.payload_bytes:,} bytes sent; the busiest link needs {outcome.bound_cycles:,} cycles",
@@ -225,7 +234,7 @@ def _run_moe(args: Namespace, testbed: Testbed) -> Report:
     ]
     volumes = (
         useful_bytes(routing, args.hidden),
-        float(link_payloads(routing, args.hidden, Algo.DIRECT)[0].mean()),
+        float(link_payloads(routing, args.hidden, in_switch=False)[0].mean()),
     )
     return _finish(args, testbed, outcome.costs, outcome.wrong, volumes, data, lines, outputs, DEFAULT_NAME)
 

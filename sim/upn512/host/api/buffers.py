@@ -13,6 +13,7 @@ from ..interface.work import SymmetricWork
 from ..runtime.loop import Handle
 from ..runtime.memory import Region, as_array, as_bytes, is_plain, native
 from .caller import Caller, Prepared
+from .choice import choose
 
 _OPERAND_TYPES = {numpy_dtype(dtype) for dtype in DType}
 
@@ -37,6 +38,7 @@ def whole_call(caller: Caller, call: Call, algo: str, data: Array) -> Call:
         call = call._replace(dtype=DType.INT32, opaque=element, elements=data.size)
     call = call._replace(algo=named(Algo, algo))
     call.check(caller.sizing.ranks)
+    call = choose(call, caller.sizing)
     caller.check(call)
     return call
 

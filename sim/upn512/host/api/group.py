@@ -8,17 +8,19 @@ import numpy as np
 from upn512.numerics.formats import Array
 from upn512.protocol import InputError
 
-from ..collectives.call import Call, Collective
+from ..collectives.call import Call, Collective, moe_algo
 from ..interface.endpoint import Endpoint
 from ..interface.setup import Setup
 from ..manager import Binding, Manager
 from ..moe.routing import Routing
 from ..moe.tokens import Dispatched
+from ..runtime.checks import truth
 from ..runtime.loop import Handle, Loop
 from ..runtime.memory import Region, native
 from .arguments import Shape, Type, checked_layout
 from .buffers import array_of, new_output, prepare, whole_call
 from .caller import Caller, Prepared
+from .choice import choose_for_layer
 from .collectives import Collectives
 from .tokens import prepare_combine, prepare_dispatch, prepare_layer
 
@@ -126,6 +128,9 @@ class Group(Collectives):
         if routing.ranks != len(self):
             raise InputError(f"the routing is for {routing.ranks} ranks, and the group has {len(self)}")
         each = zip(self._callers, self._each("tokens", tokens), strict=True)
+        if isinstance(experts, np.ndarray) and experts.ndim == 2:
+            hidden, overlap = experts.shape[1], truth("overlap", overlap)
+            algo = choose_for_layer(moe_algo(algo), routing, hidden, self.sizing, overlap=overlap)
         layers = (prepare_layer(*arguments, routing, experts, algo, overlap, priority) for arguments in each)
         return self._launch(layers, "a mixture-of-experts layer")
 

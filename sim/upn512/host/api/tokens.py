@@ -11,7 +11,7 @@ from upn512.numerics.formats import Array
 from upn512.protocol import DType, InputError
 from upn512.protocol.shim import MAX_LISTED
 
-from ..collectives.call import Call, Collective, moe_algo
+from ..collectives.call import Algo, Call, Collective, moe_algo
 from ..interface.work import CombineWork, DispatchWork, LayerWork
 from ..moe.routing import Routing
 from ..moe.tokens import MAX_TOKEN_BYTES, MAX_TOKENS, Destinations, Dispatched, Origin, token_layout
@@ -97,15 +97,21 @@ def prepare_layer(
     return lambda: caller.post(LayerWork(caller.group, caller.called, call, rows, lists, *rest))
 
 
+def _algo(name: str) -> Algo:
+    """Alone, a dispatch or a combine relieves only one end of its transfers, so the switch gains nothing."""
+    algo = moe_algo(name)
+    return Algo.DIRECT if algo is Algo.AUTO else algo
+
+
 def _dispatch_call(caller: Caller, size: int, algo: str, priority: int) -> Call:
     # Tokens are opaque, so the call counts their bytes.
-    call = Call(Collective.DISPATCH, moe_algo(algo), DType.FP8E4M3, size, priority=checked_priority(priority))
+    call = Call(Collective.DISPATCH, _algo(algo), DType.FP8E4M3, size, priority=checked_priority(priority))
     caller.check(call)
     return call
 
 
 def _combine_call(caller: Caller, dtype: DType, elements: int, algo: str, priority: int) -> Call:
-    call = Call(Collective.COMBINE, moe_algo(algo), dtype, elements, priority=checked_priority(priority))
+    call = Call(Collective.COMBINE, _algo(algo), dtype, elements, priority=checked_priority(priority))
     caller.check(call)
     return call
 

@@ -64,6 +64,8 @@ class Algo(StrEnum):
     """The same, but the owner of each block pulls the operands."""
     RING = "ring"
     DIRECT = "direct"
+    AUTO = "auto"
+    """Stands for the fastest exact one. It is replaced before the call reaches an xPU."""
 
     @property
     def in_switch(self) -> bool:
@@ -158,8 +160,8 @@ def named(choices: type[_Name], name: str) -> _Name:
 def moe_algo(name: str) -> Algo:
     """Dispatch and combine go through the switch's replication and slots, or by unicast."""
     algo = named(Algo, name)
-    if algo not in (Algo.SWITCH, Algo.DIRECT):
-        raise InputError(f"dispatch and combine have the algorithms switch and direct, not {algo}")
+    if algo not in (Algo.SWITCH, Algo.DIRECT, Algo.AUTO):
+        raise InputError(f"dispatch and combine have the algorithms switch, direct and auto, not {algo}")
     return algo
 
 

@@ -1,4 +1,4 @@
-"""How finely each algorithm cuts its data. The estimates in `upn512.bench` use the same sizes."""
+"""How finely each algorithm cuts its data. The estimates use the same sizes."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +17,27 @@ SWITCH_CYCLES = 50
 """About how long a frame takes through both link ends and the switch, besides being stored once."""
 ALIGNMENT = 4
 """Every cut falls on a multiple of the largest element."""
+SEGMENT_HEADERS = TAGGED_BYTES + TRANSPORT_BYTES + NOTE.size
+ACK_CYCLES = 500
+"""An acknowledgement takes the crossbar for 7 cycles at any width. Wide ports send this long for each."""
+_EAGER_SEGMENTS = 2
+_QUEUED_MULTICASTS = 7
+"""What an input keeps waiting if nothing else needs its buffer, so that every free output finds a frame."""
+_CHAIN_BYTES, _CHAIN_BEATS = 2048, 64
+"""A chain never makes up for a pause, and a frame's time is what each wait for an acknowledgement costs."""
+_SHORT_TENSORS_IN_A_HOP = 3
+_LEAST_MULTICAST = 1024
+_PAIRWISE_SLACK = 12
+"""The segments by which a rank may run ahead of the others, beyond those in flight."""
+_PAIRWISE_HOPS, _PAIRWISE_SEGMENTS = 8, 32
+"""An exchange goes pairwise if it takes as long as these together."""
+_FEW_RANKS, _LONG_FRAME_BEATS = 8, 300
+_LEAST_SLOTS = 4
+
+
+def slots_needed(config: SwitchConfig, ranks: int, link_delay: int) -> int:
+    """What an elastic group of this size pushes through: what the round trip calls for, or a few."""
+    return min(config.slots, max(_LEAST_SLOTS, config.line_rate_slots(ranks, link_delay)))
 
 
 @dataclass(frozen=True)
@@ -41,9 +62,51 @@ class Sizing:
         return self.on_wire(0)
 
     @property
+    def ack_batch(self) -> int:
+        """What a wide port sends for each acknowledgement."""
+        return ACK_CYCLES * self.config.beat_bytes
+
+    @property
     def pull_slots(self) -> int:
         """The slots that a reduction by pull has a use for. It holds each for more passages than a push."""
         return max(self.slots, self.config.line_rate_slots(self.ranks, 4 * self.link_delay))
+
+    def eager_segments(self, size: int) -> int:
+        """How many of `size` a rank sends before it knows that the receivers have mapped their buffers."""
+        return (_EAGER_SEGMENTS * self.largest_segment + self.hop) * self.planes // size
+
+    @property
+    def credited_segments(self) -> int:
+        """How many largest segments a link's credits cover."""
+        return (self.config.credits - self.config.reserve_cells) // self.config.max_frame_cells + 1
+
+    def gather_window(self, size: int, *, shared: bool) -> int:
+        """How many segments of `size` a rank of an all-gather multicasts ahead of those that have come."""
+        in_flight = ceil_div(self.hop + 2 * size, (self.ranks - 1) * size)
+        return self.planes * (in_flight + (1 if shared else _QUEUED_MULTICASTS))
+
+    def shared_multicast(self, size: int) -> int:
+        """What an all-gather cuts segments of `size` into while its xPUs have other work too.
+
+        An engine offers one reply at a time, and each waits for the multicasts on its outputs. With
+        longer ones than this, it could not keep up with its chunks.
+        """
+        return self._even(size, self._segments(size, max(_LEAST_MULTICAST, self.config.slot_bytes * 2 // 3)))
+
+    def pairwise_window(self, size: int) -> int:
+        """How many segments of `size` a rank of a pairwise exchange sends ahead of those that have come."""
+        return self.planes * (_PAIRWISE_SLACK + ceil_div(self.hop, self.segment_on_wire(size)))
+
+    def goes_pairwise(self, block: int) -> bool:
+        """Whether an exchange should send whole blocks to one peer after the other, not a piece to each.
+
+        Flows that meet at an output lose a little on every frame, unless they are few and the frames long.
+        Keeping in step has a fixed cost instead.
+        """
+        if self.ranks <= _FEW_RANKS and self.config.max_frame_beats >= _LONG_FRAME_BEATS:
+            return False
+        long = _PAIRWISE_HOPS * self.hop + _PAIRWISE_SEGMENTS * self.largest_segment
+        return (self.ranks - 1) * block >= self.planes * long
 
     @cached_property
     def largest_segment(self) -> int:
@@ -61,18 +124,21 @@ class Sizing:
         return self.on_wire(payload_offset(self.config.beat_bytes) + length)
 
     def segment_on_wire(self, length: int) -> int:
-        return self.on_wire(TAGGED_BYTES + TRANSPORT_BYTES + NOTE.size + length)
+        return self.on_wire(SEGMENT_HEADERS + length)
 
     def chunk(self, total: int) -> int:
         """Bytes in a pushed or pulled chunk of a tensor of `total` bytes.
 
         Each chunk costs every link a header, while the last one passes through one engine once for
-        each rank. The square root balances the two. The slots must also cover a round trip.
+        each rank. The square root balances the two. The slots must also cover a round trip. A tensor
+        that is short beside a hop takes one slot of each engine, which is all that a group is sure of.
         """
         header = payload_offset(self.config.beat_bytes) + FCS_BYTES + PREAMBLE_AND_GAP_BYTES
         balanced = isqrt(total * header // (self.ranks * self.planes))
         spare = max(1, self.ranks * self.slots - self.ranks - 2)
         covering = min(self.hop // spare - header, ceil_div(total, self.ranks * self.slots * self.planes))
+        if _SHORT_TENSORS_IN_A_HOP * total <= self.hop:
+            covering = ceil_div(total, self.ranks * self.planes)
         beat = self.config.beat_bytes
         return min(self.config.slot_bytes, ceil_div(max(balanced, covering, 1), beat) * beat)
 
@@ -95,7 +161,10 @@ class Sizing:
         """For `total` bytes through a pipeline that stores each frame `stores` times on the way."""
         overhead = self.segment_on_wire(0) + self.acknowledgement * (stores > 1)
         balanced = isqrt(total * overhead // (max(1, stores) * self.planes))
-        return self._even(total, self._segments(total, min(max(balanced, 1), self.largest_segment)))
+        largest = self.largest_segment
+        if stores > 1:
+            largest = min(largest, max(_CHAIN_BYTES, _CHAIN_BEATS * self.config.beat_bytes))
+        return self._even(total, self._segments(total, min(max(balanced, 1), largest)))
 
     def direct_segment(self, block: int, blocks: int) -> int:
         """For `blocks` of `block` bytes that leave on one link, or arrive on one."""

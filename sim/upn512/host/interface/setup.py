@@ -1,6 +1,7 @@
 """What every xPU and the manager are told when they are installed."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import ceil_div
@@ -12,7 +13,8 @@ from .messages import GroupInfo
 
 BALANCING = ("packet", "flowlet")
 _HEADER_CYCLES = 16
-_LEAST_SLOTS = 4
+_QUEUED_FRAMES = 3
+_PRIORITY_FRAMES = 4
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,13 @@ class Setup:
         """How a group of this size cuts its data."""
         return Sizing(self.config, ranks, self.topology.planes, slots, self.link_delay)
 
-    def slots_needed(self, ranks: int) -> int:
-        """What an elastic group of this size pushes through: what the round trip calls for, or a few."""
-        return min(self.config.slots, max(_LEAST_SLOTS, self.config.line_rate_slots(ranks, self.link_delay)))
+    @cached_property
+    def priority_cells(self) -> int:
+        """The request credits that priority 0 leaves unused, if line rate can spare them."""
+        config = self.config
+        spare = config.buffer_bytes - config.line_rate_sizes(self.link_delay)["buffer_bytes"]
+        frames = min(spare // config.max_frame_bytes - _QUEUED_FRAMES, _PRIORITY_FRAMES)
+        return max(0, frames) * config.max_frame_cells
 
     def slot_retry(self, group: GroupInfo) -> int:
         """Silence after which a rank asks its slots. Its frame may wait behind a chunk for each of them."""

@@ -8,6 +8,7 @@ from itertools import count
 from upn512.protocol import InputError
 from upn512.protocol.shim import SHIM_FIELDS
 
+from ..collectives.sizes import slots_needed
 from ..interface.messages import GroupInfo
 from ..interface.setup import Setup
 from ..runtime.checks import items_of, whole_number
@@ -156,7 +157,7 @@ class Ledger:
         fullest = max(ports, key=fixed.__getitem__)
         left = tenant.slots - fixed[fullest]
         if wanted is None:
-            wanted = max(1, min(self._setup.slots_needed(len(ports)), left))
+            wanted = max(1, min(slots_needed(self._setup.config, len(ports), self._setup.link_delay), left))
         if wanted > left:
             quota = f" within its tenant's quota of {tenant.slots}" * (tenant.slots < self._config.slots)
             raise InputError(f"port {fullest} has {left} free slots{quota}, and the group needs {wanted}")

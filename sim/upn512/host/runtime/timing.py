@@ -15,6 +15,8 @@ MANAGEMENT_NS = 2000
 _PREAMBLE_AND_GAP_BEATS = 3
 _FRAMES_IN_A_ROUND_TRIP = 7
 """A frame waits behind another, is stored by its link and crosses two; its acknowledgement waits thrice."""
+_STORES = 3
+"""Of those frame times, the ones that the frame itself takes."""
 _PIPELINE_CYCLES = 160
 """Four link ends and the switch, there and back."""
 _LINK_PIPELINE_CYCLES = 32
@@ -66,6 +68,11 @@ class Timing:
         return cls(
             frame, link_round_trip, frame_turn, round_trip, min(retry, timeout // 8), timeout, management
         )
+
+    @property
+    def idle_round_trip(self) -> int:
+        """A largest frame to its acknowledgement, when it waits behind no other."""
+        return self.round_trip - (_FRAMES_IN_A_ROUND_TRIP - _STORES) * self.frame
 
     @property
     def link_poll(self) -> int:

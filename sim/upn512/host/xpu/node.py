@@ -34,8 +34,15 @@ class Node:
         self.counters = Counters()
         self.progressed = 0
         """The cycle in which new data, an acknowledgement or a result last arrived."""
+        self.running = 0
+        """The open work that moves data, as opposed to waiting for some."""
         self._tickets = count()
         self._questions: dict[int, Callable[[str | None], object]] = {}
+
+    @property
+    def shared(self) -> bool:
+        """Whether several pieces of work compete for this xPU's links."""
+        return self.running > 1
 
     def frame(self, route: Route, priority: int, segment: Segment) -> bytes:
         """The frame that takes a segment from this xPU along a route."""

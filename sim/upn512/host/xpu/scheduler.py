@@ -13,6 +13,8 @@ HIGH_WATER_BEATS = 64
 """A queue is filled to this when the link begins to take its last frame."""
 MOST_PASSED_OVER = 16
 """The frames of higher levels after which a waiting level sends one."""
+_BULK = 0
+"""The level of priority 0."""
 
 
 class Source(Protocol):
@@ -36,9 +38,10 @@ class _Arbiter:
             self.levels[level], self._passed_over[level] = OrderedDict(), 0
         self.levels[level][source] = None
 
-    def take(self, plane: int) -> bytes | None:
-        while self.levels:
-            level = max(self.levels, key=lambda each: (self._passed_over[each] >= MOST_PASSED_OVER, each))
+    def take(self, plane: int, lowest: int) -> bytes | None:
+        """The next frame of a level from `lowest` up."""
+        while levels := [level for level in self.levels if level >= lowest]:
+            level = max(levels, key=lambda each: (self._passed_over[each] >= MOST_PASSED_OVER, each))
             ring = self.levels[level]
             while ring:
                 source = ring.popitem(last=False)[0]
@@ -74,6 +77,7 @@ class Scheduler:
         """All that each link was ever given."""
         self._requests_resume = [0 for _ in node.planes]
         """The bytes of responses that each link must have taken before its next request."""
+        self._awaits_credits = False
         paths.on_change.append(lambda *_: self.refill())
 
     @property
@@ -118,7 +122,9 @@ class Scheduler:
         }
         while room:
             for plane in list(room):
-                frame = arbiters[plane].take(plane) if room[plane] > 0 else None
+                frame = (
+                    arbiters[plane].take(plane, self._lowest_level(plane, vc)) if room[plane] > 0 else None
+                )
                 if frame is None:
                     del room[plane]
                     continue
@@ -130,6 +136,22 @@ class Scheduler:
                 else:
                     taken = self._response_bytes[plane] - links.backlog(plane, RESPONSES)
                     self._requests_resume[plane] = taken + len(frame)
+
+    def _lowest_level(self, plane: int, vc: int) -> int:
+        """Credits belong to a VC, so bulk leaves some unused for the higher priorities."""
+        node, kept = self._node, self._node.setup.priority_cells
+        if vc == RESPONSES or not kept or _BULK not in self._arbiters[vc][plane].levels:
+            return _BULK
+        if self._links.status(plane)["tx_credits_vc0"] >= node.config.reserve_cells + kept:
+            return _BULK
+        if not self._awaits_credits:
+            self._awaits_credits = True
+            node.loop.call_later(node.timing.frame // 2, self._credits_may_have_come)
+        return _BULK + 1
+
+    def _credits_may_have_come(self) -> None:
+        self._awaits_credits = False
+        self.refill()
 
     def _may_request(self, plane: int) -> bool:
         waiting = self._links.backlog(plane, RESPONSES)

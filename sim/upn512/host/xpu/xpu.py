@@ -12,7 +12,7 @@ from ..interface import messages
 from ..interface.hardware import Arrival, Links
 from ..interface.messages import GroupInfo, ToManager, ToXpu
 from ..interface.setup import Setup
-from ..interface.work import CollectiveWork, Work
+from ..interface.work import AwaitSignal, CollectiveWork, Receive, Work
 from ..runtime.loop import Handle, Loop
 from ..runtime.memory import Memory
 from .collectives import Member
@@ -47,9 +47,19 @@ class Xpu:
 
     def post(self, work: Work) -> Handle[Any]:
         """Start work. The handle is its completion."""
-        if isinstance(work, CollectiveWork):
-            return self._member(work.group).post(work)
-        return self.semantics.post(work)
+        if isinstance(work, Receive | AwaitSignal):
+            return self.semantics.post(work)
+        self.node.running += 1
+        handle = (
+            self._member(work.group).post(work)
+            if isinstance(work, CollectiveWork)
+            else self.semantics.post(work)
+        )
+        handle.then(self._ended)
+        return handle
+
+    def _ended(self, _: Handle[Any]) -> None:
+        self.node.running -= 1
 
     def deliver(self, message: ToXpu) -> None:
         """Take a message from the manager."""

@@ -64,7 +64,7 @@ class Sender:
         """Frames of the buffer that have been sent at all, and in this pass."""
         self._held_beats = self._unsent_beats = self._replays = 0
         self._short, self._stalled = [False] * VCS, [False] * VCS
-        self._signal_lost = self._signal_expired = self._may_have_leaked = False
+        self._signal_lost = self._signal_expired = self._may_have_leaked = self._owes_report = False
         self._next_report = 0
         self._replay_timer = Timer(clock, self._replay_timed_out)
         self._age_timer = Timer(clock, partial(self._flush, "flush_data_age"))
@@ -94,6 +94,7 @@ class Sender:
 
     def report(self) -> None:
         """Say how many credits have been consumed, once no frame is left that the report could overtake."""
+        self._owes_report = self.synced and bool(self.buffer)
         if self.synced and not self.buffer:
             self._next_report = self._clock.now + REPORT_CYCLES
             self._line.post(ControlWord(WordType.CC_UPDATE, credits=tuple(self.consumed)))
@@ -244,6 +245,8 @@ class Sender:
                 self.state = TxState.ADVANCE
             self._restart_timers(self._clock.now)
             self._free(sum(self.buffer.popleft().beats for _ in range(freed)))
+            if self._owes_report and not self.buffer:
+                self._clock.at(self._clock.now + QUIET_CYCLES, self.report)
         if negative and self._sent:
             self._replay()
         return self._line.wake(self._clock.now) if self._cursor < len(self.buffer) else None

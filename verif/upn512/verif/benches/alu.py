@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
@@ -179,6 +180,24 @@ async def many_sums(env: AluEnv) -> None:
     """Hundreds of Sums of each type, aimed at the corners of rounding, are exact in every position."""
     modes = [(dtype, Op.SUM) for dtype in env.config.dtypes] * 400
     await env.agent.play(env.reductions(env.random.sample(modes, len(modes))))
+    await env.drain(20_000)
+
+
+@BENCH.test()
+async def every_exponent(env: AluEnv) -> None:
+    """An operand with each value of its top byte is classed and rounded right, in every type and position."""
+    size, random = env.config.beat_bytes, env.random
+    addresses = cycle(range(min(SPACING, env.model.words)))
+    beats: list[Beat | None] = []
+    for dtype, op, value in product(env.config.dtypes, (Op.SUM, Op.MAX), range(256)):
+        # The top byte of an element holds its sign and most of its exponent.
+        element = bytes(
+            [random.choice([0, 0xFF, 1 << random.randrange(8)]) for _ in range(dtype.itemsize - 1)]
+        )
+        word = int.from_bytes((element + bytes([value])) * (size // dtype.itemsize), "little")
+        beats += [Beat(next(addresses), word, op, dtype, True, True, False, value)]
+        beats += [None] * (SPACING - 1) * (env.model.words < SPACING)
+    await env.agent.play(beats)
     await env.drain(20_000)
 
 

@@ -8,7 +8,7 @@ from upn512.verif.kit.environment import Environment
 from upn512.verif.kit.pins import Pin
 from upn512.verif.link.lockstep import LOCKSTEPS, Lockstep
 
-CYCLES = 3000
+CYCLES = 10_000
 
 
 class LockstepEnv(Environment):

@@ -7,6 +7,7 @@ from amaranth.hdl import Array, Cat, Module, Mux, Signal
 from upn512.protocol import SwitchConfig
 from upn512.rtl.crossbar import Crossbar, Geometry, Sink, Source
 from upn512.rtl.crossbar.arbiter import Arbiter
+from upn512.rtl.crossbar.interface import GRANT_TO_DATA, MATCH_CYCLES
 from upn512.rtl.crossbar.pins import behind_pins
 
 from .harness import Harness, flag, later
@@ -151,18 +152,25 @@ class ArbiterHarness(Harness):
         watched = Signal.like(self.any_input)
         with m.If(~flag(m, "running", 1) & (self.any_input < self.ports)):
             m.d.sync += watched.eq(self.any_input)
+        # The cycles are those of `interface`. Inputs ask only for an output that they have seen free.
+        requesting = Mux(later(m, "seen_free", arbiter.free, 2), self.requesting, 0)
+        starting = arbiter.grant | later(m, "starting", arbiter.grant, 1)
         m.d.comb += [
-            arbiter.requesting.eq(self.requesting),
+            arbiter.requesting.eq(requesting),
             arbiter.urgent.eq(self.urgent),
-            arbiter.done.eq(self.done & ~arbiter.grant),
+            arbiter.done.eq(self.done & ~arbiter.free & ~starting),
+            arbiter.offered.beat.valid.eq(1),
+            arbiter.offered.beat.first.eq(later(m, "first", arbiter.grant, GRANT_TO_DATA)),
+            arbiter.offered.beat.last.eq(later(m, "last", arbiter.done, MATCH_CYCLES + 1)),
         ]
-        pressing = self.requesting & self.urgent
-        asks = Mux(pressing.any(), pressing, self.requesting).bit_select(watched, 1)
+        pressing = requesting & self.urgent
+        asks = Mux(pressing.any(), pressing, requesting).bit_select(watched, 1)
         asked = later(m, "asked", asks, _REQUEST_TO_GRANT)
         won = arbiter.grant & (arbiter.winner == watched)
         passed = Signal(range(self.ports + 1))
-        m.d.sync += passed.eq(Mux(asked & ~won, passed + arbiter.grant, 0))
-        requested = later(m, "requested", self.requesting, _REQUEST_TO_GRANT)
+        with m.If(arbiter.grant):
+            m.d.sync += passed.eq(Mux(asked & ~won, passed + 1, 0))
+        requested = later(m, "requested", requesting, _REQUEST_TO_GRANT)
         m.d.comb += [
             self.served_in_turn.eq(passed < self.ports),
             self.winner_asked.eq(~arbiter.grant | requested.bit_select(arbiter.winner, 1)),

@@ -121,6 +121,8 @@ def _ram_paths(design: Design, module: str) -> Iterator[str]:
 def _rams(fragment: Any) -> Iterator[Ram]:
     """In the order of `_ram_paths`."""
     children = [child for child, _, _ in fragment.subfragments]
-    yield from (origin for child in children for origin in child.origins or () if isinstance(origin, Ram))
+    # A RAM with ECC is logic around another, and only that one is cut out.
+    cut = (child for child in children if not child.subfragments)
+    yield from (origin for child in cut for origin in child.origins or () if isinstance(origin, Ram))
     for child in children:
         yield from _rams(child)

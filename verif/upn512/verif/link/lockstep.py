@@ -18,6 +18,7 @@ from upn512.rtl.link.llr_sender import LlrSender
 
 _SEQ_BITS, _DEPTH_BITS, _COUNT_BITS, _AMOUNT_BITS, _CREDITS = 6, 3, 6, 3, 20
 _SEQS, _COUNTS = 1 << _SEQ_BITS, 1 << _COUNT_BITS
+_SENDER_TIMERS = ("replay_timer_max", "pcs_lost_timeout", "data_age_timeout")
 _ARRAYS = {
     "charged": _AMOUNT_BITS,
     "freed": _AMOUNT_BITS,
@@ -130,11 +131,16 @@ class SenderLockstep(Lockstep):
             "outstanding_frames_max": pick([0, 1, 3, 300]),
             "init_seq": pick(range(_SEQS)),
         }
+        if self.chance(3):
+            self.settings[pick(_SENDER_TIMERS)] = 1 << pick(range(16))
 
     def stimulus(self) -> dict[str, Any]:
         model, pick = self.model, self.random.choice
         if self.chance(100):
             self._reconfigure()
+        elif self.chance(200 if self.settings["port_enable"] and self.settings["mode_remote"] else 10):
+            # Alone, so that it meets whatever the other settings have set going.
+            self.settings[pick(["port_enable", "mode_remote"])] ^= 1
         self.lost ^= self.chance(10 if self.lost else 300)
         word_rx = None
         if self.chance(self.silence):

@@ -55,7 +55,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=options.list_of(options.choice(*map(str, Algo))),
         default=DEFAULT_ALGOS,
         metavar="NAME,...",
-        help="of switch, pull, ring and direct (default all but pull)",
+        help="of switch, pull, ring, direct and auto (default switch, ring and direct)",
     )
     add(
         "--sizes",
@@ -84,6 +84,7 @@ def run(args: Namespace) -> Report:
         op=args.op,
         saturate=args.saturate,
         root=args.root,
+        priority=args.priority,
     )
     with progress("collectives", len(calls)) as update:
         rows = sweep_collectives(testbed, calls, sweep.compared(args), update)

@@ -1,8 +1,14 @@
 """Reductions over plain unicast, with the exact arithmetic done on the xPUs."""
 
+from itertools import product
+
+from upn512.protocol.config import ceil_div
+
 from ...collectives.call import Collective
 from ...collectives.sizes import Pieces
+from ...runtime.memory import Bytes
 from .operation import Phase, Symmetric
+from .pairwise import Pairwise
 
 
 class DirectReduction(Symmetric):
@@ -14,27 +20,39 @@ class DirectReduction(Symmetric):
         call, sizing = self.call, self.sizing
         one_shot = call.kind is Collective.ALL_REDUCE and sizing.one_shot(call.nbytes)
         blocks = 1 if one_shot or call.kind is Collective.REDUCE else self.ranks
-        size = sizing.direct_segment(-(-call.nbytes // blocks), self.ranks - 1)
+        block = ceil_div(call.nbytes, blocks)
+        size = sizing.direct_segment(block, self.ranks - 1)
         self._pieces = pieces = Pieces(call.elements, call.itemsize, blocks, size)
         self._returns = call.kind is Collective.ALL_REDUCE and not one_shot
         self._operands: dict[int, list[bytes]] = {}
-        peers = self.peers
-        for piece in range(pieces.per_block):
-            if blocks > 1:
-                for peer in peers:
-                    self._send_operand([peer], piece * blocks + peer)
-            elif one_shot or self.rank != call.root:
-                self._send_operand(peers if one_shot else [call.root], piece)
+        self._reduced: set[int] = set()
+        self._pairwise = None
+        if blocks > 1 and sizing.goes_pairwise(block):
+            phases = [Phase.OPERAND, Phase.RESULT][: 1 + self._returns]
+            self._pairwise = Pairwise(self, phases, pieces.per_block, size, self._segment)
+            self._pairwise.advance()
+        elif call.kind is not Collective.REDUCE or self.rank != call.root:
+            self._send_operands([call.root] if call.kind is Collective.REDUCE else self.peers)
         if call.kind is Collective.REDUCE:
             self.call_the_roll()
-        self.owed += self._returns * len(peers) * pieces.per_block
+        self.owed += self._returns * (self.ranks - 1) * pieces.per_block
         if call.kind is not Collective.REDUCE or self.rank == call.root:
             self.owed += self.ranks * pieces.per_block
             for index in pieces.of_block(self.rank % blocks):
                 self.receive(self.rank, Phase.OPERAND, index, self.source[pieces.span(index)].tobytes())
 
-    def _send_operand(self, ranks: list[int], index: int) -> None:
-        self.send(ranks, Phase.OPERAND, index, self.source[self._pieces.span(index)])
+    def _send_operands(self, owners: list[int]) -> None:
+        pieces = self._pieces
+        for piece, owner in product(range(pieces.per_block), owners):
+            index = piece * pieces.blocks + owner % pieces.blocks
+            self.send([owner], Phase.OPERAND, index, self.source[pieces.span(index)])
+
+    def _segment(self, phase: Phase, peer: int, piece: int) -> tuple[int, Bytes] | None:
+        if phase == Phase.OPERAND:
+            index = piece * self.ranks + peer
+            return index, self.source[self._pieces.span(index)]
+        index = piece * self.ranks + self.rank
+        return (index, self.target[self._pieces.span(index)]) if index in self._reduced else None
 
     def receive(self, rank: int, phase: int, index: int, data: bytes) -> None:
         if phase == Phase.RESULT:
@@ -46,6 +64,10 @@ class DirectReduction(Symmetric):
                 self.store(
                     self._pieces.span(index) if self._returns else self._pieces.within_block(index), result
                 )
-                if self._returns:
-                    self.send(self.peers, Phase.RESULT, index, result)
+                self._reduced.add(index)
+                if self._returns and not self._pairwise:
+                    more = len(self._reduced) < self._pieces.per_block
+                    self.send(self.peers, Phase.RESULT, index, result, followed=more)
+        if self._pairwise:
+            self._pairwise.advance(rank != self.rank)
         self.settle()

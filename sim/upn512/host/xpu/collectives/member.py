@@ -25,11 +25,12 @@ from .direct import DirectReduction
 from .dispatch import Dispatch
 from .layer import Layer
 from .membership import Membership
+from .multicast import Multicast
 from .operation import Operation, Symmetric
 from .pull import PullReduction
 from .push import PushReduction
 from .retries import Retries
-from .ring import PairwiseExchange, Ring
+from .ring import Ring
 
 _REDUCTIONS = {Algo.SWITCH: PushReduction, Algo.PULL: PullReduction, Algo.DIRECT: DirectReduction}
 
@@ -68,7 +69,7 @@ class Member:
         if self._demands is not None and slot_call(work) is not None:
             demands = self._demands
             demands.begin(work)
-            handle.then(lambda _: demands.end())
+            handle.then(lambda _: demands.end(work))
         self._watch()
         return handle
 
@@ -197,6 +198,8 @@ class Member:
         self._retries.look()
         if not self._operations:
             return
+        if self._demands is not None:
+            self._demands.review()
         if now - progressed < 2 * self._timeout:
             # The manager's verdict will name a cause, which the loop's own deadline cannot.
             self._node.loop.progress()
@@ -224,6 +227,8 @@ class Member:
 
 
 def _algorithm(call: Call) -> type[Symmetric]:
-    if call.algo is Algo.RING:
-        return PairwiseExchange if call.kind is Collective.ALL_TO_ALL else Ring
-    return _REDUCTIONS[call.algo] if call.kind.reduces else Copying
+    if call.algo is Algo.RING and call.kind is not Collective.ALL_TO_ALL:
+        return Ring
+    if call.kind.reduces:
+        return _REDUCTIONS[call.algo]
+    return Multicast if call.algo.in_switch and call.kind is not Collective.ALL_TO_ALL else Copying

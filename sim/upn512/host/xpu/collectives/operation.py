@@ -48,13 +48,18 @@ class Operation:
         self._counted = 0
         self._key = self.group.key(number)
         self._transport = member.transport
-        self._transfers: dict[Handle[None], None] = {}
+        self._transfers: dict[Transfer, None] = {}
         self._present = 0
 
     @property
     def peers(self) -> list[int]:
         """The other ranks from the next one on, so that no two ranks start with the same."""
         return [(self.rank + step) % self.ranks for step in range(1, self.ranks)]
+
+    @property
+    def unsent(self) -> int:
+        """The segments that have yet to be given to a link."""
+        return sum(transfer.queued for transfer in self._transfers)
 
     def launch(self) -> None:
         """Start, and take the segments that came before the call."""
@@ -120,20 +125,28 @@ class Operation:
             )
 
     def multicast(
-        self, phase: Phase, index: int, data: bytes | Bytes, ranks: Iterable[int] | None = None
+        self,
+        phase: Phase,
+        index: int,
+        data: bytes | Bytes,
+        ranks: Iterable[int] | None = None,
+        *,
+        followed: bool = False,
     ) -> None:
         """Send one segment up once, for the switch to copy to `ranks` or else to all others."""
         xpus = None if ranks is None else [self.group.members[rank] for rank in ranks]
         payload, priority = self.call.note(phase) + bytes(data), self.call.priority
         self._track(
-            self._transport.multicast(self.group, self._key, payload, index, xpus=xpus, priority=priority)
+            self._transport.multicast(
+                self.group, self._key, payload, index, xpus=xpus, priority=priority, followed=followed
+            )
         )
 
     def _track(self, transfer: Transfer) -> None:
         self._transfers[transfer] = None
-        transfer.then(self._transfer_ended)
+        transfer.then(lambda _: self._transfer_ended(transfer))
 
-    def _transfer_ended(self, transfer: Handle[None]) -> None:
+    def _transfer_ended(self, transfer: Transfer) -> None:
         del self._transfers[transfer]
         self.member.note_undelivered(self.number, transfer.error)
 

@@ -66,28 +66,3 @@ class Ring(Symmetric):
             else:
                 self._pass_on(Phase.OPERAND, index, partial)
         self.settle()
-
-
-class PairwiseExchange(Symmetric):
-    """An all-to-all as a series of rings: in step s every rank sends to the one s places on."""
-
-    def start(self) -> None:
-        call, sizing = self.call, self.sizing
-        size = sizing.direct_segment(call.nbytes // self.ranks, self.ranks - 1)
-        self._pieces = pieces = Pieces(call.elements, call.itemsize, self.ranks, size)
-        self._unsent = (index for peer in self.peers for index in pieces.of_block(peer))
-        self.owed += len(pieces) - pieces.per_block
-        for index in pieces.of_block(self.rank):
-            self.store(pieces.span(index), self.source[pieces.span(index)])
-        # Each arrival lets one more segment go, which keeps the ranks in step.
-        for _ in range(sizing.planes * (3 + ceil_div(sizing.hop, sizing.segment_on_wire(size)))):
-            self._send_next()
-
-    def _send_next(self) -> None:
-        if (index := next(self._unsent, None)) is not None:
-            self.send([index % self.ranks], Phase.RESULT, index, self.source[self._pieces.span(index)])
-
-    def receive(self, rank: int, phase: int, index: int, data: bytes) -> None:
-        self.store(self._pieces.span(index - self.rank + rank), data)
-        self._send_next()
-        self.settle()

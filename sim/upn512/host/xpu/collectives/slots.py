@@ -165,6 +165,8 @@ class Slots:
         self._answers: dict[int, deque[bytes]] = {plane: deque() for plane in epochs}
         self._own: dict[int, list[SlotState]] = {}
         self._unpushed = 0
+        self._newest = -1, -1
+        """The last collective and chunk that has been pushed."""
         self.unanswered.clear()
 
     def _admit(self) -> None:
@@ -186,9 +188,8 @@ class Slots:
         self.wake()
 
     def _deal(self, job: Pushes, chunks: Sequence[int]) -> None:
-        """Pushes use no more slots than their chunks are sized for: more would only lengthen queues."""
         ranks, planes = len(self._numbers), tuple(self.epochs)
-        slots = len(planes) * ranks * min(self.held, self._group.slots)
+        slots = len(planes) * ranks * self.held
         self._unpushed += len(chunks)
         for position in range(min(slots, len(chunks))):
             rest, plane = divmod(position, len(planes))
@@ -244,8 +245,9 @@ class Slots:
         while self._repeats[plane]:
             if (sent := self._repeats[plane].popleft().sent) is not None:
                 return self._encode(sent)
-        if self._ready[plane]:
+        if self._ready[plane] and self._may_push(self._ready[plane][0][:2]):
             number, chunk, key = heapq.heappop(self._ready[plane])
+            self._newest = max(self._newest, (number, chunk))
             job = self._jobs[number]
             if chunk in job.copies:
                 self._node.counters.e2e_retries += 1
@@ -257,6 +259,14 @@ class Slots:
         if self._unpushed > len(self.unanswered):
             self._node.counters.slot_waits += not self._node.links.backlog(plane, REQUESTS)
         return None
+
+    def _may_push(self, chunk: tuple[int, int]) -> bool:
+        """On links of its own a group keeps to the slots that a round trip needs: more only lengthen queues.
+
+        A chunk that later ones have passed always goes, since other ranks may have no room for those.
+        """
+        window = len(self.epochs) * len(self._numbers) * self._group.slots
+        return self._node.shared or len(self.unanswered) < window or chunk < self._newest
 
     def _request(self, plane: int, pulls: Pulls) -> bytes | None:
         if plane not in self._own:
@@ -311,7 +321,7 @@ class Slots:
         elif self._pulls is not None:
             state.pulled += 1
             self._pulls.pulled(sent.chunk, result)
-        self.wake(state.key[0])
+        self.wake()
 
     def _finish_push(self, state: SlotState, result: bytes) -> None:
         if state.kept is not None:

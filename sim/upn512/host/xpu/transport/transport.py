@@ -81,6 +81,7 @@ class Transport:
         *,
         xpus: Iterable[int] | None = None,
         priority: int = 0,
+        followed: bool = False,
     ) -> Transfer:
         """Send `data` up once, for the switch to copy to `xpus`, or else to all other members."""
         listed = xpus is not None
@@ -92,6 +93,7 @@ class Transport:
         queue = partial(self.outbox.queue, FlowKey(None, group, REQUESTS, priority, False))
         what = f"xPU {self._number} multicasts in group {group.number}"
         transfer = self._new(queue, route, Segment(Opcode.DATA, key=key, offset=offset), data, what)
+        transfer.followed = followed
         if route.xpus:
             transfer.release(len(transfer.data))
         else:

@@ -2,14 +2,16 @@
 
 from upn512.protocol.routes import Route, unicast_bytes
 
+from ...collectives.sizes import ACK_CYCLES
 from ...interface.setup import Setup
 
 FRAME_OVERHEAD = 128
 """What a frame costs in a window beside its payload: a small one still takes a cell of buffer."""
 _FIRST_WINDOW = 0.6
-"""Of a round trip's bytes: enough for an idle path, and less than an ingress buffer."""
+"""Of a round trip's bytes. On short links that fills an idle path, and is less than an ingress buffer."""
 _ASKED_SHARE = 0.25
-"""Of the window: what a flow sends between two requests for an acknowledgement."""
+_ASKED_FRAMES = 3
+"""A flow asks for an acknowledgement after that share of its window, or at the latest after these frames."""
 _QUEUED_FRAMES = 2
 _QUEUED_DISPATCH_FRAMES = 5
 _QUEUED_STREAM_FRAMES = 8
@@ -26,7 +28,7 @@ class Window:
     So a flow alone fills its links, while one into a crowded port leaves its ingress buffer free for others.
     """
 
-    __slots__ = ("_bytes", "_frames", "_pipe", "_round_trip", "_unasked", "in_flight")
+    __slots__ = ("_batch", "_bytes", "_frames", "_pipe", "_round_trip", "_unasked", "in_flight")
 
     def __init__(self, setup: Setup) -> None:
         planes = 1 if setup.balance == "flowlet" else setup.topology.planes
@@ -35,7 +37,12 @@ class Window:
         """What the links that the flow may use at once carry in a round trip."""
         self._frames = planes * (unicast_bytes(setup.config) + FRAME_OVERHEAD)
         """A largest frame on each of those links."""
-        self._bytes = self._pipe * _FIRST_WINDOW
+        idle_pipe = planes * setup.timing.idle_round_trip * setup.config.beat_bytes
+        self._bytes = max(
+            self._pipe * _FIRST_WINDOW, idle_pipe + min(idle_pipe / 3, _ASKED_FRAMES * self._frames)
+        )
+        self._batch = max(0, planes * ACK_CYCLES * setup.config.beat_bytes - 2 * self._frames)
+        """What a wide port adds to its window, and to the bytes between two requests."""
         self._unasked = 0
         self.in_flight = 0
 
@@ -47,7 +54,8 @@ class Window:
         """Count a segment. Returns whether it should ask for an acknowledgement."""
         self.in_flight += cost
         self._unasked += cost
-        if last or self._unasked >= self._limit(route) * _ASKED_SHARE:
+        batch = min(self._bytes * _ASKED_SHARE, _ASKED_FRAMES * self._frames) + self._batch
+        if last or self._unasked >= (self._limit(route) * _ASKED_SHARE if route.broadcast else batch):
             self._unasked = 0
         return not self._unasked
 
@@ -58,10 +66,10 @@ class Window:
         if followed:
             frames = _QUEUED_STREAM_FRAMES
         unqueued = min(1.0, self._round_trip / max(1, cycles))
-        aim = min(self._bytes * unqueued, self._pipe) + frames * self._frames
+        aim = min((self._bytes + self._batch) * unqueued, self._pipe) + frames * self._frames
         self._bytes += (aim - self._bytes) * min(1.0, 2 * cost / self._bytes)
 
     def _limit(self, route: Route) -> float:
         if route.broadcast:
             return self._pipe + (_BROADCAST_FRAMES + len(route.xpus)) * self._frames
-        return self._bytes
+        return self._bytes + self._batch

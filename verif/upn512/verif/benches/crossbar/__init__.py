@@ -41,6 +41,23 @@ async def random_traffic(env: CrossbarEnv) -> None:
     await env.drain()
 
 
+@BENCH.test()
+async def sparse_offers(env: CrossbarEnv) -> None:
+    """Few frames at a time meet outputs in every state, so that each alone decides what its input does."""
+    random, agent = env.random, env.agent
+    for _ in range(150):
+        for port in env.ports:
+            vcs = random.getrandbits(env.shape.vcs)
+            blocked = random.getrandbits(env.shape.vcs) & ~vcs
+            agent.rooms[port] = Room(
+                vcs, random.choice([-1, random.getrandbits(8)]) & agent.open.classes, blocked
+            )
+        await env.send(_any_parcel(env) for _ in range(len(env.ports)))
+        await env.cycles(12)
+        agent.rooms = [agent.open for _ in env.ports]
+        await env.drain()
+
+
 @BENCH.test(variants=("small", "tiny", "five", "six", "eight"), least_ports=3)
 async def fair_shares(env: CrossbarEnv) -> None:
     """Inputs 0, 1 and the last saturate one output, and each gets 100 of 300 frames, give or take one."""

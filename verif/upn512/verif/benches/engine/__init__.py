@@ -1,6 +1,6 @@
 """Tests of the slot rules."""
 
-from itertools import permutations
+from itertools import cycle, permutations, product
 
 from upn512.protocol import DType, Op
 from upn512.protocol.config import MAX_PAYLOAD_OFFSET
@@ -122,17 +122,19 @@ async def repeat_is_not_added(env: EngineEnv) -> None:
 @BENCH.test()
 async def each_disagreement(env: EngineEnv) -> None:
     """Any field of the signature, or the other mode, freezes the slot; it still serves its kept result."""
+    slots = cycle(range(env.config.slots))
     for action, pull in [
         *((name, env.random.random() < 0.5) for name in SIGNATURE),
         ("mode", False),
         ("mode", True),
     ]:
-        await env.bind(0, range(env.config.ports))
+        slot = next(slots)
+        await env.bind(slot, range(env.config.ports))
         traffic = env.traffic(pull=pull, length=8)
-        await env.send(traffic.generation(0))
-        await env.send([traffic.step(0, "advance", whole_group=pull), traffic.step(0, action)])
+        await env.send(traffic.generation(slot))
+        await env.send([traffic.step(slot, "advance", whole_group=pull), traffic.step(slot, action)])
         await env.drain()
-        await env.send(traffic.step(0, then) for then in ("advance", "finished", "mode"))
+        await env.send(traffic.step(slot, then) for then in ("advance", "finished", "mode"))
         await env.drain()
 
 
@@ -271,6 +273,30 @@ async def replies_by_class(env: EngineEnv) -> None:
 
 
 @BENCH.test(slots=2, traffic_classes=2, variants=("small",))
+async def class_of_each_reply(env: EngineEnv) -> None:
+    """In either slot and bank, a result or a pull makes another give way only if its class is higher."""
+    pair = [env.port, (env.port + 1) % env.config.ports]
+    for slot, earlier, pull, priority in product(range(2), range(2), (False, True), range(2)):
+        for each in range(2):
+            await env.bind(each, pair)
+        # The generations before leave the other class in both banks.
+        for _ in range(2 + earlier):
+            await env.send(env.traffic(pull=False, priority=1 - priority, length=8).generation(slot))
+            await env.settle()
+        env.taker.open, env.taker.idle, before = [1 << env.port] * 2, False, len(env.replies)
+        stalled = env.traffic(pull=False, destination=TO_GROUP, priority=0, length=8)
+        await env.send(stalled.generation(1 - slot))
+        await env.cycles(80)
+        traffic = env.traffic(pull=pull, destination=TO_GROUP, priority=priority, length=8)
+        await env.send(
+            [traffic.step(slot, "advance", whole_group=True)] if pull else traffic.generation(slot)
+        )
+        await env.cycles(80)
+        env.compare("replies that have left", 1 + priority, len(env.replies) - before)
+        await env.settle()
+
+
+@BENCH.test(slots=2, traffic_classes=2, variants=("small",))
 async def reply_gives_way(env: EngineEnv) -> None:
     """A result that some port has taken gives way to a higher class at once, and resumes afterwards."""
     pair = [env.port, (env.port + 1) % env.config.ports]
@@ -292,12 +318,12 @@ async def reset_in_a_reduction(env: EngineEnv) -> None:
     """After a reset at any cycle of a reduction or its result, no slot is bound and nothing stale comes
     out.
     """
-    for cycle in range(1, 1000):
+    for moment in range(1, 1000):
         await env.bind(0, [env.port, (env.port + 1) % env.config.ports])
         traffic = env.traffic(pull=False, destination=TO_GROUP, length=16)
         frames = [traffic.step(0, "advance", carrier=b"") for _ in range(2)]
         sending = env.beside(env.send(frames, gaps=[0]))
-        await env.cycles(cycle)
+        await env.cycles(moment)
         finished = bool(env.replies)
         sending.cancel()
         await env.reset()

@@ -213,11 +213,26 @@ async def prompt_answers(env: LinkEnv) -> None:
     env.counted(llr_tx_nack_ctl_os=0)
 
 
+@BENCH.test(variants=("small",))
+async def no_needless_pause(env: LinkEnv) -> None:
+    """Without LLR, a busy sender that has credits never pauses to report them."""
+    reports: list[Word] = []
+    await env.bring_up(mode_local=0, mode_remote=0)
+    for frame in range(REPORT_CYCLES // 16):
+        env.push(1, MIN_LENGTH, vc=0)
+        await env.cycles(20)
+        if frame == 3:
+            env.partner.tamper_rx = lambda word, _: reports.extend([word] * (word.type is WordType.CC_UPDATE))
+    env.compare("reports, and shortages", (0, 0), (len(reports), env.counters["credit_stall_vc0"]))
+    await env.settle()
+
+
 @BENCH.test()
 async def short_queue(env: LinkEnv) -> None:
     """With `queue_bytes_max`, fewer frames wait in a link that cannot send them."""
     taken = []
-    for limit in (env.config.beat_bytes, env.config.replay_bytes):
+    beyond = (1 << bit for bit in range(env.config.replay_bytes.bit_length() - 1, 21))
+    for limit in (env.config.beat_bytes, *beyond):
         await env.reset()
         env.configure(queue_bytes_max=limit, pcs_lost_timeout=0)
         env.end.dark = True
@@ -229,3 +244,4 @@ async def short_queue(env: LinkEnv) -> None:
         env.end.dark = False
         await env.settle()
     env.within("frames taken under the limit", 1, min(3, taken[1] - 1), taken[0])
+    env.compare("frames taken under limits beyond the buffer", [taken[1]] * len(taken[1:]), taken[1:])

@@ -30,6 +30,8 @@ from upn512.verif.scoreboards.in_order import Carried, InOrder
 from upn512.verif.sequences.frames import Frames
 
 _CHARACTERS = frozenset(Char)
+_STATUS_CYCLES = 4
+"""The fields of the status follow the settings, and each other, within this time."""
 
 
 class WireEnv(Environment):
@@ -64,6 +66,7 @@ class WireEnv(Environment):
         self.settings = reset_settings(self.config)
         self.counters: Counter[str] = Counter()
         self.status = unpack_status(0)
+        self._readiness: deque[bool] = deque(maxlen=_STATUS_CYCLES)
         self.configure()
         self.pins["ecc_inject"].drive(0)
 
@@ -107,6 +110,7 @@ class WireEnv(Environment):
 
     def sample(self) -> None:
         self.status = unpack_status(self.pins["status"].read())
+        self._check_ready()
         self.cover(
             f"link.tx_{TxState(self.status['llr_tx_state']).name}",
             f"link.rx_{RxState(self.status['llr_rx_state']).name}",
@@ -118,6 +122,18 @@ class WireEnv(Environment):
             names = [event.name for bit, event in enumerate(LINK_EVENTS) if events >> bit & 1]
             self.counters.update(names)
             self.cover(*(f"link.{name}" for name in names))
+
+    def _check_ready(self) -> None:
+        settings, status = self.settings, self.status
+        needs = (
+            settings["port_enable"] and not status["signal_lost"],
+            status["llr_tx_state"] in (TxState.ADVANCE, TxState.REPLAY) or not settings["mode_remote"],
+            status["llr_rx_state"] != RxState.OFF or not settings["mode_local"],
+            status["credits_synced"] or not settings["credit_enable"],
+        )
+        self._readiness.append(ready := all(needs))
+        if self._readiness.count(ready) == _STATUS_CYCLES and status["ready"] != ready:
+            raise Failure("wrong `ready`", f"the status is {status}")
 
     def _characters(self, way: str, chars: bytes, control: int) -> Iterable[str]:
         """The bins of the starts, ends and control words in a beat."""

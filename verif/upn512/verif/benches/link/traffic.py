@@ -4,7 +4,9 @@ from itertools import accumulate, pairwise, product
 
 from upn512.protocol.ethernet import MIN_LENGTH
 from upn512.protocol.link import CREDIT_BITS, GAP_BYTES, SEQ_BITS, Char, Word, WordType, wire_cycles
+from upn512.verif.agents.beats import StreamFrame
 from upn512.verif.agents.ports import DAMAGES, Transmit
+from upn512.verif.scoreboards.in_order import Carried
 
 from .environment import BENCH, LinkEnv
 
@@ -149,6 +151,40 @@ async def words_between_frames(env: LinkEnv) -> None:
         for word_type in (WordType.CREDIT, *[WordType.ACK] * retry):
             gaps = [later - earlier for earlier, later in pairwise(times[word_type])]
             env.within(f"the longest wait for a {word_type.name}", 1, beats + slack, max(gaps))
+
+
+@BENCH.test(variants=("small",))
+async def idle_spacing(env: LinkEnv) -> None:
+    """An idle link repeats its ACK once in `ctlos_target_spacing`, for every bit of that setting."""
+    acks: list[int] = []
+
+    def listen(word: Word, data: bytes | None) -> None:
+        acks.extend([env.cycle] * (word.type is WordType.ACK))
+
+    await env.bring_up(credit_enable=0, ctlos_target_spacing=32 * env.config.beat_bytes)
+    await env.cycles(50)
+    env.partner.tamper_rx = listen
+    longest = (1 << 16) // env.config.beat_bytes
+    await env.until(lambda: acks, "the first ACK")
+    for beats in (64 | 1 << bit for bit in range(longest.bit_length() - 1)):
+        env.configure(ctlos_target_spacing=beats * env.config.beat_bytes)
+        del acks[:-1]
+        await env.until(lambda: len(acks) > 1, "the next ACK", longest)
+        env.compare("cycles between ACKs", beats, acks[1] - acks[0])
+
+
+@BENCH.test()
+async def plain_preamble(env: LinkEnv) -> None:
+    """Without LLR and credits, a frame of either VC has Ethernet's own preamble."""
+    preambles: list[Word] = []
+    env.partner.tamper_rx = lambda word, data: preambles.append(word)
+    await env.ready()
+    for vc in (0, 1):
+        frame = env.random.randbytes(env.frames.length())
+        env.stream.enqueue(StreamFrame(frame, vc))
+        env.outward.expect(Carried(frame, 0))
+        await env.settle()
+    env.compare("preambles", [WordType.PLAIN] * 2, [word.type for word in preambles])
 
 
 @BENCH.test(variants=("ecc",), ecc=True)

@@ -1,0 +1,69 @@
+"""All-gather, broadcast and barrier through the switch: each byte goes up once, and the switch copies it."""
+
+from upn512.protocol.config import ceil_div
+
+from ...collectives.call import Collective
+from .operation import Phase, Symmetric
+
+
+class Multicast(Symmetric):
+    """A segment's index is its offset in the sender's block, so a sender may cut the block as it likes."""
+
+    def start(self) -> None:
+        call, sizing = self.call, self.sizing
+        rooted = call.kind is Collective.BROADCAST
+        sends = not rooted or self.rank == call.root
+        self._size = sizing.direct_segment(call.nbytes, 1 if rooted else self.ranks - 1)
+        senders = int(not sends) if rooted else self.ranks - 1
+        self._end, self._sent = call.nbytes * sends, 0
+        self._expected, self._received = call.nbytes * senders, 0
+        self._steps = senders * ceil_div(call.nbytes, self._size)
+        """The arrivals count as this many things owed."""
+        self.owed += self._steps
+        if sends:
+            self.target[self._place(self.rank) :][: call.nbytes] = self.source
+        self.agree(self._send_more)
+        self._send_up_to(sizing.eager_segments(self._size) * self._size)
+
+    def _place(self, sender: int) -> int:
+        return 0 if self.call.kind is Collective.BROADCAST else sender * self.call.nbytes
+
+    @property
+    def _segment(self) -> int:
+        gathers = self.call.kind is Collective.ALL_GATHER
+        return self.sizing.shared_multicast(self._size) if gathers and self.node.shared else self._size
+
+    def _send_more(self) -> None:
+        """An all-gather keeps in step with what it receives, which is how fast the switch can copy.
+
+        Running ahead would fill this xPU's ingress buffer, and hold up its other work behind that.
+        """
+        if self.call.kind is not Collective.ALL_GATHER or self.ranks == 1:
+            self._send_up_to(self._end)
+            return
+        sizing, size, shared = self.sizing, self._segment, self.node.shared
+        window = sizing.gather_window(size, shared=shared)
+        self._send_up_to(window * size + self._received // (self.ranks - 1))
+        if not shared and window > sizing.planes * sizing.credited_segments:
+            # Credits hold it back sooner than that window would, and do not tie it to the slowest rank.
+            self._send_up_to(self._sent + (window - self.unsent) * size)
+
+    def _send_up_to(self, limit: int) -> None:
+        size = self._segment
+        while self._sent < self._end and (end := min(self._sent + size, self._end)) <= limit:
+            self.multicast(Phase.RESULT, self._sent, self.source[self._sent : end], followed=end < self._end)
+            self._sent = end
+
+    def receive(self, rank: int, phase: int, index: int, data: bytes) -> None:
+        start, before = self._place(rank) + index, self._steps_done
+        self.store(slice(start, start + len(data)), data)
+        self._received += len(data)
+        self.member.progress()
+        if self.agreed:
+            self._send_more()
+        for _ in range(self._steps_done - before):
+            self.settle()
+
+    @property
+    def _steps_done(self) -> int:
+        return self._received * self._steps // self._expected
