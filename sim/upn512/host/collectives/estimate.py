@@ -124,8 +124,8 @@ def _slot_time(sizing: Sizing, frames: _Frames, chunks: int = 1, *, scattered: b
         crowd = min(1, max(0, (ranks - _FEW_RANKS) / (_MANY_RANKS - _FEW_RANKS)))
         each *= 1.1 + (not scattered) * crowd * min(1, chunks / (2 * ranks)) ** 1.5
         each += _LOST_REQUEST * min(1.1, chunks / ranks) ** 2
-        if frames.beats <= _SHORTEST_TRANSFER + 1:
-            # Inputs that are free again this soon keep asking for the same engine.
+        if 0 <= frames.beats - _SHORTEST_TRANSFER <= 1:
+            # Frames that take just one match keep the inputs in step, so they ask for the same engine.
             each += 6 * _LOST_REQUEST * crowd * min(1, chunks / ranks)
     return frames.hop + ranks * each + _ENGINE_CYCLES
 

@@ -79,6 +79,8 @@ async def priority_reduction(env: SwitchEnv) -> None:
     env.within("cycles to the result in class 1", 1, REPLY_CYCLES + 2 * frame, delays[1], 0)
     env.within("cycles to the result in class 0", 2 * delays[1], float("inf"), delays[0], 0)
     env.cover("X7.whole_switch")
+    # The bulk causes no frame, so `send` has not waited for what is still in the buffers.
+    await env.cycles(config.ports * config.buffer_bytes // config.beat_bytes)
 
 
 @BENCH.test(variants=SHAPES, least_ports=3)
