@@ -216,3 +216,10 @@ def test_refusals_come_before_any_simulation(upn, tmp_path, monkeypatch, words, 
     run = upn("run", *words)
     assert run.status == 2 and message in run.stderr and "Traceback" not in run.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["fp16.toml"]
+
+
+def test_the_management_delay_lengthens_a_failover(upn):
+    words = "run", "all-reduce", "--engine", "model", "--ports", 4, "--planes", 2, "--fail", "plane:1@1000"
+    quick, slow = (upn(*words, "--management-delay", delay, "--json").json for delay in (0, 5000))
+    assert quick["failover_cycles"] < 3 * 5000 < slow["failover_cycles"]
+    assert (quick["wrong"], slow["wrong"]) == (0, 0)
