@@ -14,7 +14,7 @@ SMALL = {"slot_bytes": 64, "max_frame_bytes": 256, "buffer_bytes": 2560, "replay
 
 
 def test_the_presets():
-    assert [tuple(preset) for preset in PRESETS.values()] == [
+    assert [preset[:4] for preset in PRESETS.values()] == [
         ("10g", 64, 156.25, 16),
         ("100g", 128, 800, 200),
         ("400g", 512, 800, 480),

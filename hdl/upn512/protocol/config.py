@@ -111,7 +111,7 @@ class SwitchConfig:
         """
         preset = find_preset(name)
         link_delay = preset.link_delay if link_delay is None else link_delay
-        settings = {"width": preset.width} | settings
+        settings = {"width": preset.width, **preset.options} | settings
         chunk = _LEAST_CHUNK_BEATS * preset.width // 8
         if chunk > cls.slot_bytes and not settings.keys() & {"slot_bytes", "max_frame_bytes"}:
             settings |= {"slot_bytes": chunk, "max_frame_bytes": MAX_PAYLOAD_OFFSET + chunk + FCS_BYTES}

@@ -1,6 +1,7 @@
 """Named port speeds, each with its clock and link. `SwitchConfig.preset` sizes a switch for one."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from .errors import InputError
 
@@ -13,12 +14,19 @@ class Preset(NamedTuple):
     clock_mhz: float
     link_delay: int
     """Cycles, one way."""
+    options: Mapping[str, Any] = {}
+    """The generation options that it turns on."""
 
 
+_FULL_RATE: dict[str, Any] = {}
 DEFAULT_PRESET = Preset("10g", 64, 156.25, 16)
 PRESETS = {
     preset.name: preset
-    for preset in (DEFAULT_PRESET, Preset("100g", 128, 800.0, 200), Preset("400g", 512, 800.0, 480))
+    for preset in (
+        DEFAULT_PRESET,
+        Preset("100g", 128, 800.0, 200, _FULL_RATE),
+        Preset("400g", 512, 800.0, 480, _FULL_RATE),
+    )
 }
 
 
