@@ -1,11 +1,13 @@
 """One small switch that the hand-off and synthesis tests share."""
 
+import re
+
 import pytest
 
 from upn512.export.blocks import convert_block
 from upn512.export.handoff import handoff_files, replace_folder
 from upn512.protocol import SwitchConfig
-from upn512.tools import find_tool, run_tool
+from upn512.tools import find_tool, run_tool, tool_env
 
 
 @pytest.fixture(scope="session")
@@ -35,6 +37,18 @@ def generate(tmp_path_factory):
         return folders[block, config, prefix]
 
     return folder
+
+
+@pytest.fixture
+def lint():
+    """`lint(folder, top, *arguments)` is Verilator's warnings about a generated folder, with its waivers."""
+
+    def warnings(folder, top, *arguments):
+        options = ["--lint-only", "-Wall", "-Wno-fatal", "--default-language", "1364-2005", *arguments]
+        command = [find_tool("verilator"), *options, "--top-module", top, f"{top}.vlt", "-f", "files.f"]
+        return re.findall(r"^%.*", run_tool(command, cwd=folder, env=tool_env("verilator")), re.MULTILINE)
+
+    return warnings
 
 
 @pytest.fixture

@@ -53,19 +53,21 @@ def generated(request, generate, tiny, other):
     ), f"upn_{request.param}"
 
 
-def test_verilator_lint_passes_with_the_waivers(generated):
+def test_verilator_lint_passes_with_waivers_that_each_name_a_signal(generated, lint):
     folder, top = generated
-    lint = [
-        find_tool("verilator"),
-        "--lint-only",
-        "-Wall",
-        "--default-language",
-        "1364-2005",
-        "--top-module",
-        top,
-    ]
-    run_tool([*lint, f"{top}.vlt", "-f", "files.f"], cwd=folder, env=tool_env("verilator"))
-    assert re.findall(r"-rule (\w+)", (folder / f"{top}.vlt").read_text()) == ["UNUSEDSIGNAL"]
+    assert lint(folder, top) == []
+    waivers = re.findall(r"^lint_.*", (folder / f"{top}.vlt").read_text(), re.MULTILINE)
+    named = r"""lint_off -rule UNUSEDSIGNAL -file "\*\w+\.v" -match "\*not used: '\w+'\*\""""
+    assert waivers and all(re.fullmatch(named, waiver) for waiver in waivers)
+
+
+def test_lint_reports_a_signal_that_an_edit_leaves_unused(generate, lint, tmp_path):
+    folder = shutil.copytree(generate("parser", SwitchConfig()), tmp_path / "copy")
+    assert lint(folder, "upn_parser", "-DUPN_ASSERTIONS", "--default-language", "1800-2017") == []
+    table = folder / "upn_group_table.v"
+    text = table.read_text().replace("members & own", "members")
+    table.write_text(text.replace("endmodule", "wire spare = look_up;\nendmodule"))
+    assert [re.search(r"'(\w+)'", warning)[1] for warning in lint(folder, "upn_parser")] == ["own", "spare"]
 
 
 def test_slang_accepts_it(generated):

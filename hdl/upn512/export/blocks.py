@@ -40,12 +40,17 @@ def build_block(block: str, config: SwitchConfig) -> Any:
     return getattr(import_module(BLOCKS[block].module), BLOCKS[block].name)(config)
 
 
-def convert_block(block: str, config: SwitchConfig, *, prefix: str = "upn") -> "Design":
-    """A block as Verilog, with the top module `<prefix>_<block>`."""
-    from .verilog import check_prefix, convert
+def convert_block(
+    block: str, config: SwitchConfig, *, prefix: str = "upn", ram_test_bits: int = 0
+) -> "Design":
+    """A block as Verilog, with the top module `<prefix>_<block>`, and a RAM test bus of that many bits."""
+    from .verilog import check_prefix, convert, with_ram_test
+    from .verilog.ram_test import check_ram_test_bits
 
     prefix = check_prefix(prefix)
-    return convert(build_block(block, config), block, prefix=prefix, config=config)
+    check_ram_test_bits(ram_test_bits)
+    design = convert(build_block(block, config), block, prefix=prefix, config=config)
+    return with_ram_test(design, ram_test_bits)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--prefix", default="upn", metavar="P", help="start of every module's name (default upn)"
     )
+    parser.add_argument(
+        "--ram-test-bits",
+        type=options.count,
+        default=0,
+        metavar="N",
+        help="carry a test and repair bus of N bits to every RAM wrapper (default: none)",
+    )
     options.add_config_options(parser)
 
 
@@ -26,7 +33,7 @@ def run(args: Namespace) -> Report:
 
     config = options.config_from(args)
     check_folder(args.out)
-    design = convert_block(args.block, config, prefix=args.prefix)
+    design = convert_block(args.block, config, prefix=args.prefix, ram_test_bits=args.ram_test_bits)
     files = handoff_files(design, args.block, config)
     replace_folder(args.out, files)
     ram_bits = sum(ram.width * ram.depth * ram.copies for ram in design.rams())

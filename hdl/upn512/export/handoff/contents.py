@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from importlib import metadata
 
 from upn512.export.blocks import BLOCKS
-from upn512.export.verilog import FILE_LIST, Design
+from upn512.export.verilog import FILE_LIST, Design, ram_chain, unused_signals
 from upn512.protocol import SwitchConfig
 from upn512.protocol.link import fabric_settings, pack_settings, reset_settings
 
@@ -29,12 +29,15 @@ def handoff_files(design: Design, block: str, config: SwitchConfig) -> dict[str,
         files |= {f"driver/{name}": text for name, text in driver_files(design, config).items()}
     else:
         files[f"{top}.vh"] = _field_header(design, block, config)
+    if design.ram_test_bits:
+        rows = (f"{at},{ram.name},{ram.width},{ram.depth}\n" for at, ram in enumerate(ram_chain(design)))
+        files[f"{top}_ram_chain.csv"] = "position,instance,width,depth\n" + "".join(rows)
     inputs = dict.fromkeys(re.sub(r"\d+", "*", port.name) + "*" for port in design.ports if not port.output)
     return files | {
         f"{top}.sdc": render(
             "constraints.sdc", design=design, config=config, period=_PERIOD_NS, inputs=inputs
         ),
-        f"{top}.vlt": render("waivers.vlt", design=design),
+        f"{top}.vlt": render("waivers.vlt", design=design, unused=unused_signals(design)),
         f"{top}.core": render(
             "fusesoc.core",
             design=design,

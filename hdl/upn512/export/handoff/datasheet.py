@@ -60,6 +60,15 @@ def datasheet(design: Design, block: str, config: SwitchConfig) -> str:
         ]
     else:
         sections.append("None.")
+    if design.ram_test_bits:
+        sections += [
+            "## RAM test bus",
+            f"`ram_test_control` reaches every `{design.ram}`. A chain runs from `ram_test_in` through all "
+            f"{sum(ram.copies for ram in rams):,} of them to `ram_test_out`, in the order of "
+            f"`{design.top}_ram_chain.csv`. Each has {design.ram_test_bits} bits, whose meaning is your "
+            f"wrapper's. The design only carries them, on wires, and `{design.ram}.v` passes the chain "
+            "straight on. Hold `rst` high while a test runs.",
+        ]
     return "\n\n".join(sections) + "\n"
 
 

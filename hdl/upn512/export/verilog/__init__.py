@@ -7,6 +7,8 @@ This one prints the elaborated statements directly, with the source's names.
 from .assertions import ASSERTIONS_MACRO
 from .design import FILE_LIST, Design, Port, RamUse
 from .errors import DesignError, Unsupported
+from .ram_test import ram_chain, with_ram_test
+from .unused import unused_signals
 from .writer import check_prefix, convert, settings
 
 __all__ = [
@@ -19,5 +21,8 @@ __all__ = [
     "Unsupported",
     "check_prefix",
     "convert",
+    "ram_chain",
     "settings",
+    "unused_signals",
+    "with_ram_test",
 ]

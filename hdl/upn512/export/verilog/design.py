@@ -57,6 +57,8 @@ class Design:
     modules: dict[str, Definition]
     header: tuple[str, ...]
     """The lines of the comment that opens every file."""
+    ram_test_bits: int = 0
+    """The width of the RAM test bus, if there is one."""
 
     @property
     def ports(self) -> tuple[Port, ...]:
