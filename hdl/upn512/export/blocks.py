@@ -27,7 +27,7 @@ BLOCKS = {
     "switch": Block("upn512.rtl", "Switch", "the whole switch"),
     "link": Block("upn512.rtl.link", "StreamLink", "MAC, link layer retry and credits, on AXI4-Stream"),
     "parser": Block("upn512.rtl.ingress", "Parser", "header checks and routing of one port"),
-    "crossbar": Block("upn512.rtl.crossbar", "Crossbar", "schedulers, arbiters and data path"),
+    "crossbar": Block("upn512.rtl.crossbar", "build_crossbar", "schedulers, arbiters and data path"),
     "reduce": Block("upn512.rtl.reduce", "Engine", "one port's reduction engine"),
     "alu": Block("upn512.rtl.reduce.alu", "Alu", "the exact arithmetic of the reduction engine"),
 }

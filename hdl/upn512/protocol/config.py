@@ -21,6 +21,12 @@ LOOKAHEAD_BEATS = 16
 LOOKAHEAD_FRAMES = 3
 """What the crossbar may still deliver, besides one largest frame, after a link last showed room."""
 
+MOST_TILE_PORTS = 32
+"""The most ports along a tile, and the most tiles along a row or a column."""
+OUTPUT_QUEUE_RUNS = 32
+"""An output queue shows no room for a VC that has this many runs waiting."""
+_LEAST_RUN_BEATS, _LEAST_QUEUE_BEATS = 32, 48
+
 WIDTHS = (64, 128, 256, 512)
 _RANGES = {
     "ports": (2, 1024),
@@ -83,6 +89,8 @@ class SwitchConfig:
     """The largest frame, with its FCS."""
     ecc: bool = False
     """Protect the data RAMs with SECDED."""
+    tile_ports: int = 0
+    """Build the crossbars from pipelined tiles of this many ports. With 0 they are flat."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -101,6 +109,7 @@ class SwitchConfig:
             if getattr(self, name).bit_count() != 1:
                 raise InputError(f"{name} must be a power of two, not {getattr(self, name)}")
         self._check_sizes()
+        self._check_tiles()
 
     @classmethod
     def preset(cls, name: str, *, link_delay: int | None = None, **settings: Any) -> Self:
@@ -171,6 +180,34 @@ class SwitchConfig:
                 )
         if self.buffer_bytes % self.cell_bytes:
             raise InputError(f"buffer_bytes must be a multiple of {self.cell_bytes}, not {self.buffer_bytes}")
+
+    def _check_tiles(self) -> None:
+        sizes = [1 << bits for bits in range(1, MOST_TILE_PORTS.bit_length())]
+        sizes = [size for size in sizes if size * MOST_TILE_PORTS >= self.ports]
+        if self.tile_ports not in (0, *sizes):
+            choices = " or ".join([", ".join(map(str, [0, *sizes[:-1]])), str(sizes[-1])])
+            raise InputError(f"tile_ports must be {choices} for {self.ports} ports, not {self.tile_ports}")
+
+    @property
+    def port_spans(self) -> list[range]:
+        """The ports of each row of tiles, which are also those of a column. Without tiles there is one span."""
+        size = self.tile_ports or self.ports
+        return [range(low, min(low + size, self.ports)) for low in range(0, self.ports, size)]
+
+    @property
+    def run_beats(self) -> int:
+        """With tiles: the cycles after which a run of frames ends. Wide ports need longer to hide a match."""
+        return max(_LEAST_RUN_BEATS, 3 * self.beat_bytes // 2)
+
+    @property
+    def output_queue_beats(self) -> int:
+        """With tiles: an output queue shows no room for a VC that has this many beats waiting."""
+        return max(_LEAST_QUEUE_BEATS, self.max_frame_beats // 2)
+
+    @property
+    def output_queue_depth(self) -> int:
+        """With tiles: the beats that an output queue can hold for each path and VC."""
+        return _power_of_two(self.output_queue_beats + LOOKAHEAD_BEATS + self.run_beats + self.max_frame_beats)
 
     @property
     def beat_bytes(self) -> int:

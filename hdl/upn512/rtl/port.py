@@ -14,9 +14,9 @@ from .common.events import join_events
 from .common.interfaces import bundle
 from .common.pipeline import delay
 from .control.port_registers import ControlBus, PortRegisters
-from .crossbar import Geometry, Sink, Source
+from .crossbar import Geometry, PathSink, Sink, Source
 from .crossbar.input_mux import InputMux
-from .egress import Egress
+from .egress import Egress, OutputQueue
 from .ingress import Buffer, CreditReturn, Parser
 from .ingress.parser import PARSER_LATENCY, Parsed
 from .link import Link
@@ -56,6 +56,7 @@ class Port(wiring.Component):
             Geometry(config, forwarding=True),
             Geometry(config, forwarding=False),
         )
+        sink = PathSink if config.tile_ports else Sink
         super().__init__(
             {
                 "number": In(range(config.ports)),
@@ -64,9 +65,9 @@ class Port(wiring.Component):
                 "txd": Out(config.width),
                 "txc": Out(config.beat_bytes),
                 "forward_in": Out(Source(self.forwarding)),
-                "forward_out": Out(Sink(self.forwarding)),
+                "forward_out": Out(sink(self.forwarding)),
                 "contribute_in": Out(Source(self.contributing)),
-                "contribute_out": Out(Sink(self.contributing)),
+                "contribute_out": Out(sink(self.contributing)),
                 "takes_cut_through": Out(1),
                 "cut_through_ports": In(config.ports),
                 "control": Out(ControlBus(config)),
@@ -100,14 +101,23 @@ class Port(wiring.Component):
         connect(m, contributions.credits, credit_return.contributions)
         m.d.comb += [link.rx_free[vc].eq(credit_return.freed[vc]) for vc in range(VCS)]
 
+        # A tiled crossbar delivers on two paths, which a queue merges.
+        forwarded, contribution, queues = flipped(self.forward_out), flipped(self.contribute_out), []
+        if config.tile_ports:
+            m.submodules.forward_queue = forward_queue = OutputQueue(self.forwarding)
+            m.submodules.contribute_queue = contribute_queue = OutputQueue(self.contributing)
+            connect(m, forwarded, forward_queue.crossbar)
+            connect(m, contribution, contribute_queue.crossbar)
+            forwarded, contribution = forward_queue.o, contribute_queue.o
+            queues = [forward_queue.ecc, contribute_queue.ecc]
+
         # Through the engine, which always has room (rule S12).
-        contribution = self.contribute_out
         m.d.comb += [contribution.room.vcs.eq(1), contribution.room.classes.eq(-1)]
         m.d.comb += [engine.i.eq(contribution.flit.beat), engine.origin.eq(contribution.origin)]
         connect(m, engine.replies, input_mux.replies)
 
         # From the forwarding crossbar to the pins.
-        connect(m, flipped(self.forward_out), egress.crossbar)
+        connect(m, forwarded, egress.crossbar)
         m.d.comb += [link.tx.eq(egress.o), egress.link_room.eq(link.tx_room)]
         m.d.comb += [self.txd.eq(link.txd), self.txc.eq(link.txc)]
         m.d.sync += self.takes_cut_through.eq(registers.cut_through & link.tx_llr)
@@ -117,7 +127,7 @@ class Port(wiring.Component):
         connect(m, registers.parser, parser.control)
         connect(m, registers.engine, engine.control)
         ecc = EccSignature.create(path=("ecc",))
-        join_ecc(m, ecc, link.ecc, frames.ecc, contributions.ecc, engine.ecc)
+        join_ecc(m, ecc, link.ecc, frames.ecc, contributions.ecc, engine.ecc, *queues)
         join_events(m, registers.events, *(b.events for b in (link, parser, frames, contributions, engine)))
         m.d.comb += [
             link.settings.eq(registers.link_settings),

@@ -1,14 +1,17 @@
 """The switch: its ports, two crossbars and the manager's port."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
 
+from .common.reset import add_reset_stage
 from .common.structure import Bits, BlockType, Bus, Constant, Instance, Lookup, Structure, Table
+from .control.branch import Branch
 from .control.manager_port import AxiLite, ManagerPort
-from .crossbar import Crossbar
+from .crossbar import build_crossbar
 from .crossbar.pins import pin_name
 from .port import Port
 
@@ -43,18 +46,16 @@ class Switch(Structure):
 
         port_type = BlockType("port", lambda: Port(config))
         ports = self.add_each("port", port_type, config.ports)
-        cut_through_ports = Bus("cut_through_ports", tuple(port["takes_cut_through"] for port in ports))
         for number, port in enumerate(ports):
             port["number"] = Constant(number, port_type.inputs["number"])
-            port["cut_through_ports"] = cut_through_ports
             port["rxd"], port["rxc"] = self.input(f"p{number}_rxd"), self.input(f"p{number}_rxc")
             self.outputs[f"p{number}_txd"], self.outputs[f"p{number}_txc"] = port["txd"], port["txc"]
 
-        self._add_crossbar(ports, "forward", BlockType("crossbar", lambda: Crossbar(config)))
+        self._add_crossbar(ports, "forward", BlockType("crossbar", lambda: build_crossbar(config)))
         self._add_crossbar(
             ports,
             "contribute",
-            BlockType("contribution_crossbar", lambda: Crossbar(config, forwarding=False)),
+            BlockType("contribution_crossbar", lambda: build_crossbar(config, forwarding=False)),
         )
         self._add_manager_port(ports)
 
@@ -78,11 +79,42 @@ class Switch(Structure):
             else:
                 self.outputs[f"s_axil_{name}"] = manager[f"s_axil_{name}"]
         self.outputs["irq"] = manager["irq"]
-        manager["busy"] = Bus("ports_busy", tuple(port["control_busy"] for port in ports))
-        manager["port_irqs"] = Bus("port_irqs", tuple(port["control_irq"] for port in ports))
-        read_data = Table("read_data", tuple(port["control_read_data"] for port in ports))
-        manager["port_data"] = Lookup(read_data, manager["port"])
-        for number, port in enumerate(ports):
-            port["control_selected"] = Bits(manager["selected"], number, 1)
-            for name in ("access", "shared", "members"):
-                port[f"control_{name}"] = manager[name]
+        cut_through_ports = Bus("cut_through_ports", tuple(port["takes_cut_through"] for port in ports))
+        if self.config.tile_ports:
+            self._add_branches(manager, ports, cut_through_ports)
+        else:
+            _join_bus(manager, "busy", "port_irqs", ports, "")
+            for port in ports:
+                port["cut_through_ports"] = cut_through_ports
+
+    def _add_branches(self, manager: Instance, ports: Sequence[Instance], cut_through_ports: Bus) -> None:
+        """Repeat the register bus and the reset for each span of ports."""
+        spans = self.config.port_spans
+        types = {len(span): BlockType("branch", partial(Branch, self.config, len(span))) for span in spans}
+        branches = [self.add(f"branch{index}", types[len(span)]) for index, span in enumerate(spans)]
+        _join_bus(manager, "busy", "branch_irqs", branches, "")
+        manager["port_irqs"] = Bus("irqs", tuple(branch["irqs"] for branch in branches))
+        stages = []
+        for branch, span in zip(branches, spans, strict=True):
+            own = ports[span.start : span.stop]
+            _join_bus(branch, "ports_busy", "port_irqs", own, f"{branch.name}_")
+            branch["place"] = Bits(manager["place"], 0, branch["port"].width)
+            branch["to_set"] = manager["to_set"]
+            branch["chosen"] = Bits(manager["chosen"], span.start, len(span))
+            branch["i_cut_through_ports"] = cut_through_ports
+            for port in own:
+                port["cut_through_ports"] = branch["cut_through_ports"]
+            stages.append(add_reset_stage(self, f"{branch.name}_reset", [branch, *own]))
+        add_reset_stage(self, "first_reset", [add_reset_stage(self, "second_reset", stages)])
+
+
+def _join_bus(master: Instance, busy: str, irqs: str, leaves: Sequence[Instance], prefix: str) -> None:
+    """Join the `control` of each leaf to the manager's port or a branch, whose inputs have these names."""
+    master[busy] = Bus(f"{prefix}all_busy", tuple(leaf["control_busy"] for leaf in leaves))
+    master[irqs] = Bus(f"{prefix}all_irqs", tuple(leaf["control_irq"] for leaf in leaves))
+    read_data = Table(f"{prefix}read_data", tuple(leaf["control_read_data"] for leaf in leaves))
+    master["port_data"] = Lookup(read_data, master["port"])
+    for number, leaf in enumerate(leaves):
+        leaf["control_selected"] = Bits(master["selected"], number, 1)
+        for name in ("access", "shared", "members"):
+            leaf[f"control_{name}"] = master[name]

@@ -5,6 +5,7 @@ Registers keep the `if` and `case` structure of their source, so a simulator ski
 
 from collections.abc import Container, Iterator, Sequence
 
+from .assertions import ASSERTIONS_MACRO
 from .clocked import Always, Body, Branches, Line
 from .errors import DesignError
 from .nodes import Node
@@ -54,13 +55,23 @@ class Registers:
         The project's own blocks are written for an ASIC, which has none. There a register with a reset
         has no value before it, and one that is `reset_less` without an `init` has none before it is written.
         """
-        lines = [
-            f"    {piece.name} = {literal(piece.initial.detail, piece.width)};"
+        valued = [
+            piece
             for piece in self.all
             if not self.scope.own
             or not (self._reset(piece) or (piece.signal.reset_less and not piece.signal.init))
         ]
-        return ["  initial begin", *lines, "  end"] if lines else []
+
+        def block(for_assertions: bool) -> list[str]:
+            lines = [
+                f"    {piece.name} = {literal(piece.initial.detail, piece.width)};"
+                for piece in valued
+                if hasattr(piece.signal, "power_up_for_assertions") == for_assertions
+            ]
+            return ["  initial begin", *lines, "  end"] if lines else []
+
+        assumed = block(True)
+        return block(False) + ([f"`ifdef {ASSERTIONS_MACRO}", *assumed, "`endif"] if assumed else [])
 
     def triggers(self) -> Iterator[tuple[str, Node]]:
         """Each register with its clock and asynchronous reset, which reach it without waiting for an edge."""

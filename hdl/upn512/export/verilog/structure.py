@@ -89,10 +89,11 @@ class StructureModule:
             nets = {port: block.inputs[port] for port in block.block_type.inputs}
             nets |= {port: block[port] for port in block.block_type.outputs}
             wired = [(identifier(port), self._text(net)) for port, net in nets.items() if net.width]
-            for port, text in wired:
+            clocking = dict(CLOCK_CONNECTIONS) | ({"rst": self._text(block.reset)} if block.reset else {})
+            for port, text in (*wired, ("rst", clocking["rst"])):
                 drivers[modules[block.block_type], port].add(text)
             wired += [(clock, clock) for clock in types[block.block_type].definition.clocks]
-            body.append("  " + instance(modules[block.block_type], name, [*CLOCK_CONNECTIONS, *wired]))
+            body.append("  " + instance(modules[block.block_type], name, [*clocking.items(), *wired]))
         self._check_paths(types, ports, assigns)
         return Definition(
             text="\n".join([port_list([*CLOCK_PORTS, *head]), *self.lines, "", *body, "endmodule\n"]),

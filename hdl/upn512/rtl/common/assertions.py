@@ -12,3 +12,8 @@ def invariant(m: Module, holds: Any, message: str, *values: Any, domain: str = "
     """
     in_reset = ResetSignal(domain, allow_reset_less=True)
     m.d[domain] += Assert(in_reset | Value.cast(holds).bool(), Format(message, *values), src_loc_at=1)
+
+
+def assume_power_up(register: Any) -> None:
+    """Give a register its initial value at power-up only where assertions run. The design does not need it."""
+    register.power_up_for_assertions = True

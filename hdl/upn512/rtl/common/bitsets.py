@@ -31,9 +31,31 @@ def lowest(m: Module, members: Any, name: str) -> Any:
         return index
     alone = Signal(count, name=f"{name}_alone")
     m.d.comb += alone.eq(members & (~members + 1)[:count])
-    planes = (sum(1 << member for member in range(count) if member >> bit & 1) for bit in range(len(index)))
-    m.d.comb += index.eq(Cat((alone & Const(plane, count)).any() for plane in planes))
+    m.d.comb += index.eq(index_of(alone))
     return index
+
+
+def index_of(alone: Any) -> Any:
+    """The member of a set that has one."""
+    count = len(alone)
+    planes = (sum(1 << member for member in range(count) if member >> bit & 1) for bit in range(ceil_log2(count)))
+    return Cat((alone & Const(plane, count)).any() for plane in planes)
+
+
+def after(index: Any, count: int) -> Any:
+    """The set of all members above `index`."""
+    return (Const((1 << count) - 2, count) << index)[:count]
+
+
+def first_in_turn(members: Any, later: Any) -> Any:
+    """The set that holds only the lowest of `members` that is in `later`, or else the lowest of all."""
+    pool = Mux((members & later).any(), members & later, members)[: len(members)]
+    return pool & (~pool + 1)[: len(members)]
+
+
+def part_of(members: Any, index: Any, size: int) -> Any:
+    """Part `index` of a set that is cut into parts of `size` members."""
+    return members if size == len(members) else members.word_select(index, size)
 
 
 def highest(members: Any) -> Any:
@@ -74,8 +96,7 @@ class RoundRobin:
 
     def served(self, index: Any, enable: Any, tclass: Any = 0) -> None:
         """While `enable` is high, make `index` the last in line in the class `tclass`."""
-        count = len(self._after[0])
-        later = (Const((1 << count) - 2, count) << index)[:count]
-        for number, after in enumerate(self._after):
+        later = after(index, len(self._after[0]))
+        for number, members in enumerate(self._after):
             with self._m.If(enable & (tclass == number) if len(self._after) > 1 else enable):
-                self._m.d.sync += after.eq(later)
+                self._m.d.sync += members.eq(later)

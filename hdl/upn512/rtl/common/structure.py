@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from amaranth.hdl import Array, Cat, Const, Module, Signal, Value
+from amaranth.hdl import Array, Cat, ClockDomain, ClockSignal, Const, DomainRenamer, Module, Signal, Value
 from amaranth.lib import wiring
 
 
@@ -74,6 +74,12 @@ class Lookup:
 Net = Pin | Constant | Bits | Bus | Lookup
 
 
+def planes(name: str, pins: Sequence[Pin], low: int = 0, bits: int | None = None) -> Bus:
+    """Transpose one pin of several blocks: for each of the chosen bits, the set of blocks that have it high."""
+    chosen = range(low, pins[0].width if bits is None else low + bits)
+    return Bus(name, tuple(Bits(pin, bit, 1) for bit in chosen for pin in pins))
+
+
 def flat_ports(component: Any) -> Iterator[tuple[str, Any, Any]]:
     """Each port of a component as (name joined by underscores, flow, plain value)."""
     for path, member, value in component.signature.flatten(component):
@@ -100,6 +106,8 @@ class Instance:
         self.name = name
         self.block_type = block_type
         self.inputs: dict[str, Net] = {}
+        self.reset: Pin | None = None
+        """What resets the block, if not the structure's own reset."""
 
     def __getitem__(self, port: str) -> Pin:
         return Pin(self.name, port, self.block_type.outputs[port])
@@ -135,11 +143,18 @@ class Structure(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         pins: dict[tuple[str | None, str], Any] = {(None, name): value for name, _, value in flat_ports(self)}
+        domains: dict[Pin, Any] = {}
         for instance in self.instances:
             if missing := instance.block_type.inputs.keys() - instance.inputs.keys():
                 raise ValueError(f"{instance.name} has unconnected inputs: {', '.join(sorted(missing))}")
-            m.submodules[instance.name] = block = instance.block_type.build()
+            block = instance.block_type.build()
             pins.update({(instance.name, name): value for name, _, value in flat_ports(block)})
+            if instance.reset and instance.reset not in domains:
+                domains[instance.reset] = ClockDomain(f"reset_by_{instance.reset.instance}", local=True)
+                m.domains += domains[instance.reset]
+            m.submodules[instance.name] = (
+                DomainRenamer(domains[instance.reset].name)(block) if instance.reset else block
+            )
         buses: dict[Bus, Any] = {}
 
         def value_of(net: Net) -> Any:
@@ -160,5 +175,7 @@ class Structure(wiring.Component):
 
         for instance in self.instances:
             m.d.comb += [pins[instance.name, port].eq(value_of(net)) for port, net in instance.inputs.items()]
+        for reset, domain in domains.items():
+            m.d.comb += [domain.clk.eq(ClockSignal()), domain.rst.eq(value_of(reset))]
         m.d.comb += [pins[None, port].eq(value_of(net)) for port, net in self.outputs.items()]
         return m

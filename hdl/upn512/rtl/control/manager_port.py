@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -50,6 +50,7 @@ class ManagerPort(wiring.Component):
 
     An address that is misaligned or has no register for the access, or a write with a strobe low,
     gets SLVERR and changes nothing. Address bits above the register map's are ignored.
+    With tiles it talks to branches instead of ports, so `selected`, `busy` and `port` are of branches.
 
     Members
     -------
@@ -73,22 +74,35 @@ class ManagerPort(wiring.Component):
         The `read_data` of port `port`.
     port_irqs
         Each port's interrupt.
+    place, to_set, chosen
+        With tiles: the port within its branch, or with `to_set` the ports of the `select` register.
+    branch_irqs
+        With tiles: the branches that have one of `port_irqs`.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
         self.config = config
+        spans = config.port_spans
+        self.leaves = len(spans) if config.tile_ports else config.ports
+        for_branches = {
+            "place": Out(range(len(spans[0]))),
+            "to_set": Out(1),
+            "chosen": Out(config.ports),
+            "branch_irqs": In(self.leaves),
+        }
         super().__init__(
             {
                 "s_axil": Out(AxiLite),
                 "irq": Out(1),
-                "selected": Out(config.ports),
+                "selected": Out(self.leaves),
                 "access": Out(AccessLayout),
                 "shared": Out(SharedLayout),
                 "members": Out(config.ports),
-                "busy": In(config.ports),
-                "port": Out(range(config.ports)),
+                "busy": In(self.leaves),
+                "port": Out(range(self.leaves)),
                 "port_data": In(32),
                 "port_irqs": In(config.ports),
+                **(for_branches if config.tile_ports else {}),
             }
         )
 
@@ -99,7 +113,8 @@ class ManagerPort(wiring.Component):
         go, own_data = Signal(), Signal(32)
         page = RegisterPage(m, global_registers(config), access, go, own_data)
         m.d.comb += [self.shared.eq(page.struct(SharedLayout)), self.members.eq(page["members"])]
-        m.d.sync += [page["irq_ports"].eq(self.port_irqs), self.irq.eq(page["irq_ports"].any())]
+        irqs = flop(m, self.branch_irqs, "irq_branches") if config.tile_ports else page["irq_ports"]
+        m.d.sync += [page["irq_ports"].eq(self.port_irqs), self.irq.eq(irqs.any())]
 
         on_global = flop(m, whole & (page_number == GLOBAL_PAGE), "on_global")
         on_selected = flop(m, whole & (page_number == SELECTED_PAGE) & access.write, "on_selected")
@@ -108,6 +123,10 @@ class ManagerPort(wiring.Component):
         global_allows = flop(m, _allowed(global_registers(config), access), "global_allows")
         port_allows = flop(m, _allowed(port_registers(config), access), "port_allows")
         busy = flop(m, self.busy.any() | self.selected.any(), "any_busy")
+        port, leaves_of_set = self.port, page["select"]
+        if config.tile_ports:
+            port, leaves_of_set = Cat(self.place, self.port), -1
+            m.d.comb += [self.to_set.eq(on_selected), self.chosen.eq(page["select"])]
 
         response = Signal(2)
         m.d.comb += [axi.bresp.eq(response), axi.rresp.eq(response), axi.wready.eq(axi.awready)]
@@ -123,14 +142,14 @@ class ManagerPort(wiring.Component):
                     m.d.sync += whole.eq((address[:2] == 0) & (~writes | axi.wstrb.all()))
                     m.next = "DECODE"
             with m.State("DECODE"):
-                m.d.sync += self.port.eq(gate(in_ports, page_number - FIRST_PORT_PAGE))
+                m.d.sync += port.eq(gate(in_ports, page_number - FIRST_PORT_PAGE))
                 m.next = "SELECT"
             with m.State("SELECT"):
                 to_ports = (on_port | on_selected) & port_allows
                 m.d.sync += go.eq(on_global & global_allows)
                 with m.If(to_ports):
                     m.d.sync += self.selected.eq(
-                        Mux(on_port, one_hot(self.port, config.ports), page["select"])
+                        Mux(on_port, one_hot(self.port, self.leaves), leaves_of_set)
                     )
                 m.d.sync += response.eq(Mux(to_ports | (on_global & global_allows), 0, _SLVERR))
                 m.next = "ACCESS"

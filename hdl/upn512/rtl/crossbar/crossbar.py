@@ -1,4 +1,4 @@
-"""A crossbar: a scheduler for each input, an arbiter for each output, and the wires between them."""
+"""A flat crossbar: a scheduler for each input, an arbiter for each output, and the wires between them."""
 
 from collections.abc import Sequence
 
@@ -6,18 +6,12 @@ from amaranth.lib.wiring import In
 
 from upn512.protocol import SwitchConfig
 
-from ..common.structure import Bits, BlockType, Bus, Constant, Instance, Lookup, Pin, Structure, Table
+from ..common.structure import Bits, BlockType, Bus, Constant, Instance, Lookup, Structure, Table, planes
 from .arbiter import Arbiter, BusArbiter
 from .interface import Geometry, Sink, Source
 from .pins import Pins, pin_name
 from .scheduler import Scheduler
 from .starvation_guard import STARVATION_LIMIT
-
-
-def _planes(name: str, pins: Sequence[Pin], low: int = 0, bits: int | None = None) -> Bus:
-    """Transpose one pin of every port: for each of the chosen bits, the set of ports that have it high."""
-    chosen = range(low, pins[0].width if bits is None else low + bits)
-    return Bus(name, tuple(Bits(pin, bit, 1) for bit in chosen for pin in pins))
 
 
 class Crossbar(Structure):
@@ -40,7 +34,7 @@ class Crossbar(Structure):
         ports = range(config.ports)
         source, sink = In(Pins(Source(shape))), In(Pins(Sink(shape)))
         super().__init__({f"in{port}": source for port in ports} | {f"out{port}": sink for port in ports})
-        role = "forward" if forwarding else "contribute"
+        role = shape.role
         scheduler_type = BlockType(f"{role}_scheduler", lambda: Scheduler(shape, starvation_limit))
         schedulers = self.add_each("scheduler", scheduler_type, config.ports)
         arbiters = self.add_each(
@@ -50,19 +44,19 @@ class Crossbar(Structure):
         rooms = [self.input(f"out{port}_room") for port in ports]
         room = shape.room
         from_outputs = {
-            "open": _planes("open", [arbiter["open"] for arbiter in arbiters]),
-            "eligible": _planes("eligible", rooms, room["classes"].offset, shape.classes),
-            "blocked": _planes("blocked", rooms, room["blocked"].offset, shape.vcs),
-            "granting": _planes("granting", [arbiter["grant"] for arbiter in arbiters]),
-            "winners": _planes("winners", [arbiter["winner"] for arbiter in arbiters]),
+            "open": planes("open", [arbiter["open"] for arbiter in arbiters]),
+            "eligible": planes("eligible", rooms, room["classes"].offset, shape.classes),
+            "blocked": planes("blocked", rooms, room["blocked"].offset, shape.vcs),
+            "granting": planes("granting", [arbiter["grant"] for arbiter in arbiters]),
+            "winners": planes("winners", [arbiter["winner"] for arbiter in arbiters]),
         }
         from_inputs = {
-            "requesting": _planes("requesting", [scheduler["request"] for scheduler in schedulers]),
-            "urgent": _planes("urgent", [scheduler["urgent"] for scheduler in schedulers]),
-            "outputs": _planes("outputs", [scheduler["output"] for scheduler in schedulers]),
+            "requesting": planes("requesting", [scheduler["request"] for scheduler in schedulers]),
+            "urgent": planes("urgent", [scheduler["urgent"] for scheduler in schedulers]),
+            "outputs": planes("outputs", [scheduler["output"] for scheduler in schedulers]),
         }
         if shape.classes > 1:
-            from_inputs["classes"] = _planes("classes", [scheduler["tclass"] for scheduler in schedulers])
+            from_inputs["classes"] = planes("classes", [scheduler["tclass"] for scheduler in schedulers])
         dones = Table("dones", tuple(self.input(f"in{port}_done") for port in ports))
         flits = Table("flits", tuple(self.input(f"in{port}_{pin_name('flit')}") for port in ports))
 
@@ -90,7 +84,7 @@ class Crossbar(Structure):
 
     def _add_multicast_bus(self, schedulers: Sequence[Instance], arbiters: Sequence[Instance]) -> None:
         bus = self.add("bus", BlockType("bus_arbiter", lambda: BusArbiter(len(schedulers))))
-        bus["wanting"] = _planes("wanting_bus", [scheduler["wants_bus"] for scheduler in schedulers])
+        bus["wanting"] = planes("wanting_bus", [scheduler["wants_bus"] for scheduler in schedulers])
         offers = Table("bus_offers", tuple(scheduler["bus_ports"] for scheduler in schedulers))
         wanted = Bus("bus_ports", (Lookup(offers, bus["owner"]),))
         for port, (scheduler, arbiter) in enumerate(zip(schedulers, arbiters, strict=True)):

@@ -24,6 +24,7 @@ class InputMux(wiring.Component):
     """
 
     def __init__(self, geometry: Geometry) -> None:
+        self.geometry = geometry
         super().__init__(
             {
                 "frames": In(Source(geometry, multicast_sources=REPLY_SOURCE)),
@@ -44,5 +45,7 @@ class InputMux(wiring.Component):
             o.done.eq(replies.done | frames.done),
             o.flit.eq(Mux(replies.flit.beat.valid, replies.flit, frames.flit)),
         ]
+        if self.geometry.runs:
+            m.d.comb += o.more.eq(frames.more)
         invariant(m, ~(replies.flit.beat.valid & frames.flit.beat.valid), "one source sends at a time")
         return m

@@ -1,6 +1,6 @@
 """What a crossbar and the blocks around it tell each other.
 
-A match takes a fixed number of cycles, counted from the one in which a waiting frame and a free
+A match on the flat crossbar takes a fixed number of cycles, counted from the one in which a waiting frame and a free
 output are both visible:
 
 | Cycle | What happens |
@@ -15,7 +15,7 @@ output are both visible:
 | 9 | it leaves |
 
 A source pulses `done` in cycle 5 + max(1, beats - 6). The cycle after that is cycle 0 of the next
-match, so frames of at least `MATCH_CYCLES` beats follow each other without a gap.
+match, so frames of at least `MATCH_CYCLES` beats follow each other without a gap. `tiled.layouts` has the cycles of the tiled crossbar.
 """
 
 from dataclasses import dataclass
@@ -34,6 +34,9 @@ START_CYCLE = 5
 GRANT_TO_DATA = 4
 """Cycles from an output's grant (cycle 4) to the first beat at the crossbar's input."""
 
+PATHS = 2
+"""The inputs that can send to one output of a tiled crossbar at a time."""
+
 REPLY_SOURCE = VCS
 """The engine's number as a multicast source. The frame buffer's queues for the two VCs are 0 and 1."""
 
@@ -44,6 +47,16 @@ class Geometry:
 
     config: SwitchConfig
     forwarding: bool
+
+    @property
+    def role(self) -> str:
+        """What the names of its blocks start with."""
+        return "forward" if self.forwarding else "contribute"
+
+    @property
+    def runs(self) -> bool:
+        """Whether a grant may carry several frames. An engine is no faster than a match, so it gets one."""
+        return self.forwarding and bool(self.config.tile_ports)
 
     @property
     def vcs(self) -> int:
@@ -98,6 +111,11 @@ class Geometry:
         return data.StructLayout({"beat": beat_layout(self.config), "tclass": range(self.classes)})
 
     @property
+    def path(self) -> data.StructLayout:
+        """What leaves a tiled crossbar on one path in one cycle."""
+        return data.StructLayout({"flit": self.flit, "more": int(self.runs), "origin": range(self.config.ports)})
+
+    @property
     def room(self) -> data.StructLayout:
         """What an output's sink tells the crossbar."""
         return data.StructLayout(
@@ -122,6 +140,9 @@ class Source(wiring.Signature):
         A pulse that announces the end of the frame being sent.
     flit
         The frame's beats, with its traffic class.
+    more
+        On a tiled forwarding crossbar, with each beat: another frame follows under the same grant. Only
+        the run's last frame is announced by `done`.
     multicast<i>
         What multicast source i offers: the outputs that still lack its frame, the VC and the class.
     """
@@ -134,6 +155,7 @@ class Source(wiring.Signature):
                 "turn": In(geometry.turn),
                 "done": Out(1),
                 "flit": Out(geometry.flit),
+                **({"more": Out(1)} if geometry.runs else {}),
                 **{f"multicast{index}": Out(geometry.multicast) for index in range(count)},
             }
         )
@@ -189,6 +211,24 @@ class Sink(wiring.Signature):
                 "origin": In(range(geometry.config.ports)),
             }
         )
+
+
+class PathSink(wiring.Signature):
+    """An output of a tiled crossbar, seen from the queue that it feeds.
+
+    Members
+    -------
+    room
+        The VCs and classes that may send to this output. Each path may then still bring a run.
+    free
+        No input holds a path.
+    path<i>
+        The beats that leave on path i, with their class, their `more` and their input.
+    """
+
+    def __init__(self, geometry: Geometry) -> None:
+        paths = {f"path{path}": In(geometry.path) for path in range(PATHS)}
+        super().__init__({"room": Out(geometry.room), "free": In(1), **paths})
 
 
 def multicast_offers(source: Any) -> list[Any]:

@@ -33,7 +33,7 @@ def pin_shape(shape: Any) -> Any:
 
 
 class Pins(wiring.Signature):
-    """A `Source`, `ReplySource` or `Sink` under the names of the pins.
+    """A source's or a sink's signature under the names of the pins.
 
     Members
     -------
@@ -53,6 +53,10 @@ class Pins(wiring.Signature):
         No input holds the output.
     origin
         The input that `lane` comes from.
+    more
+        With each beat: another frame follows under the same grant.
+    path<i>
+        The beats that leave on path i of a tiled crossbar's output, with their `more` and their input.
     """
 
     def __init__(self, signature: wiring.Signature) -> None:

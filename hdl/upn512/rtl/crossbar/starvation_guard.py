@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from amaranth.hdl import Array, Module, Mux, Signal
+from amaranth.hdl import Array, Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from ..common.bitsets import one_hot
+from ..common.bitsets import one_hot, part_of
 from .interface import Geometry
 
 STARVATION_LIMIT = 32
@@ -22,6 +22,7 @@ class StarvationGuard(wiring.Component):
     Inputs and outputs become free at different moments, so a frame could find its output taken every
     time that its input is free. Once too many frames have passed the watched one, `urgent` rises, and
     the input asks for nothing else. A *source* is a CoS, or `cos_count` plus a multicast source's number.
+    With tiles it goes through one column of outputs after the other.
 
     Members
     -------
@@ -39,14 +40,18 @@ class StarvationGuard(wiring.Component):
         The watched frame is starved, and its output is worth waiting for.
     source
         The source being watched.
+    column
+        The column being watched.
     frame
-        The outputs, VC and class of the watched frame. No outputs means that there is none.
+        The watched frame's outputs in that column, its VC and its class. No outputs means that there is none.
     """
 
     def __init__(self, geometry: Geometry, starvation_limit: int = STARVATION_LIMIT) -> None:
         self.geometry = geometry
         self.starvation_limit = starvation_limit
         ports, sources = geometry.config.ports, geometry.cos_count + geometry.multicast_sources
+        self.spans = geometry.config.port_spans
+        frame = data.StructLayout({**geometry.multicast.members, "ports": len(self.spans[0])})
         super().__init__(
             {
                 "waiting": In(geometry.waiting),
@@ -58,14 +63,19 @@ class StarvationGuard(wiring.Component):
                 "started_ports": In(ports),
                 "urgent": Out(1),
                 "source": Out(range(sources)),
-                "frame": Out(geometry.multicast),
+                "column": Out(range(len(self.spans))),
+                "frame": Out(frame),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        shape, ports = self.geometry, self.geometry.config.ports
+        shape, ports = self.geometry, len(self.spans[0])
         port = Signal(range(ports))
+
+        def part(outputs: Any) -> Any:
+            return part_of(outputs, self.column, ports)
+
         is_multicast = self.source >= shape.cos_count
 
         # What the watched source holds, a cycle later.
@@ -74,25 +84,26 @@ class StarvationGuard(wiring.Component):
             for cos in range(shape.cos_count):
                 with m.Case(cos):
                     m.d.sync += [
-                        self.frame.ports.eq(self.waiting[cos] & one_hot(port, ports)),
+                        self.frame.ports.eq(part(self.waiting[cos]) & one_hot(port, ports)),
                         self.frame.vc.eq(cos % shape.vcs),
                         self.frame.tclass.eq(cos // shape.vcs),
-                        cos_waits.eq(self.waiting[cos].any()),
+                        cos_waits.eq(part(self.waiting[cos]).any()),
                     ]
             for index in range(shape.multicast_sources):
                 with m.Case(shape.cos_count + index):
-                    m.d.sync += [self.frame.eq(self.multicasts[index]), cos_waits.eq(0)]
+                    offer = self.multicasts[index]
+                    m.d.sync += [self.frame.eq(Cat(part(offer.ports), offer.vc, offer.tclass)), cos_waits.eq(0)]
 
         # Whether it is worth waiting for, two cycles later.
-        reachable = self.frame.ports & ~Array(self.blocked)[self.frame.vc[: shape.vcs - 1]]
+        reachable = self.frame.ports & ~Array(map(part, self.blocked))[self.frame.vc[: shape.vcs - 1]]
         alive, allowed = Signal(), Signal()
         m.d.sync += alive.eq(reachable.any())
-        m.d.sync += allowed.eq((reachable & Array(self.eligible)[self.frame.tclass]).any())
+        m.d.sync += allowed.eq((reachable & Array(map(part, self.eligible))[self.frame.tclass]).any())
 
         age = Signal(range(self.starvation_limit + OTHER_COS_COST))
         settled = Signal(_SETTLE_CYCLES, init=0)
         same_source = self.started_source == self.source
-        served = self.started & same_source & (self.started_ports & self.frame.ports).any()
+        served = self.started & same_source & (part(self.started_ports) & self.frame.ports).any()
         move_on = Signal()
         starved = age >= self.starvation_limit
         m.d.sync += [
@@ -105,6 +116,9 @@ class StarvationGuard(wiring.Component):
             with m.If(~cos_waits | (port == ports - 1)):
                 last = self.source == shape.cos_count + shape.multicast_sources - 1
                 m.d.sync += [port.eq(0), self.source.eq(Mux(last, 0, self.source + 1))]
+                if len(self.spans) > 1:
+                    with m.If(last):
+                        m.d.sync += self.column.eq(Mux(self.column == len(self.spans) - 1, 0, self.column + 1))
         with m.Elif(self.started & ~starved):
             m.d.sync += age.eq(age + Mux(same_source & ~is_multicast, 1, OTHER_COS_COST))
         return m

@@ -1,5 +1,6 @@
-"""Traffic classes before a link."""
+"""Output queues, and traffic classes before a link."""
 
 from .egress import Egress
+from .output_queue import OutputQueue
 
-__all__ = ["Egress"]
+__all__ = ["Egress", "OutputQueue"]

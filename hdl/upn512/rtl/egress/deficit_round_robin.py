@@ -7,12 +7,13 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
-from upn512.protocol.config import ceil_div
+from upn512.protocol.config import VCS, ceil_div
 from upn512.protocol.registers import WEIGHT_BYTES
 
 from ..common.assertions import invariant
 from ..common.bitsets import gate, one_hot
 from ..common.pipeline import flop
+from ..crossbar.interface import PATHS
 
 WEIGHT_BITS = 8
 _FRAME_OVERHEAD_BYTES = 24
@@ -70,7 +71,9 @@ class DeficitRoundRobin(wiring.Component):
         m.d.sync += active.eq(active & ~gate(idled == _IDLE_CYCLES, self.eligible) | sending)
         m.d.sync += new_round.eq(~new_round & ~(active & self.eligible).any() & ~self.eligible.all())
 
-        bits = max(unit << WEIGHT_BITS, 4 * config.max_frame_beats).bit_length() + 1
+        # An overdrawn class still sends what is on its way, which with tiles is the whole output queue.
+        on_its_way = VCS * PATHS * config.output_queue_depth if config.tile_ports else config.max_frame_beats
+        bits = max(unit << WEIGHT_BITS, 4 * on_its_way).bit_length() + 1
         deficits = [Signal(signed(bits), name=f"deficit{index}") for index in range(classes)]
         for index, deficit in enumerate(deficits):
             weight = self.weights[index]

@@ -18,6 +18,7 @@ from .credit_return import BufferCredits
 from .multicast import MulticastQueues
 from .parser import Parsed
 from .reader import Reader
+from .runs import Runs
 from .voq import VirtualOutputQueues
 from .writer import Writer
 
@@ -91,7 +92,8 @@ class Buffer(wiring.Component):
         # Descriptors. The reader takes the head of whichever queue the scheduler starts.
         m.d.comb += [voq.push.eq(writer.push), voq.queue.eq(writer.queue), voq.frame.eq(writer.frame)]
         m.d.comb += [voq.turn.eq(turn), crossbar.waiting.eq(voq.waiting)]
-        start, head, final = turn.start, voq.head, Const(1)
+        popping = self._add_runs(m, voq, reader, writer) if shape.runs else turn.start
+        start, head, final = popping, voq.head, Const(1)
         if shape.forwarding:
             m.submodules.multicast = multicast = MulticastQueues(shape)
             m.d.comb += [
@@ -103,7 +105,7 @@ class Buffer(wiring.Component):
                 Cat(multicast_offers(crossbar)).eq(multicast.offers),
             ]
             start |= multicast.start.any()
-            head, final = Mux(turn.start, head, multicast.head), turn.start | multicast.final
+            head, final = Mux(popping, head, multicast.head), popping | multicast.final
         m.d.comb += [reader.start.eq(start), reader.frame.eq(head), reader.final.eq(final)]
 
         # Credits, status and events.
@@ -117,3 +119,20 @@ class Buffer(wiring.Component):
         m.d.sync += self.in_use.eq(usable_cells(shape) - writer.free_list.free)
         join_ecc(m, self.ecc, words.ecc)
         return m
+
+    def _add_runs(self, m: Module, voq: VirtualOutputQueues, reader: Reader, writer: Writer) -> Any:
+        """Let frames follow each other under one grant. Returns the pulse that starts each."""
+        m.submodules.runs = runs = Runs(self.geometry)
+        m.d.comb += [
+            runs.granted.eq(self.crossbar.turn.start),
+            runs.frame.eq(voq.head),
+            runs.emptying.eq(voq.emptying),
+            runs.ending.valid.eq(writer.ending.valid),
+            runs.ending.beats.eq(writer.ending.beats),
+            runs.reader_ready.eq(reader.ready),
+            voq.turn.start.eq(runs.start),
+            voq.following.eq(runs.following),
+            reader.continues.eq(runs.more),
+            self.crossbar.more.eq(reader.more),
+        ]
+        return runs.start

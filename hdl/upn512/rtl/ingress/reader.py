@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Signal
+from amaranth.hdl import Cat, Const, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from ..common.assertions import invariant
 from ..common.beats import check_stream
-from ..common.pipeline import flop, latch_on
+from ..common.pipeline import delay, flop, latch_on
 from ..crossbar.interface import MATCH_CYCLES, Geometry
 from .cells import Traversal, cell_count, descriptor_layout, word_layout
 from .writer import Ending
@@ -25,6 +25,9 @@ class Reader(wiring.Component):
         Start to read the frame with this descriptor.
     final
         With `start`: this is the frame's last copy, so free its cells afterwards.
+    continues, more, ready
+        Where grants carry runs. With `start`: another frame follows, so this one has no `done`. Then as in
+        `Source`. A frame can start in this cycle.
     ending
         Gives the length of a frame that cuts through.
     free_list
@@ -45,6 +48,7 @@ class Reader(wiring.Component):
                 "start": In(1),
                 "frame": In(descriptor_layout(geometry)),
                 "final": In(1),
+                **({"continues": In(1), "more": Out(1), "ready": Out(1)} if geometry.runs else {}),
                 "ending": In(Ending(config)),
                 "free_list": Out(Traversal(geometry)),
                 "reading": Out(1),
@@ -73,11 +77,12 @@ class Reader(wiring.Component):
             self.address.eq(Cat(offset, cell)),
             self.ending.taken.eq(self.reading & ~sized & self.ending.valid),
         ]
-        m.d.sync += self.done.eq(short | ends_soon)
+        continues = self.continues if self.geometry.runs else Const(0)
+        m.d.sync += self.done.eq((short & ~continues) | ends_soon)
         with m.If(self.start):
             m.d.sync += [self.reading.eq(1), cell.eq(self.frame.cell), offset.eq(0), cells.eq(1)]
             m.d.sync += [left.eq(self.frame.beats), sized.eq(self.frame.beats != 0)]
-            m.d.sync += [charged.eq(1), announced.eq(short)]
+            m.d.sync += [charged.eq(1), announced.eq(short | continues)]
         with m.Elif(self.reading):
             m.d.sync += [self.reading.eq(~last), offset.eq(offset + 1), left.eq(left - 1)]
             m.d.sync += announced.eq(announced | ends_soon)
@@ -114,6 +119,9 @@ class Reader(wiring.Component):
                 out.tclass.eq(fetched_frame.tclass),
             ]
         m.d.comb += [self.flit.eq(out), self.flit.beat.valid.eq(flop(m, fetched, "valid"))]
+        if self.geometry.runs:
+            more = self.reading & latch_on(m, self.start, continues, "continued", reset=True)
+            m.d.comb += [self.more.eq(delay(m, more, 2, "more")), self.ready.eq(~self.reading | last)]
 
         invariant(m, ~self.start | ~self.reading | last, "a frame starts after the one before has been read")
         with m.If(self.ending.taken):

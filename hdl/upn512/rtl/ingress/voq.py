@@ -26,8 +26,10 @@ class VirtualOutputQueues(wiring.Component):
         For each CoS, the outputs whose queue holds a frame. A push shows two cycles later.
     turn
         `probe` looks up the head of a queue, and `start` in the next cycle removes it.
-    head
-        The head of the queue that was probed.
+    head, emptying
+        The head of the queue that was probed, and with `start` whether it is the last frame.
+    following
+        Where grants carry runs: `start` will come again for the same queue, two cycles later or more.
     """
 
     def __init__(self, geometry: Geometry) -> None:
@@ -40,6 +42,8 @@ class VirtualOutputQueues(wiring.Component):
                 "waiting": Out(geometry.waiting),
                 "turn": In(geometry.turn),
                 "head": Out(descriptor_layout(geometry)),
+                "emptying": Out(1),
+                **({"following": In(1)} if geometry.runs else {}),
             }
         )
 
@@ -57,7 +61,7 @@ class VirtualOutputQueues(wiring.Component):
 
         # Push, first cycle: find the tail. A queue that loses its last frame right now counts as empty.
         popped = latch_on(m, turn.probe, turn.queue, "popped")
-        emptying = Signal()
+        emptying = self.emptying
         m.d.comb += push_tails.read(Value.cast(self.queue), self.push)
         occupied = Array(waiting)[self.queue.cos].bit_select(self.queue.port, 1)
         behind = latch_on(m, self.push, occupied & ~(emptying & (popped == self.queue)), "behind")
@@ -74,16 +78,22 @@ class VirtualOutputQueues(wiring.Component):
         # Pop. The queue empties if its head is also its tail. The tail was read with the probe, so it
         # misses a push that is linked in in that cycle or in this one.
         m.d.comb += heads.read(Value.cast(turn.queue), turn.probe)
-        m.d.comb += pop_tails.read(Value.cast(turn.queue), turn.probe)
-        m.d.comb += self.head.eq(heads.read_data)
-        joined = flop(m, pushing & (pushed == turn.queue), "joined") | (pushing & (pushed == popped))
+        probed = Value.cast(turn.queue)
+        if shape.runs:
+            # The next frame of a run is the one that the last pop has fetched.
+            probed = Mux(self.following, popped, probed)
+            m.d.comb += pop_tails.read(probed, turn.probe | self.following)
+            m.d.comb += self.head.eq(Mux(self.following, links.read_data, heads.read_data))
+        else:
+            m.d.comb += [*pop_tails.read(probed, turn.probe), self.head.eq(heads.read_data)]
+        joined = flop(m, pushing & (Value.cast(pushed) == probed), "joined") | (pushing & (pushed == popped))
         m.d.comb += emptying.eq(turn.start & ~joined & (self.head.cell == pop_tails.read_data))
-        following = flop(m, turn.start & ~emptying, "following")
-        m.d.comb += links.read(self.head.cell, following)
+        fetching = flop(m, turn.start & ~emptying, "fetching")
+        m.d.comb += links.read(flop(m, self.head.cell, "removed") if shape.runs else self.head.cell, fetching)
 
         # Write the next frame as the new head. That waits a cycle if a push needs the RAM.
         advancing = Signal()
-        m.d.sync += advancing.eq(following | (advancing & first_in_queue))
+        m.d.sync += advancing.eq(fetching | (advancing & first_in_queue))
         m.d.comb += heads.write(
             Mux(first_in_queue, pushed, popped),
             Mux(first_in_queue, frame, links.read_data),
