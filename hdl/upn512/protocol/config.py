@@ -23,6 +23,8 @@ LOOKAHEAD_FRAMES = 3
 
 MOST_TILE_PORTS = 32
 """The most ports along a tile, and the most tiles along a row or a column."""
+PATHS = 2
+"""The inputs that can send to one output of a tiled crossbar at a time."""
 OUTPUT_QUEUE_RUNS = 32
 """An output queue shows no room for a VC that has this many runs waiting."""
 _LEAST_RUN_BEATS, _LEAST_QUEUE_BEATS = 32, 48

@@ -31,6 +31,15 @@ class ClassTurns:
 
     def grant(self, asking: Mapping[int, int]) -> int:
         """The input that wins, given the set of those that ask in each class."""
-        self._last_class = chosen = next_in_turn(set_of(asking), self._last_class)
-        self._last_input[chosen] = next_in_turn(asking[chosen], self._last_input.get(chosen, -1))
-        return self._last_input[chosen]
+        traffic_class, winner = self.choose(asking)
+        self.served(traffic_class, winner)
+        return winner
+
+    def choose(self, asking: Mapping[int, int]) -> tuple[int, int]:
+        """The class and the input whose turn it is."""
+        chosen = next_in_turn(set_of(asking), self._last_class)
+        return chosen, next_in_turn(asking[chosen], self._last_input.get(chosen, -1))
+
+    def served(self, traffic_class: int, winner: int) -> None:
+        """Make these the last in line."""
+        self._last_class, self._last_input[traffic_class] = traffic_class, winner

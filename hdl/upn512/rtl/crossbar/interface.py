@@ -25,7 +25,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
-from upn512.protocol.config import VCS
+from upn512.protocol.config import PATHS, VCS
 
 from ..common.beats import beat_layout
 
@@ -33,9 +33,6 @@ MATCH_CYCLES = 7
 START_CYCLE = 5
 GRANT_TO_DATA = 4
 """Cycles from an output's grant (cycle 4) to the first beat at the crossbar's input."""
-
-PATHS = 2
-"""The inputs that can send to one output of a tiled crossbar at a time."""
 
 REPLY_SOURCE = VCS
 """The engine's number as a multicast source. The frame buffer's queues for the two VCs are 0 and 1."""

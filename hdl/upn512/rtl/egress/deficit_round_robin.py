@@ -7,13 +7,12 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
-from upn512.protocol.config import VCS, ceil_div
+from upn512.protocol.config import PATHS, VCS, ceil_div
 from upn512.protocol.registers import WEIGHT_BYTES
 
 from ..common.assertions import invariant
 from ..common.bitsets import gate, one_hot
 from ..common.pipeline import flop
-from ..crossbar.interface import PATHS
 
 WEIGHT_BITS = 8
 _FRAME_OVERHEAD_BYTES = 24

@@ -6,7 +6,7 @@ from amaranth.hdl import Array, Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from upn512.protocol.config import OUTPUT_QUEUE_RUNS
+from upn512.protocol.config import OUTPUT_QUEUE_RUNS, PATHS
 
 from ..common.assertions import invariant
 from ..common.beats import check_stream
@@ -14,7 +14,7 @@ from ..common.bitsets import gate, one_hot
 from ..common.data_ram import DataRam, EccSignature, join_ecc
 from ..common.pipeline import flop
 from ..common.ram import Ram
-from ..crossbar.interface import MATCH_CYCLES, PATHS, Geometry, PathSink, Sink
+from ..crossbar.interface import MATCH_CYCLES, Geometry, PathSink, Sink
 
 _LATE_RUNS = 8
 """More than can still begin after the queue has last shown room."""

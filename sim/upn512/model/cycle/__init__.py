@@ -8,7 +8,9 @@ from .buffer import Arrival, BufferModel, BufferOutputs, CreditReturnModel
 from .crossbar import CrossbarModel, Delivery, Offer, Room, Turn
 from .egress import EgressModel
 from .fairness import Multicast
+from .output_queue import OutputQueueModel
 from .parser import ParserInputs, ParserModel, Route
+from .tiled import Carried, PathDelivery, TiledCrossbarModel
 
 __all__ = [
     "Arrival",
@@ -26,5 +28,9 @@ __all__ = [
     "Room",
     "Route",
     "Turn",
+    "Carried",
+    "PathDelivery",
+    "TiledCrossbarModel",
+    "OutputQueueModel",
     "split_beats",
 ]

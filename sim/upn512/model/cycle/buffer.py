@@ -1,4 +1,4 @@
-"""An ingress buffer by rules B1 to B6: queues of whole frames, and a count of free cells."""
+"""An ingress buffer by rules B1 to B7: queues of whole frames, and a count of free cells."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
@@ -67,6 +67,7 @@ class _Copy:
     frame: _Frame
     start: int
     final: bool
+    more: bool = False
     announced: bool = False
     damaged: bool = False
 
@@ -90,6 +91,9 @@ class BufferModel:
         self._multicasts = [ClassQueues[_Frame]() for _ in range(VCS * forwarding)]
         self._offered: dict[int, tuple[int, _Frame]] = {}
         self._probed: tuple[int, int] | None = None
+        self._run_began, self._run_goes_on = 0, -1
+        """The cycles in which the latest run began, and in which its next frame starts."""
+        self._run_queue: deque[tuple[int, _Frame]] = deque()
         self._copies: deque[_Copy] = deque()
         self._last_cut: _Frame | None = None
         self._holds_rejected = False
@@ -97,8 +101,9 @@ class BufferModel:
 
     def step(self, arrival: Arrival | None, turn: Turn) -> BufferOutputs:
         events, self._events, self.released = self._events, set(), []
+        more = bool(self._copies) and self._copies[0].more
         flit, done = self._read(events), self._done()
-        offer = Offer(self._waiting(), self._offers(), done, flit, bool(flit and flit[0].last))
+        offer = Offer(self._waiting(), self._offers(), done, flit, bool(flit and flit[0].last), bool(flit) and more)
         shown = BufferOutputs(offer, self.capacity - self._free_before, frozenset(events))
         may_cut, self._free_before, self.kept = self._may_cut(), self.free, False
         self._serve(turn)
@@ -179,9 +184,9 @@ class BufferModel:
         """B3."""
         if turn.start:
             assert self._probed is not None, "a start follows a probe"
-            _, frame = self._queues[self._probed].popleft()
-            frame.started = self._now
-            self._copies.append(_Copy(frame, self._now, final=True))
+            self._run_queue, self._run_began = self._queues[self._probed], self._now
+        if turn.start or self._now == self._run_goes_on:
+            self._start_next_of_run()
         self._probed = turn.probe
         started = [vc for vc in self._offered if turn.start_multicast >> vc & 1]
         for vc in started:
@@ -194,6 +199,16 @@ class BufferModel:
             if self._multicasts[vc] and vc not in self._offered:
                 self._offered[vc] = self._now + QUEUE_CYCLES, self._multicasts[vc].take()
                 break
+
+    def _start_next_of_run(self) -> None:
+        """B7."""
+        now, queue = self._now, self._run_queue
+        _, frame = queue.popleft()
+        frame.started, beats = now, len(frame.arrivals)
+        in_time = frame.ended is not None and now + beats < self._run_began + self.config.run_beats
+        more = self.forwarding and bool(self.config.tile_ports and queue) and in_time
+        self._run_goes_on = now + max(beats, 2) if more else -1
+        self._copies.append(_Copy(frame, now, final=True, more=more, announced=more))
 
     def _done(self) -> bool:
         if not self._copies or (copy := self._copies[-1]).announced or copy.frame.ended is None:

@@ -1,5 +1,5 @@
-"""Either crossbar. Cycle numbers in comments count from the one in which a frame and a free output are
-both seen.
+"""Either flat crossbar. Cycle numbers in comments count from the one in which a frame and a free output
+are both seen.
 """
 
 from collections import defaultdict
@@ -30,6 +30,8 @@ class Offer(NamedTuple, Generic[Flit]):
     done: bool
     flit: Flit | None
     last: bool
+    more: bool = False
+    """With a flit: another frame follows under the same grant."""
 
 
 class Room(NamedTuple):
@@ -224,11 +226,9 @@ class CrossbarModel(Generic[Flit]):
     ) -> None:
         self.vcs, multicasts = (VCS, VCS + 1) if forwarding else (1, 0)
         self.classes = config.traffic_classes
-        cos_count, ports = self.vcs * self.classes, config.ports
+        cos_count, ports, spans = self.vcs * self.classes, config.ports, config.port_spans
         self.inputs = [
-            _Input(
-                StarvationGuard(ports, self.vcs, cos_count, multicasts, starvation_limit), self.vcs, cos_count
-            )
+            _Input(StarvationGuard(spans, self.vcs, cos_count, multicasts, starvation_limit), self.vcs, cos_count)
             for _ in range(ports)
         ]
         self._outputs: list[_Output[Flit]] = [_Output() for _ in range(ports)]
@@ -240,9 +240,9 @@ class CrossbarModel(Generic[Flit]):
         self, offers: Sequence[Offer[Flit]], rooms: Sequence[Room]
     ) -> tuple[list[Turn], list[Delivery[Flit]]]:
         shown = [one.turn for one in self.inputs], [output.shown for output in self._outputs]
-        opened = _by_bit([output.open for output in self._outputs], self.vcs)
-        eligible = _by_bit([room.classes for room in rooms], self.classes)
-        blocked = _by_bit([room.blocked for room in rooms], self.vcs)
+        opened = by_bit([output.open for output in self._outputs], self.vcs)
+        eligible = by_bit([room.classes for room in rooms], self.classes)
+        blocked = by_bit([room.blocked for room in rooms], self.vcs)
         won = [0] * len(self.inputs)
         for port, output in enumerate(self._outputs):
             if output.granting and output.holder is not None:
@@ -272,6 +272,6 @@ class CrossbarModel(Generic[Flit]):
         return [first or rest for first, rest in zip(urgent, everyone, strict=True)]
 
 
-def _by_bit(values: Sequence[int], bits: int) -> list[int]:
+def by_bit(values: Sequence[int], bits: int) -> list[int]:
     """For each bit, the set of ports whose value has it."""
     return [sum((value >> bit & 1) << port for port, value in enumerate(values)) for bit in range(bits)]

@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from random import Random
 from typing import Any, NamedTuple
 
-from upn512.model.cycle import Beat, Delivery, Multicast, Offer, Room, Turn, split_beats
+from upn512.model.cycle import Beat, Delivery, Multicast, Offer, PathDelivery, Room, Turn, split_beats
+from upn512.protocol.config import PATHS
 from upn512.rtl.crossbar.interface import GRANT_TO_DATA, MATCH_CYCLES, Geometry
 from upn512.verif.kit.checks import Failure
 from upn512.verif.kit.pins import Pin, StructPin
 
 from .agent import Agent
 from .beats import BeatCodec
+from .paths import PathPin
 
 Flit = tuple[Beat, int]
 """A beat and its traffic class."""
@@ -49,12 +51,14 @@ class _Source:
             StructPin(dut, f"in{port}_cast{index}", shape.multicast)
             for index in range(shape.multicast_sources)
         ]
+        self._more_pin = Pin(dut, f"in{port}_more") if shape.runs else None
         self._codec = BeatCodec(self._flit_pin, shape.config, random, "beat.")
         self._queues: dict[tuple[int, int], deque[Parcel]] = {}
         self._multicasts: list[deque[Parcel]] = [deque() for _ in range(shape.multicast_sources)]
         self._waiting = [0] * shape.cos_count
         self._probed: tuple[int, int] | None = None
-        self._flits: dict[int, Flit] = {}
+        self._flits: dict[int, tuple[Flit, bool]] = {}
+        """By cycle, each with its `more`."""
         self._done_at = -1
 
     def enqueue(self, parcel: Parcel) -> None:
@@ -73,14 +77,19 @@ class _Source:
         queue = (self._turn_pin.field("queue.port"), self._turn_pin.field("queue.cos")) if probe else None
         return Turn(queue, bool(start), multicast, served, bool(idle))
 
-    def follow(self, turn: Turn, now: int) -> None:
-        """Act on the turn of the cycle before `now`."""
+    def follow(self, turn: Turn, now: int, gaps: Iterable[int]) -> None:
+        """Act on the turn of the cycle before `now`. A run may have one more frame after each of `gaps`."""
         if turn.start or turn.start_multicast:
-            parcel = self._take(turn)
-            beats = split_beats(parcel.data, self.shape.config.beat_bytes, parcel.vc)
-            first = now + GRANT_TO_DATA - 2
-            self._flits |= {first + index: (beat, parcel.traffic_class) for index, beat in enumerate(beats)}
-            self._done_at = now + max(0, len(beats) - MATCH_CYCLES)
+            for gap in (*gaps, None):
+                parcel = self._take(turn)
+                beats = split_beats(parcel.data, self.shape.config.beat_bytes, parcel.vc)
+                more = gap is not None and turn.start and bool(self._probed and self._queues[self._probed])
+                for cycle, beat in enumerate(beats, now + GRANT_TO_DATA - 2):
+                    self._flits[cycle] = (beat, parcel.traffic_class), more
+                if gap is None or not more:
+                    self._done_at = now + max(0, len(beats) - MATCH_CYCLES)
+                    break
+                now += len(beats) + gap
         self._probed = turn.probe
 
     def _take(self, turn: Turn) -> Parcel:
@@ -97,7 +106,9 @@ class _Source:
         return parcel
 
     def drive(self, now: int) -> Offer[Flit]:
-        ports, flit = self.shape.config.ports, self._flits.pop(now, None)
+        ports, (flit, more) = self.shape.config.ports, self._flits.pop(now, (None, False))
+        if self._more_pin:
+            self._more_pin.drive(more)
         multicasts = [
             Multicast(q[0].outputs, q[0].vc, q[0].traffic_class) if q else Multicast()
             for q in self._multicasts
@@ -108,7 +119,7 @@ class _Source:
         self._done_pin.drive(now == self._done_at)
         beat, traffic_class = flit or (None, 0)
         self._flit_pin.drive(self._codec.pack(beat) | self._flit_pin.pack(tclass=traffic_class))
-        return Offer(tuple(self._waiting), multicasts, now == self._done_at, flit, bool(beat and beat.last))
+        return Offer(tuple(self._waiting), multicasts, now == self._done_at, flit, bool(beat and beat.last), more)
 
 
 class _Sink:
@@ -116,14 +127,20 @@ class _Sink:
 
     def __init__(self, dut: Any, port: int, shape: Geometry, random: Random) -> None:
         self._room = StructPin(dut, f"out{port}_room", shape.room)
-        self._flit = StructPin(dut, f"out{port}_lane", shape.flit)
-        self._free, self._origin = Pin(dut, f"out{port}_free"), Pin(dut, f"out{port}_origin")
-        self._codec = BeatCodec(self._flit, shape.config, random, "beat.")
+        self._free = Pin(dut, f"out{port}_free")
+        paths = range(PATHS if shape.config.tile_ports else 0)
+        self._paths = [PathPin(dut, f"out{port}_path{path}", shape, random) for path in paths]
+        if not self._paths:
+            self._flit = StructPin(dut, f"out{port}_lane", shape.flit)
+            self._origin = Pin(dut, f"out{port}_origin")
+            self._codec = BeatCodec(self._flit, shape.config, random, "beat.")
 
     def drive(self, room: Room) -> None:
         self._room.drive(self._room.pack(**room._asdict()))
 
-    def read(self) -> Delivery[Flit]:
+    def read(self) -> Delivery[Flit] | PathDelivery[Flit]:
+        if self._paths:
+            return PathDelivery(bool(self._free.read()), tuple(path.read() for path in self._paths))
         free, beat = bool(self._free.read()), self._codec.read()
         return (
             Delivery(free, self._origin.read(), (beat, self._flit.field("tclass")))
@@ -133,7 +150,8 @@ class _Sink:
 
 
 class CrossbarAgent(Agent[Parcel]):
-    """Set `rooms` to stall outputs.
+    """Set `rooms` to stall outputs. Where grants carry runs, `run_frames` is the range of their lengths, and
+    with `run_gaps` their frames may be a cycle apart.
 
     `offers`, `rooms_shown`, `turns` and `deliveries` are this cycle's pins.
     """
@@ -148,6 +166,7 @@ class CrossbarAgent(Agent[Parcel]):
         self._sources = [_Source(self.dut, port, self.shape, self.random) for port in ports]
         self._sinks = [_Sink(self.dut, port, self.shape, self.random) for port in ports]
         self.rooms = [self.open for _ in ports]
+        self.run_frames, self.run_gaps = (1, 1), True
         self.turns = [Turn() for _ in ports]
         self.drive()
 
@@ -160,7 +179,8 @@ class CrossbarAgent(Agent[Parcel]):
 
     def drive(self) -> None:
         for source, turn in zip(self._sources, self.turns, strict=True):
-            source.follow(turn, self.cycle + 1)
+            frames = self.random.randint(*self.run_frames) if turn.start and self.shape.runs else 1
+            source.follow(turn, self.cycle + 1, [self.random.randint(0, self.run_gaps) for _ in range(frames - 1)])
         self.offers = [source.drive(self.cycle + 1) for source in self._sources]
         self.rooms_shown = list(self.rooms)
         for sink, room in zip(self._sinks, self.rooms, strict=True):

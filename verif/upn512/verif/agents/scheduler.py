@@ -25,6 +25,7 @@ class SchedulerStub(Part):
         self._waiting, self._done = Pin(self.dut, f"{name}_waiting"), Pin(self.dut, f"{name}_done")
         self._turn = StructPin(self.dut, f"{name}_turn", shape.turn)
         self._flit = StructPin(self.dut, f"{name}_flit", shape.flit)
+        self._more = Pin(self.dut, f"{name}_more") if shape.runs else None
         self._multicasts = [
             StructPin(self.dut, f"{name}_multicast{vc}", shape.multicast)
             for vc in range(VCS * shape.forwarding)
@@ -53,6 +54,7 @@ class SchedulerStub(Part):
             bool(self._done.read()),
             flit,
             bool(beat and beat.last),
+            bool(self._more and self._more.read()),
         )
         if self.offer.done:
             self._idle_from = self.cycle + 1

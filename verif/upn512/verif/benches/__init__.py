@@ -4,6 +4,7 @@ BENCHES = {
     **{name: name for name in ("switch", "link", "stream_link")},
     **dict.fromkeys(("llr_sender", "llr_receiver", "credit_sender", "credit_receiver"), "llr"),
     **{name: name for name in ("parser", "buffer", "crossbar", "contribution", "egress")},
+    **{name: name for name in ("output_queue", "engine_queue")},
     **{name: name for name in ("alu", "engine", "registers")},
 }
 """The module of each bench."""

@@ -25,6 +25,8 @@ VARIANTS: dict[str, Mapping[str, Any]] = {
     "eight": {"ports": 8, "dtypes": ("int32",)},
     "wide": {"ports": 8, "width": 512, "dtypes": ("int32",), "slots": 1, "traffic_classes": 1},
     "many": {"ports": 33, "dtypes": ("int32",)},
+    "tiled": {"ports": 5, "tile_ports": 2, "width": 128, "dtypes": ("fp16", "int32"), "ecc": True},
+    "one-tile": {"ports": 4, "tile_ports": 32, "width": 512, "dtypes": ("int32",), "traffic_classes": 3},
     "default": {name: getattr(SwitchConfig(), name) for name in _SMALL},
 }
 """Named configurations. Buffers are small unless set, so that short tests fill and wrap them."""

@@ -14,6 +14,9 @@ __all__ = ["PERIOD_PS", "Context", "Environment", "Part"]
 class Environment(Part, uvm_env):
     """Drives its context's clock and reset."""
 
+    reset_stages = 0
+    """The cycles by which the design's reset tree delays the reset."""
+
     def __init__(self, name: str, parent: Any) -> None:
         super().__init__(name, parent)
         self.context.follows_reset = False
@@ -33,8 +36,10 @@ class Environment(Part, uvm_env):
         """Reset the design and every part."""
         self._drive_reset(asserted=True)
         self.context.enter_reset()
-        await self.cycles(cycles)
+        await self.cycles(cycles + self.reset_stages)
         self._drive_reset(asserted=False)
+        if self.reset_stages:
+            await self.cycles(self.reset_stages)
         self.context.in_reset = False
 
     def _drive_reset(self, *, asserted: bool) -> None:

@@ -6,10 +6,12 @@ from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from upn512.protocol.config import PATHS
+
 from ...common.assertions import invariant
 from ...common.bitsets import after, first_in_turn, gate, index_of
 from ...common.pipeline import flop
-from ..interface import PATHS, Geometry
+from ..interface import Geometry
 from .contest import Turns, follow, several
 from .layouts import GRANT_TO_ROW, SETTLE_CYCLES, grant_layout, nomination_layout, status_layout
 from .tile import carried_layout
@@ -96,7 +98,7 @@ class TiledArbiter(wiring.Component):
         still_held = held & ~releasing | granting
         closing = losing | refusing[: SETTLE_CYCLES - 1].any()
         eligible = lately = self.room.classes
-        for age in range(_ROUND_END_CYCLES if shape.classes > 1 else 0):
+        for age in range(_ROUND_END_CYCLES):
             lately = flop(m, lately, f"eligible{age}")
             eligible |= lately
         m.d.sync += [

@@ -9,9 +9,11 @@ from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
 
+from upn512.protocol.config import PATHS
+
 from ...common.reset import add_reset_stage
 from ...common.structure import Bits, BlockType, Bus, Instance, Lookup, Net, Structure, Table, planes
-from ..interface import PATHS, Geometry, PathSink, Source
+from ..interface import Geometry, PathSink, Source
 from ..pins import Pins, pin_name
 from ..starvation_guard import STARVATION_LIMIT
 from .arbiter import TiledArbiter

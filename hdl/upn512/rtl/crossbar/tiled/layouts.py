@@ -23,7 +23,9 @@ the same timing as on the flat crossbar.
 
 from amaranth.lib import data
 
-from ..interface import PATHS, Geometry
+from upn512.protocol.config import PATHS
+
+from ..interface import Geometry
 
 START_CYCLE = 7
 GRANT_TO_ROW = 6

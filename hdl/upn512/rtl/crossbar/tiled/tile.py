@@ -7,11 +7,13 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
+from upn512.protocol.config import PATHS
+
 from ...common.bitsets import after, equal_to, first_in_turn, gate, index_of
 from ...common.pipeline import latch_on
 from ...common.reset import add_reset_stage
 from ...common.structure import Bits, BlockType, Bus, Constant, Lookup, Structure, Table, planes
-from ..interface import PATHS, Geometry
+from ..interface import Geometry
 from .contest import Turns, follow, several
 from .layouts import GRANT_TO_ROW, grant_layout, nomination_layout, word_layout
 

@@ -160,3 +160,22 @@ async def flipped_bits(env: BufferEnv) -> None:
         env.within("corrections", 1, float("inf"), side.seen["ecc_corrected"])
         env.within("poisoned frames", 1, side.seen["left"] - 1, side.seen["poisoned"])
         env.cover(f"B6.{name}")
+
+
+@BENCH.test(variants=("tiled",), tile_ports=2)
+async def runs(env: BufferEnv) -> None:
+    """Short frames of one queue leave under one grant until its time is up, even those that cut through."""
+    queue, seen = {"outputs": 1, "vc": 0, "traffic_class": 0}, env.sides["frames"].seen
+    limit = env.config.run_beats
+    for beats in (1, 2, 3, 5, 8):
+        seen.clear()
+        count = -(-(limit - beats) // max(beats, 2)) + 1
+        env.schedule(outputs=0)
+        await env.send(env.frame(beats=beats, early=place == 1, **queue) for place in range(count + 1))
+        await env.settle()
+        env.compare(f"frames of {beats} beats with another in their run", count - 1, seen["followed"])
+    for _ in range(30):
+        env.schedule(pauses=env.random.choice([0, 0.9]), losses=0.2)
+        lengths = (env.random.choice([1, 2, 3, 4, 9]) for _ in range(12))
+        await env.send(env.frame(beats=beats, early=env.random.random() < 0.5, **queue) for beats in lengths)
+    env.cover("B7.runs")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from upn512.model.cycle import Arrival, BufferModel, BufferOutputs, CreditReturnModel, Offer
+from upn512.model.cycle import Arrival, BufferModel, BufferOutputs, CreditReturnModel
 from upn512.protocol.config import VCS, ceil_div
 from upn512.protocol.ethernet import ETHERNET_FIELDS
 from upn512.protocol.events import BUFFER_EVENTS
@@ -44,7 +44,7 @@ class _Side:
     def restart(self) -> None:
         self.model = BufferModel(self.shape.config, forwarding=self.shape.forwarding)
         self.seen: Counter[str] = Counter()
-        """Its events, and the copies that have `left`, of which some were `poisoned`."""
+        """Its events, and the copies that have `left`, of which some were `poisoned` or `followed`."""
 
     def read(self) -> BufferOutputs:
         events = self._events.fields(*BUFFER_EVENTS) | {name: pin.read() for name, pin in self._ecc.items()}
@@ -161,11 +161,11 @@ class BufferEnv(Environment):
         if "ecc_failed" in expected.events and expected.offer.flit and actual.offer.flit:
             beat, traffic_class = actual.offer.flit
             unchecked = beat._replace(data=expected.offer.flit[0].data), traffic_class
-            actual = actual._replace(offer=Offer(*actual.offer[:3], unchecked, actual.offer.last))
+            actual = actual._replace(offer=actual.offer._replace(flit=unchecked))
         self.compare(f"output of buffer `{side.name}`", expected, actual)
         side.seen.update(actual.events)
         if actual.offer.flit and actual.offer.last:
-            side.seen.update(["left", *["poisoned"] * actual.offer.flit[0].bad])
+            side.seen.update(["left", *["followed"] * actual.offer.more, *["poisoned"] * actual.offer.flit[0].bad])
             self.cover(f"B3.{side.name}")
         if side.model.released:
             self.cover("B5.left")
@@ -177,4 +177,4 @@ class BufferEnv(Environment):
             yield "the link waits for credits"
 
 
-BENCH = Bench("buffer", IngressBuffers, BufferEnv, ("small", "ecc", "five", "wide"))
+BENCH = Bench("buffer", IngressBuffers, BufferEnv, ("small", "ecc", "five", "wide", "tiled", "one-tile"))

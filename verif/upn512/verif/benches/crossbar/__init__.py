@@ -9,9 +9,10 @@ from upn512.model.portsets import set_of
 from upn512.rtl.crossbar.interface import MATCH_CYCLES
 from upn512.verif.agents.crossbar import Parcel
 
-from .environment import BENCH, CrossbarEnv
+from . import tiled
+from .environment import BENCH, FLAT, CrossbarEnv
 
-__all__ = ["BENCH"]
+__all__ = ["BENCH", "tiled"]
 
 
 def _any_parcel(env: CrossbarEnv) -> Parcel:
@@ -30,6 +31,7 @@ async def random_traffic(env: CrossbarEnv) -> None:
     regain room.
     """
     random, agent = env.random, env.agent
+    agent.run_frames = 1, 4
     for load in (1, 6, 2, 0):
         for _ in range(20):
             await env.send(_any_parcel(env) for _ in range(random.randint(0, load) * len(env.ports) // 2))
@@ -58,7 +60,7 @@ async def sparse_offers(env: CrossbarEnv) -> None:
         await env.drain()
 
 
-@BENCH.test(variants=("small", "tiny", "five", "six", "eight"), least_ports=3)
+@BENCH.test(variants=("small", "tiny", "five", "six", "eight", "tiled"), least_ports=3)
 async def fair_shares(env: CrossbarEnv) -> None:
     """Inputs 0, 1 and the last saturate one output, and each gets 100 of 300 frames, give or take one."""
     inputs, output = (0, 1, env.ports[-1]), env.random.choice(env.ports)
@@ -93,13 +95,13 @@ async def stalled_output(env: CrossbarEnv) -> None:
     agent.rooms[0] = Room(0, agent.open.classes, blocked=agent.open.vcs)
     agent.rooms[1] = Room(0b10, agent.open.classes, blocked=0b01)
     agent.rooms[2] = Room(agent.open.vcs, 1 << top)
-    await env.cycles(2)
+    await env.cycles(2 + 4 * env.tiled)
     held = [env.parcel(0, 0b001, 8), env.parcel(0, 0b010, 8), env.parcel(0, 0b001, 8, multicast=0)]
     held += [env.parcel(0, 0b100, 8)] * bool(top)
     passing = [env.parcel(0, 0b010, 8, vc=1) for _ in range(10)]
     passing += [env.parcel(0, 0b100, 8, traffic_class=top) for _ in range(10)]
     await env.send(held + passing)
-    await env.cycles(8 * len(passing) + 20)
+    await env.cycles(8 * len(passing) + 20 + 20 * env.tiled)
     env.compare("frames past the stalled ones", [0, 10, 10], [len(arrived) for arrived in env.arrived[:3]])
     env.cover("X1.passes_a_stalled_queue", "X4.blocked_output_not_awaited")
     agent.rooms = [agent.open for _ in env.ports]
@@ -127,7 +129,7 @@ async def multicast_stalls(env: CrossbarEnv) -> None:
     env.cover("X3.outputs_stall_in_turn")
 
 
-@BENCH.test(least_ports=3)
+@BENCH.test(variants=FLAT, least_ports=3, tile_ports=0)
 async def nobody_starves(env: CrossbarEnv) -> None:
     """A frame whose output is taken whenever its input is free still leaves, long before the traffic ends."""
     floods = 2 * STARVATION_LIMIT + 16
@@ -151,7 +153,7 @@ async def nobody_starves(env: CrossbarEnv) -> None:
     await env.reset()
 
 
-@BENCH.test(variants=("small",), least_ports=4, traffic_classes=2)
+@BENCH.test(variants=("small", "tiled"), least_ports=4, traffic_classes=2)
 async def classes_take_turns(env: CrossbarEnv) -> None:
     """One input of class 1 gets half of an output from three of class 0, which share the rest evenly."""
     counts = {0: 24, 1: 24, 2: 24, 3: 64}
@@ -167,7 +169,7 @@ async def classes_take_turns(env: CrossbarEnv) -> None:
     env.cover(f"X2.classes.{env.role}")
 
 
-@BENCH.test(variants=("small",), least_ports=4, traffic_classes=2)
+@BENCH.test(variants=("small", "tiled"), least_ports=4, traffic_classes=2)
 async def higher_class_first(env: CrossbarEnv) -> None:
     """A frame of class 1 passes its input's backlog, even if its output is never free when the input is."""
     beats = 20
@@ -187,7 +189,7 @@ async def higher_class_first(env: CrossbarEnv) -> None:
     env.cover(f"X7.passes_a_backlog.{env.role}")
 
 
-@BENCH.test(variants=("small",), least_ports=3, traffic_classes=2)
+@BENCH.test(variants=("small", "tiled"), least_ports=3, traffic_classes=2)
 async def lower_class_moves(env: CrossbarEnv) -> None:
     """Class 0 is not held up by a blocked frame of class 1, nor starved by a flood of them."""
     agent = env.agent
@@ -203,3 +205,10 @@ async def lower_class_moves(env: CrossbarEnv) -> None:
     env.within("frames that passed it", 4, 12, len(env.arrived[1]), 0)
     await env.reset()
     env.cover(f"X7.lower_class_moves.{env.role}")
+
+
+@BENCH.test(variants=("tiled",), tile_ports=2)
+async def tiled_traffic(env: CrossbarEnv) -> None:
+    """The two tests with random traffic, on tiles."""
+    await random_traffic(env)
+    await sparse_offers(env)

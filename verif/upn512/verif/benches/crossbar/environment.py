@@ -4,16 +4,18 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from typing import Any
 
-from upn512.model.cycle import Beat, CrossbarModel, Room
+from upn512.model.cycle import Beat, CrossbarModel, Delivery, Room, TiledCrossbarModel
 from upn512.model.portsets import ports_in
-from upn512.rtl.crossbar import Crossbar, Geometry
+from upn512.protocol.config import PATHS
+from upn512.rtl.common.reset import RESET_STAGES
+from upn512.rtl.crossbar import Geometry, build_crossbar
 from upn512.verif.agents.beats import Assembler
 from upn512.verif.agents.crossbar import CrossbarAgent, Parcel
 from upn512.verif.kit.bench import Bench
 from upn512.verif.kit.checks import Failure, describe_frame
 from upn512.verif.kit.environment import Environment
 
-ROOM_TO_DATA = 10
+ROOM_TO_DATA, TILED_ROOM_TO_DATA = 10, 13
 """Cycles from the room that a sink shows to the first beat that relies on it."""
 
 
@@ -27,15 +29,19 @@ class CrossbarEnv(Environment):
     def build_phase(self) -> None:
         self.shape = Geometry(self.config, self.forwarding)
         self.agent = CrossbarAgent("agent", self, self.shape)
-        self.ports = range(self.config.ports)
+        self.ports, self.tiled = range(self.config.ports), bool(self.config.tile_ports)
+        self.reset_stages = RESET_STAGES * self.tiled
 
     def restart(self) -> None:
-        self.model: CrossbarModel[tuple[Beat, int]] = CrossbarModel(self.config, forwarding=self.forwarding)
+        self.model: CrossbarModel[tuple[Beat, int]] | TiledCrossbarModel[tuple[Beat, int]] = (
+            TiledCrossbarModel if self.tiled else CrossbarModel
+        )(self.config, forwarding=self.forwarding)
         self.arrived: list[list[tuple[int, Parcel]]] = [[] for _ in self.ports]
         """For each output, the cycle of each frame's last beat, and the frame."""
         self._due: dict[tuple[int, int, Any], deque[Parcel]] = defaultdict(deque)
-        self._assemblers = [Assembler() for _ in self.ports]
-        self._rooms: deque[list[Room]] = deque(maxlen=ROOM_TO_DATA + 1)
+        self._assemblers = [[Assembler() for _ in range(PATHS)] for _ in self.ports]
+        self._in_run = [[False] * PATHS for _ in self.ports]
+        self._rooms: deque[list[Room]] = deque(maxlen=(TILED_ROOM_TO_DATA if self.tiled else ROOM_TO_DATA) + 1)
 
     def parcel(self, source: int, outputs: int, beats: int, **fields: Any) -> Parcel:
         """A frame with random contents."""
@@ -67,14 +73,26 @@ class CrossbarEnv(Environment):
         if turn.start_multicast:
             wanted = self.agent.offers[port].multicasts[turn.start_multicast.bit_length() - 1].ports
             self.cover("X3.all_at_once" if turn.served == wanted else "X3.some_now_rest_later")
-        if attempt and attempt.urgent and attempt.cycle == 2:
+        if attempt and attempt.urgent:
             self.cover("X4.urgent_queue" if attempt.source < self.shape.cos_count else "X4.urgent_multicast")
+            if self.tiled:
+                self.cover("X4.tiled")
 
     def _watch_output(self, port: int) -> None:
-        _, origin, flit = self.agent.deliveries[port]
-        if flit and flit[0].first:
+        delivery = self.agent.deliveries[port]
+        if isinstance(delivery, Delivery):
+            return self._watch_path(port, 0, delivery.origin, delivery.flit)
+        for path, carried in enumerate(delivery.paths):
+            self._watch_path(port, path, *(carried[:2] if carried else (None, None)))
+            self._in_run[port][path] = carried.more if carried else self._in_run[port][path]
+        if isinstance(self.model, TiledCrossbarModel) and self.model.outputs[port].refused:
+            self.cover("X11.refused")
+        return None
+
+    def _watch_path(self, port: int, path: int, origin: int | None, flit: tuple[Beat, int] | None) -> None:
+        if flit and flit[0].first and not self._in_run[port][path]:
             self.compare("room behind a frame", 1, self._rooms[0][port].vcs >> flit[0].vc & 1, port)
-        frame = self._assemblers[port].take(flit[0] if flit else None)
+        frame = self._assemblers[port][path].take(flit[0] if flit else None)
         if frame is None or flit is None:
             return
         for (output, source, _), due in self._due.items():
@@ -102,8 +120,9 @@ class ContributionEnv(CrossbarEnv):
     forwarding, role = False, "contribution"
 
 
-VARIANTS = ("small", "five")
-BENCH = Bench("crossbar", Crossbar, CrossbarEnv, VARIANTS)
+FLAT = ("small", "five")
+VARIANTS = (*FLAT, "tiled", "one-tile")
+BENCH = Bench("crossbar", build_crossbar, CrossbarEnv, VARIANTS)
 CONTRIBUTION_BENCH = Bench(
-    "contribution", lambda config: Crossbar(config, forwarding=False), ContributionEnv, VARIANTS
+    "contribution", lambda config: build_crossbar(config, forwarding=False), ContributionEnv, VARIANTS
 )

@@ -9,6 +9,7 @@ from upn512.protocol.config import VCS
 from upn512.protocol.events import SWITCH_EVENTS
 from upn512.protocol.link import fabric_settings
 from upn512.protocol.registers import port_registers
+from upn512.rtl.common.reset import RESET_STAGES
 from upn512.rtl.switch import Switch
 from upn512.verif.agents.ports import PortsAgent, Transmit
 from upn512.verif.agents.registers import RegisterBus
@@ -32,6 +33,7 @@ class SwitchEnv(Environment):
 
     def build_phase(self) -> None:
         self.ports = range(self.config.ports)
+        self.reset_stages = RESET_STAGES if self.config.tile_ports else 0
         self.model = SwitchModel(self.config)
         self.frames = Frames(self.config, self.random)
         self.bus = RegisterBus.create("bus", self, model=self.model)

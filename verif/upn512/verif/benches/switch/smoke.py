@@ -13,7 +13,7 @@ from upn512.verif.sequences.collectives import SlotRun
 
 from .environment import BENCH, SwitchEnv
 
-SHAPES = ("small", "five", "ecc")
+SHAPES = ("small", "five", "ecc", "tiled")
 
 
 @BENCH.test(suite="smoke", width=64)
