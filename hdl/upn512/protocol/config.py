@@ -192,7 +192,7 @@ class SwitchConfig:
 
     @property
     def port_spans(self) -> list[range]:
-        """The ports of each row of tiles, which are also those of a column. Without tiles there is one span."""
+        """The ports of each row of tiles, and so of each column. Without tiles there is one span."""
         size = self.tile_ports or self.ports
         return [range(low, min(low + size, self.ports)) for low in range(0, self.ports, size)]
 
@@ -209,7 +209,9 @@ class SwitchConfig:
     @property
     def output_queue_depth(self) -> int:
         """With tiles: the beats that an output queue can hold for each path and VC."""
-        return _power_of_two(self.output_queue_beats + LOOKAHEAD_BEATS + self.run_beats + self.max_frame_beats)
+        return _power_of_two(
+            self.output_queue_beats + LOOKAHEAD_BEATS + self.run_beats + self.max_frame_beats
+        )
 
     @property
     def beat_bytes(self) -> int:

@@ -2,27 +2,30 @@
 
 from upn512.protocol import SwitchConfig
 from upn512.rtl.crossbar.interface import GRANT_TO_DATA, START_CYCLE
+from upn512.rtl.crossbar.tiled.layouts import LATENCY as TILED_LATENCY
 from upn512.rtl.ingress.parser import PARSER_LATENCY
 from upn512.rtl.reduce.alu import Alu
 
 _FORWARDING = {64: 26, 128: 27, 256: 28, 512: 28}
-_LINK, _ENGINE = 14, 18
+_LINK, _ENGINE, _OUTPUT_QUEUE = 14, 18, 3
 
 
 def latencies(block: str, config: SwitchConfig) -> list[tuple[str, int]]:
     """What each latency runs between, and its cycles. The first is the block's own; its parts follow."""
+    flat = START_CYCLE + GRANT_TO_DATA
+    crossbar, queue = (TILED_LATENCY, _OUTPUT_QUEUE) if config.tile_ports else (flat, 0)
     each = {
         "switch": (
             "Idle switch, storing and forwarding: start character in to start character out, "
             "plus one cycle for each beat of the frame",
-            _FORWARDING[config.width],
+            _FORWARDING[config.width] + crossbar + queue - flat,
         ),
         "link": (
             "Two idle links at width 64, back to back: last beat on `s_axis` to first beat on `m_axis`",
             _LINK,
         ),
         "parser": ("Parser: a beat in to that beat and its verdict out", PARSER_LATENCY),
-        "crossbar": ("Crossbar: a waiting frame to its first beat out", START_CYCLE + GRANT_TO_DATA),
+        "crossbar": ("Crossbar: a waiting frame to its first beat out", crossbar),
         "reduce": ("Engine at width 64: last contribution's first beat to the result's offer", _ENGINE),
         "alu": ("ALU: a final beat to its result", Alu.latency),
     }

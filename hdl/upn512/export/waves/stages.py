@@ -12,14 +12,15 @@ _LEVELS_SHOWN = 2
 
 _LINK_IN = ("monitor", "decoder", "framer", "llr_receiver", "credit_receiver")
 _LINK_OUT = ("admission", "credit_sender", "buffer", "llr_sender", "scheduler", "encoder")
+_CROSSBAR = ("scheduler{}", "arbiter{}", "row{span}.scheduler{place}", "column{span}.arbiter{place}")
 _STAGES = {
     "link in": [f"port{{}}.link.{name}" for name in _LINK_IN],
     "parser": ["port{}.parser"],
     "ingress buffers": ["port{}.frames", "port{}.contributions", "port{}.credit_return"],
-    "contribution crossbar": ["contribute.scheduler{}", "contribute.arbiter{}"],
-    "reduction engine": ["port{}.engine"],
-    "forwarding crossbar": ["forward.scheduler{}", "forward.arbiter{}"],
-    "egress": ["port{}.egress"],
+    "contribution crossbar": [f"contribute.{name}" for name in _CROSSBAR],
+    "reduction engine": ["port{}.contribute_queue", "port{}.engine"],
+    "forwarding crossbar": [f"forward.{name}" for name in _CROSSBAR],
+    "egress": ["port{}.forward_queue", "port{}.egress"],
     "link out": [f"port{{}}.link.{name}" for name in _LINK_OUT],
     "registers": ["port{}.registers"],
 }
@@ -28,15 +29,19 @@ _STAGES = {
 def switch_view(config: SwitchConfig) -> Block:
     """The first `PORTS_SHOWN` ports, each by pipeline stage, and the register bus."""
     switch = cached_outline(lambda: build_block("switch", config), "upn_switch", [config])
-    ports = [_port(switch, number) for number in range(min(config.ports, PORTS_SHOWN))]
+    ports = [_port(switch, config, number) for number in range(min(config.ports, PORTS_SHOWN))]
     pins = tuple(trace for trace in switch.traces if not trace.signal.startswith("p"))
     bus = Block("register bus", "", pins, tuple(switch.find("manager")))
     return switch._replace(traces=(), children=(*ports, bus))
 
 
-def _port(switch: Block, number: int) -> Block:
+def _port(switch: Block, config: SwitchConfig, number: int) -> Block:
+    span, place = divmod(number, len(config.port_spans[0]))
+
     def stage(title: str, paths: list[str]) -> Block:
-        found = (block for path in paths for block in switch.find(path.format(number)))
+        found = (
+            block for path in paths for block in switch.find(path.format(number, span=span, place=place))
+        )
         blocks = tuple(_trim(block, _LEVELS_SHOWN) for block in found)
         return blocks[0]._replace(title=title) if len(blocks) == 1 else Block(title, "", (), blocks)
 

@@ -15,5 +15,5 @@ def invariant(m: Module, holds: Any, message: str, *values: Any, domain: str = "
 
 
 def assume_power_up(register: Any) -> None:
-    """Give a register its initial value at power-up only where assertions run. The design does not need it."""
+    """Give a register its `init` at power-up only where assertions run. The design does not need it."""
     register.power_up_for_assertions = True

@@ -38,7 +38,9 @@ def lowest(m: Module, members: Any, name: str) -> Any:
 def index_of(alone: Any) -> Any:
     """The member of a set that has one."""
     count = len(alone)
-    planes = (sum(1 << member for member in range(count) if member >> bit & 1) for bit in range(ceil_log2(count)))
+    planes = (
+        sum(1 << member for member in range(count) if member >> bit & 1) for bit in range(ceil_log2(count))
+    )
     return Cat((alone & Const(plane, count)).any() for plane in planes)
 
 

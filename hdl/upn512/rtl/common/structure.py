@@ -75,7 +75,7 @@ Net = Pin | Constant | Bits | Bus | Lookup
 
 
 def planes(name: str, pins: Sequence[Pin], low: int = 0, bits: int | None = None) -> Bus:
-    """Transpose one pin of several blocks: for each of the chosen bits, the set of blocks that have it high."""
+    """Transpose one pin of several blocks: for each of the chosen bits, the blocks that have it high."""
     chosen = range(low, pins[0].width if bits is None else low + bits)
     return Bus(name, tuple(Bits(pin, bit, 1) for bit in chosen for pin in pins))
 

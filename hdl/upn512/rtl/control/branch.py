@@ -60,7 +60,9 @@ class Branch(wiring.Component):
         with m.If(bus.selected):
             m.d.sync += [self.access.eq(bus.access), self.port.eq(self.place)]
         m.d.sync += [
-            self.selected.eq(gate(bus.selected, Mux(self.to_set, self.chosen, one_hot(self.place, self.size)))),
+            self.selected.eq(
+                gate(bus.selected, Mux(self.to_set, self.chosen, one_hot(self.place, self.size)))
+            ),
             self.shared.eq(bus.shared),
             self.members.eq(bus.members),
             self.cut_through_ports.eq(self.i_cut_through_ports),

@@ -148,9 +148,7 @@ class ManagerPort(wiring.Component):
                 to_ports = (on_port | on_selected) & port_allows
                 m.d.sync += go.eq(on_global & global_allows)
                 with m.If(to_ports):
-                    m.d.sync += self.selected.eq(
-                        Mux(on_port, one_hot(self.port, self.leaves), leaves_of_set)
-                    )
+                    m.d.sync += self.selected.eq(Mux(on_port, one_hot(self.port, self.leaves), leaves_of_set))
                 m.d.sync += response.eq(Mux(to_ports | (on_global & global_allows), 0, _SLVERR))
                 m.next = "ACCESS"
             with m.State("ACCESS"):

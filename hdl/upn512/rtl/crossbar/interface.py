@@ -1,7 +1,7 @@
 """What a crossbar and the blocks around it tell each other.
 
-A match on the flat crossbar takes a fixed number of cycles, counted from the one in which a waiting frame and a free
-output are both visible:
+A match on the flat crossbar takes a fixed number of cycles, counted from the one in which a waiting frame
+and a free output are both visible:
 
 | Cycle | What happens |
 |---|---|
@@ -15,7 +15,8 @@ output are both visible:
 | 9 | it leaves |
 
 A source pulses `done` in cycle 5 + max(1, beats - 6). The cycle after that is cycle 0 of the next
-match, so frames of at least `MATCH_CYCLES` beats follow each other without a gap. `tiled.layouts` has the cycles of the tiled crossbar.
+match, so frames of at least `MATCH_CYCLES` beats follow each other without a gap.
+`tiled.layouts` has the cycles of the tiled crossbar.
 """
 
 from dataclasses import dataclass
@@ -110,7 +111,9 @@ class Geometry:
     @property
     def path(self) -> data.StructLayout:
         """What leaves a tiled crossbar on one path in one cycle."""
-        return data.StructLayout({"flit": self.flit, "more": int(self.runs), "origin": range(self.config.ports)})
+        return data.StructLayout(
+            {"flit": self.flit, "more": int(self.runs), "origin": range(self.config.ports)}
+        )
 
     @property
     def room(self) -> data.StructLayout:

@@ -92,7 +92,10 @@ class StarvationGuard(wiring.Component):
             for index in range(shape.multicast_sources):
                 with m.Case(shape.cos_count + index):
                     offer = self.multicasts[index]
-                    m.d.sync += [self.frame.eq(Cat(part(offer.ports), offer.vc, offer.tclass)), cos_waits.eq(0)]
+                    m.d.sync += [
+                        self.frame.eq(Cat(part(offer.ports), offer.vc, offer.tclass)),
+                        cos_waits.eq(0),
+                    ]
 
         # Whether it is worth waiting for, two cycles later.
         reachable = self.frame.ports & ~Array(map(part, self.blocked))[self.frame.vc[: shape.vcs - 1]]
@@ -118,7 +121,9 @@ class StarvationGuard(wiring.Component):
                 m.d.sync += [port.eq(0), self.source.eq(Mux(last, 0, self.source + 1))]
                 if len(self.spans) > 1:
                     with m.If(last):
-                        m.d.sync += self.column.eq(Mux(self.column == len(self.spans) - 1, 0, self.column + 1))
+                        m.d.sync += self.column.eq(
+                            Mux(self.column == len(self.spans) - 1, 0, self.column + 1)
+                        )
         with m.Elif(self.started & ~starved):
             m.d.sync += age.eq(age + Mux(same_source & ~is_multicast, 1, OTHER_COS_COST))
         return m

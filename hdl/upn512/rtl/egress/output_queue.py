@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Array, Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -36,7 +36,14 @@ class BeatFifo(wiring.Component):
     def __init__(self, geometry: Geometry) -> None:
         self.config, path = geometry.config, geometry.path
         super().__init__(
-            {"push": In(1), "i": In(path), "valid": Out(1), "head": Out(path), "pop": In(1), "ecc": Out(EccSignature)}
+            {
+                "push": In(1),
+                "i": In(path),
+                "valid": Out(1),
+                "head": Out(path),
+                "pop": In(1),
+                "ecc": Out(EccSignature),
+            }
         )
 
     def elaborate(self, platform: Any) -> Module:
@@ -56,7 +63,11 @@ class BeatFifo(wiring.Component):
             *sidebands.read(read, fetch),
             self.head.eq(Cat(words.read_data, sidebands.read_data)),
         ]
-        m.d.sync += [write.eq(write + self.push), read.eq(read + fetch), self.valid.eq(fetch | self.valid & ~self.pop)]
+        m.d.sync += [
+            write.eq(write + self.push),
+            read.eq(read + fetch),
+            self.valid.eq(fetch | self.valid & ~self.pop),
+        ]
         if config.ecc:
             damaged, was_damaged = Signal(), Signal()
             m.d.comb += damaged.eq(words.ecc.failed | was_damaged)
@@ -85,7 +96,9 @@ class OutputQueue(wiring.Component):
 
     def __init__(self, geometry: Geometry) -> None:
         self.geometry = geometry
-        super().__init__({"crossbar": Out(PathSink(geometry)), "o": In(Sink(geometry)), "ecc": Out(EccSignature)})
+        super().__init__(
+            {"crossbar": Out(PathSink(geometry)), "o": In(Sink(geometry)), "ecc": Out(EccSignature)}
+        )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()

@@ -59,7 +59,9 @@ class Runs(wiring.Component):
         beats = Mux(cut, self.ending.beats, self.frame.beats)
         short = (~cut | self.ending.valid) & (beats < left)
         m.d.comb += [
-            self.start.eq(self.granted | (self.following & self.reader_ready & ~flop(m, self.start, "started"))),
+            self.start.eq(
+                self.granted | (self.following & self.reader_ready & ~flop(m, self.start, "started"))
+            ),
             self.more.eq(self.start & short & ~self.emptying),
         ]
         with m.If(self.start):

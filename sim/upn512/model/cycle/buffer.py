@@ -103,7 +103,9 @@ class BufferModel:
         events, self._events, self.released = self._events, set(), []
         more = bool(self._copies) and self._copies[0].more
         flit, done = self._read(events), self._done()
-        offer = Offer(self._waiting(), self._offers(), done, flit, bool(flit and flit[0].last), bool(flit) and more)
+        offer = Offer(
+            self._waiting(), self._offers(), done, flit, bool(flit and flit[0].last), bool(flit) and more
+        )
         shown = BufferOutputs(offer, self.capacity - self._free_before, frozenset(events))
         may_cut, self._free_before, self.kept = self._may_cut(), self.free, False
         self._serve(turn)

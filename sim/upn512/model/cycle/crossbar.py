@@ -228,7 +228,9 @@ class CrossbarModel(Generic[Flit]):
         self.classes = config.traffic_classes
         cos_count, ports, spans = self.vcs * self.classes, config.ports, config.port_spans
         self.inputs = [
-            _Input(StarvationGuard(spans, self.vcs, cos_count, multicasts, starvation_limit), self.vcs, cos_count)
+            _Input(
+                StarvationGuard(spans, self.vcs, cos_count, multicasts, starvation_limit), self.vcs, cos_count
+            )
             for _ in range(ports)
         ]
         self._outputs: list[_Output[Flit]] = [_Output() for _ in range(ports)]

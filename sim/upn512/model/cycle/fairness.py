@@ -33,7 +33,9 @@ class StarvationGuard:
     column after the other, and `frame` counts outputs from the start of that `column`.
     """
 
-    def __init__(self, spans: Sequence[range], vcs: int, cos_count: int, multicasts: int, starvation_limit: int) -> None:
+    def __init__(
+        self, spans: Sequence[range], vcs: int, cos_count: int, multicasts: int, starvation_limit: int
+    ) -> None:
         self._ports, self._vcs, self._cos_count, self._multicasts, self._starvation_limit = (
             len(spans[0]),
             vcs,
@@ -75,7 +77,9 @@ class StarvationGuard:
         self._alive, self._allowed = bool(reachable), bool(reachable & part(eligible[watched.traffic_class]))
 
         if is_queue:
-            self.frame = Multicast(part(waiting[source]) & 1 << self._port, source % self._vcs, source // self._vcs)
+            self.frame = Multicast(
+                part(waiting[source]) & 1 << self._port, source % self._vcs, source // self._vcs
+            )
         else:
             offer = multicasts[source - self._cos_count]
             self.frame = offer._replace(ports=part(offer.ports))

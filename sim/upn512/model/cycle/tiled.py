@@ -110,8 +110,12 @@ class _Input:
             ports = guard.frame.ports << self._spans[guard.column].start
             return _Choice(guard.source, guard.column, guard.frame._replace(ports=ports), urgent=True)
         movable = {source: frame for source, frame in enumerate(self._movable) if frame.ports}
-        top = (set_of(f.traffic_class for f in movable.values()) | self._awaited & ~self._lost).bit_length() - 1
-        ready = {self._place(source): source for source, frame in movable.items() if frame.traffic_class == top}
+        top = (
+            set_of(f.traffic_class for f in movable.values()) | self._awaited & ~self._lost
+        ).bit_length() - 1
+        ready = {
+            self._place(source): source for source, frame in movable.items() if frame.traffic_class == top
+        }
         if not ready:
             return None
         source = ready[self._next_source.choose(set_of(ready))]
@@ -123,7 +127,9 @@ class _Input:
         """A class's VCs take turns with the multicast sources."""
         return source % self._vcs if source < self._cos_count else source - self._cos_count + self._vcs
 
-    def _ask(self, now: int, choice: _Choice, frame: Multicast, view: _View, earlier: _View) -> Attempt | None:
+    def _ask(
+        self, now: int, choice: _Choice, frame: Multicast, view: _View, earlier: _View
+    ) -> Attempt | None:
         """Cycle 2."""
         outputs = view.takers(frame) if choice.urgent else view.takers(frame) & earlier.takers(frame)
         if frame[1:] != choice.frame[1:] or not outputs & choice.frame.ports:

@@ -21,16 +21,17 @@ class Crossbar(Generic[T]):
     `quanta` is as for `DeficitRoundRobin`. Without it, no class is held to a share.
     """
 
+    retry = latency.RETRY
+
     def __init__(
         self,
         clock: Clock,
         config: SwitchConfig,
-        classes: int,
         move: Callable[[int, Job[T], int], None],
         quanta: Callable[[int], Sequence[int]] | None = None,
     ) -> None:
         self._clock, self._move = clock, move
-        ports = range(config.ports)
+        ports, classes = range(config.ports), config.traffic_classes
         self._inputs = [Input[T](VCS * classes) for _ in ports]
         self._drr = DeficitRoundRobin(config.ports, classes, quanta or (lambda output: [1] * classes))
         self._shared = quanta is not None
@@ -68,19 +69,25 @@ class Crossbar(Generic[T]):
     def set_open(self, output: int, vc: int, is_open: bool) -> None:
         """Say whether an output has room for a frame of this VC."""
         self._open[vc] = self._open[vc] & ~(1 << output) | is_open << output
-        self._dead_timers[output][vc].set(None if is_open else self._clock.now + self._dead_after)
         if is_open:
-            self._alive[vc] |= 1 << output
             self._output_changed(1 << output)
+
+    def set_link_room(self, output: int, vc: int, room: bool) -> None:
+        """Say whether an output's link has room on this VC. E3 goes by that."""
+        self._dead_timers[output][vc].set(None if room else self._clock.now + self._dead_after)
+        self._alive[vc] |= room << output
 
     def _give_up(self, output: int, vc: int) -> None:
         self._alive[vc] &= ~(1 << output)
         self._wake(0, 1 << output)
 
     def _idled(self, output: int) -> None:
-        if self._free_outputs >> output & 1 and any(ports >> output & 1 for ports in self._open):
+        if self._is_idle(output) and any(ports >> output & 1 for ports in self._open):
             self._drr.idled(output)
             self._wake(0, 1 << output)
+
+    def _is_idle(self, output: int) -> bool:
+        return bool(self._free_outputs >> output & 1)
 
     def _output_changed(self, outputs: int) -> None:
         for output in ports_in(outputs & self._free_outputs):
@@ -129,7 +136,7 @@ class Crossbar(Generic[T]):
                 self._start(source, request, won[source])
             else:
                 self._inputs[source].lose(request)
-                self._clock.at(self._clock.now + latency.RETRY, self._release, source, 0)
+                self._clock.at(self._clock.now + self.retry, self._release, source, 0)
 
     def _share_the_bus(self, requests: dict[int, Request[T]]) -> None:
         """Only one input in a cycle can ask for a set of outputs."""
@@ -162,12 +169,15 @@ class Crossbar(Generic[T]):
     def _start(self, source: int, request: Request[T], outputs: int) -> None:
         job = request.job
         self._free_outputs &= ~outputs
-        for output in ports_in(outputs):
-            self._idle_timers[output].deadline = None
-            if self._shared:
-                self._drr.charge(output, job.traffic_class, job.cost)
         self._inputs[source].start(request, outputs, self._alive)
         self._clock.at(
             self._clock.now + max(job.beats, latency.SHORTEST_TRANSFER), self._release, source, outputs
         )
+        self._send(source, job, outputs)
+
+    def _send(self, source: int, job: Job[T], outputs: int) -> None:
+        for output in ports_in(outputs):
+            self._idle_timers[output].deadline = None
+            if self._shared:
+                self._drr.charge(output, job.traffic_class, job.cost)
         self._move(source, job, outputs)

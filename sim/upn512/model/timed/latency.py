@@ -20,9 +20,17 @@ GRANT = 4
 """From a match to the first cycle in which other inputs see that the output is taken."""
 RETRY, BUS_RETRY = 4, 2
 """From a request that lost its output, or the multicast bus, to the next."""
+TILED_CROSSBAR = 16
+"""With tiles: from a match to the frame's first beat leaving an empty output queue."""
+TILED_RETRY, TILED_PAUSE = 5, 8
+"""From a request that lost to that input's next, and to the output's next grant."""
+PATH_RELEASE = 5
+"""How much later than its input a path is free for another match."""
 RESULT = 18
 """From a contribution's first beat at the engine to the first request of a reply that it causes."""
 ANSWER = 4
 """From a frame's end, or a credit's return, to the word that tells of it."""
 GLOBAL_REGISTER, PORT_REGISTER, COUNTER, SLOT_COMMAND = 6, 9, 14, 20
 """Register accesses."""
+BRANCH = 2
+"""What a tiled switch adds to the access of a port's register."""

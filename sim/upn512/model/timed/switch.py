@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from upn512.model.parser import Verdict, class_of
 from upn512.model.portsets import ports_in
@@ -17,6 +18,8 @@ from .channel import Channel, Flight, Packet
 from .clock import Clock
 from .crossbar import Crossbar
 from .link_end import LinkEnd
+from .output_queue import OutputQueue
+from .tiled import TiledCrossbar
 from .voq import Job, T
 
 _LINK_SETTINGS = frozenset(setting.name for setting in LINK_SETTINGS)
@@ -47,6 +50,22 @@ class _Port:
         self._delay = incoming.delay
         self._cutting: dict[int, _Stored] = {}
         """By the cycle in which each was sent."""
+        self.for_link: OutputQueue[Packet] | None = None
+        self.for_engine: OutputQueue[tuple[int, bytes]] | None = None
+        if switch.config.tile_ports:
+            queue = partial(OutputQueue, switch.clock, switch.config)
+            self.for_link = queue(1, self.send, partial(switch.forwarding.set_open, number))
+            self.for_engine = queue(
+                latency.SHORTEST_TRANSFER, self.reduce, partial(switch.contributions.set_open, number)
+            )
+
+    def send(self, packet: Packet) -> None:
+        """A frame has been matched to this port's link, or has reached the head of its queue."""
+        self.link.put(packet, self.switch.clock.now + self.switch.crossing)
+
+    def reduce(self, contribution: tuple[int, bytes]) -> None:
+        """The same for this port's engine, with the frame's ingress."""
+        self.switch.later(self.switch.crossing + latency.RESULT, self.switch.reduce, self, *contribution)
 
     def room_changed(self, vc: int) -> None:
         self.switch.later(0, self._show_room, vc)
@@ -74,7 +93,12 @@ class _Port:
             self.link.receiver.free(stored.packet.vc, stored.cells)
 
     def _show_room(self, vc: int) -> None:
-        self.switch.forwarding.set_open(self.number, vc, self.link.sender.room[vc])
+        room = self.link.sender.room[vc]
+        self.switch.forwarding.set_link_room(self.number, vc, room)
+        if self.for_link:
+            self.for_link.set_sink_room(vc, room)
+        else:
+            self.switch.forwarding.set_open(self.number, vc, room)
 
     def _store(self, packet: Packet) -> None:
         config = self.switch.config
@@ -122,16 +146,19 @@ class TimedSwitch:
     ) -> None:
         self.clock, self.config = clock, config
         self.core = SwitchModel(config)
-        self.ports = [_Port(self, number, *pair) for number, pair in enumerate(channels)]
         self.cuts_through = 0
         """The set of ports with `cut_through`."""
-        self.forwarding: Crossbar[_Stored | Reply] = Crossbar(
-            clock, config, config.traffic_classes, self._forward, self._quanta
-        )
-        self._contributions: Crossbar[_Stored] = Crossbar(
-            clock, config, config.traffic_classes, self._contribute
-        )
+        self.crossing = latency.TILED_CROSSBAR if config.tile_ports else latency.CROSSBAR
+        self.forwarding: Crossbar[_Stored | Reply]
+        self.contributions: Crossbar[_Stored]
+        if config.tile_ports:
+            self.forwarding = TiledCrossbar(clock, config, self._forward, self._update_queues, self._quanta)
+            self.contributions = TiledCrossbar(clock, config, self._contribute, self._update_queues)
+        else:
+            self.forwarding = Crossbar(clock, config, self._forward, self._quanta)
+            self.contributions = Crossbar(clock, config, self._contribute)
         self._halted = False
+        self.ports = [_Port(self, number, *pair) for number, pair in enumerate(channels)]
 
     def halt(self) -> None:
         """End this life: nothing more leaves."""
@@ -151,8 +178,10 @@ class TimedSwitch:
         if page == GLOBAL_PAGE:
             return latency.GLOBAL_REGISTER
         if offset in (registers["slot_bind"].offset, registers["slot_unbind"].offset):
-            return latency.SLOT_COMMAND
-        return latency.COUNTER if offset >= LINK_COUNTERS else latency.PORT_REGISTER
+            cycles = latency.SLOT_COMMAND
+        else:
+            cycles = latency.COUNTER if offset >= LINK_COUNTERS else latency.PORT_REGISTER
+        return cycles + latency.BRANCH * bool(self.config.tile_ports)
 
     def read(self, address: int) -> int:
         """Read a register. Raises `BusError` for SLVERR."""
@@ -178,7 +207,7 @@ class TimedSwitch:
         frame, vc = stored.packet.frame, stored.packet.vc
         if verdict.engine is not None:
             contribution = self._job(stored, frame, 1 << verdict.engine, 0, verdict.traffic_class)
-            self._contributions.offer(source, contribution)
+            self.contributions.offer(source, contribution)
         else:
             job: Job[_Stored | Reply] = self._job(stored, frame, verdict.outputs, vc, verdict.traffic_class)
             self.forwarding.offer(source, job, verdict.multicast)
@@ -197,7 +226,10 @@ class TimedSwitch:
         item, port = job.item, self.ports[source]
         packet = item.packet if isinstance(item, _Stored) else Packet(item.frame, item.vc)
         for output in ports_in(outputs):
-            self.ports[output].link.put(packet, self.clock.now + latency.CROSSBAR)
+            if queue := self.ports[output].for_link:
+                queue.add(packet, job.vc, job.beats)
+            else:
+                self.ports[output].send(packet)
         if isinstance(item, Reply):
             port.state.engine.sent(item, outputs)
         elif not job.outputs:
@@ -206,9 +238,19 @@ class TimedSwitch:
     def _contribute(self, source: int, job: Job[_Stored], outputs: int) -> None:
         self.later(latency.CROSSBAR + job.beats, self.ports[source].read_out, job.item)
         owner = self.ports[outputs.bit_length() - 1]
-        self.later(latency.CROSSBAR + latency.RESULT, self._reduce, owner, source, job.item.packet.frame)
+        if owner.for_engine:
+            owner.for_engine.add((source, job.item.packet.frame), 0, job.beats)
+        else:
+            owner.reduce((source, job.item.packet.frame))
 
-    def _reduce(self, owner: _Port, source: int, frame: bytes) -> None:
+    def _update_queues(self, output: int) -> None:
+        port = self.ports[output]
+        if port.for_link and port.for_engine:
+            port.for_link.update()
+            port.for_engine.update()
+
+    def reduce(self, owner: _Port, source: int, frame: bytes) -> None:
+        """A contribution has passed the slot rules of its owner's engine."""
         owner.state.engine.accept(source, frame)
         self._show_replies(owner)
 

@@ -121,13 +121,8 @@ class Input(Generic[T]):
         job.outputs &= ~won
         self._lost.clear()
         if source < self.cos_count:
-            self._last_vc, key = job.vc, (source, won.bit_length() - 1)
-            self._queues[key].popleft()
-            if not self._queues[key]:
-                del self._queues[key]
-                self._waiting[source] &= ~won
-                if not self._waiting[source]:
-                    del self._waiting[source]
+            self._last_vc = job.vc
+            self.take(source, won)
         else:
             self._last_multicast = source - self.cos_count
             if not job.outputs:
@@ -137,6 +132,20 @@ class Input(Generic[T]):
             self._watch_next(alive)
         else:
             self._age += 1 if source == self._watched[0] else OTHER_COS_COST
+
+    def take(self, cos: int, output_set: int) -> Job[T] | None:
+        """Remove the head of the queue for the one output in this set, if it has any."""
+        key = cos, output_set.bit_length() - 1
+        if key not in self._queues:
+            return None
+        job = self._queues[key].popleft()
+        job.outputs = 0
+        if not self._queues[key]:
+            del self._queues[key]
+            self._waiting[cos] &= ~output_set
+            if not self._waiting[cos]:
+                del self._waiting[cos]
+        return job
 
     def _next_output(self, outputs: int) -> int:
         self._last_output = next_in_turn(outputs, self._last_output)

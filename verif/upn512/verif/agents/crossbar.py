@@ -119,7 +119,9 @@ class _Source:
         self._done_pin.drive(now == self._done_at)
         beat, traffic_class = flit or (None, 0)
         self._flit_pin.drive(self._codec.pack(beat) | self._flit_pin.pack(tclass=traffic_class))
-        return Offer(tuple(self._waiting), multicasts, now == self._done_at, flit, bool(beat and beat.last), more)
+        return Offer(
+            tuple(self._waiting), multicasts, now == self._done_at, flit, bool(beat and beat.last), more
+        )
 
 
 class _Sink:
@@ -180,7 +182,9 @@ class CrossbarAgent(Agent[Parcel]):
     def drive(self) -> None:
         for source, turn in zip(self._sources, self.turns, strict=True):
             frames = self.random.randint(*self.run_frames) if turn.start and self.shape.runs else 1
-            source.follow(turn, self.cycle + 1, [self.random.randint(0, self.run_gaps) for _ in range(frames - 1)])
+            source.follow(
+                turn, self.cycle + 1, [self.random.randint(0, self.run_gaps) for _ in range(frames - 1)]
+            )
         self.offers = [source.drive(self.cycle + 1) for source in self._sources]
         self.rooms_shown = list(self.rooms)
         for sink, room in zip(self._sinks, self.rooms, strict=True):

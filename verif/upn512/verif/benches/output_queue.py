@@ -1,4 +1,4 @@
-"""Both output queues behind a stand-in for a tiled crossbar, compared with their golden model in every cycle."""
+"""Both output queues behind a stand-in for a tiled crossbar, compared with their model in every cycle."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -35,7 +35,9 @@ class QueueEnv(Environment):
     def build_phase(self) -> None:
         dut, self.shape = self.dut, _shape(self.config, self.forwarding)
         self._paths = [PathPin(dut, f"crossbar_path{path}", self.shape, self.random) for path in range(PATHS)]
-        self._room, self._sink = (StructPin(dut, f"{side}_room", self.shape.room) for side in ("crossbar", "o"))
+        self._room, self._sink = (
+            StructPin(dut, f"{side}_room", self.shape.room) for side in ("crossbar", "o")
+        )
         self._flit = StructPin(dut, "o_flit", self.shape.flit)
         self._codec = BeatCodec(self._flit, self.config, self.random, "beat.")
         names = ("crossbar_free", "o_free", "o_origin", "ecc_inject", "ecc_corrected", "ecc_failed")
@@ -61,7 +63,11 @@ class QueueEnv(Environment):
         arriving = [due.pop(self.cycle + 1, None) for due in self._due]
         for pin, carried in zip(self._paths, arriving, strict=True):
             pin.drive(carried)
-        self._shown = [self._as_stored(*each) for each in enumerate(arriving)], self.random.random() < 0.7, self.sink
+        self._shown = (
+            [self._as_stored(*each) for each in enumerate(arriving)],
+            self.random.random() < 0.7,
+            self.sink,
+        )
         self._pins["crossbar_free"].drive(self._shown[1])
         self._pins["ecc_inject"].drive(self.flips)
         self._sink.drive(self._sink.pack(**self.sink._asdict()))
@@ -80,7 +86,9 @@ class QueueEnv(Environment):
         self.room = Room(*self._room.fields("vcs", "classes", "blocked").values())
         delivery: Delivery[Flit] = Delivery(bool(self._pins["o_free"].read()))
         if beat := self._codec.read():
-            delivery = Delivery(delivery.free, self._pins["o_origin"].read(), (beat, self._flit.field("tclass")))
+            delivery = Delivery(
+                delivery.free, self._pins["o_origin"].read(), (beat, self._flit.field("tclass"))
+            )
             self.starts += [(self.cycle, beat.vc)] * beat.first
             self.seen["poisoned"] += beat.bad
         self.compare("room and output", self.model.step(*self._shown), (self.room, delivery))
@@ -114,7 +122,11 @@ class ContributionQueueEnv(QueueEnv):
 VARIANTS = ("tiled", "one-tile")
 BENCH = Bench("output_queue", lambda config: OutputQueue(_shape(config, True)), QueueEnv, VARIANTS)
 CONTRIBUTION_BENCH = Bench(
-    "engine_queue", lambda config: OutputQueue(_shape(config, False)), ContributionQueueEnv, VARIANTS, "nightly"
+    "engine_queue",
+    lambda config: OutputQueue(_shape(config, False)),
+    ContributionQueueEnv,
+    VARIANTS,
+    "nightly",
 )
 
 

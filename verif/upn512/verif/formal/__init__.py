@@ -50,6 +50,18 @@ PROOFS = {
         partial(CrossbarHarness, ports=2, forwarding=False, most_passed=8, starvation_limit=1),
         depth=46,
     ),
+    "tiled-grants": Proof(
+        "With tiles, an output has two inputs at a time, and each beat arrives once.",
+        partial(CrossbarHarness, ports=3, forwarding=False, tile_ports=2),
+    ),
+    "tiled-multicast": Proof(
+        "The same with multicast.", partial(CrossbarHarness, ports=2, forwarding=True, tile_ports=2)
+    ),
+    "tiled-starvation": Proof(
+        "With tiles, at most 8 frames pass one that waits.",
+        partial(CrossbarHarness, ports=3, forwarding=False, tile_ports=2, most_passed=8, starvation_limit=1),
+        depth=46,
+    ),
 }
 
 _NARROW = SwitchConfig(
@@ -60,6 +72,7 @@ _EQUIVALENCES = {f"verilog-{block}": (block, _NARROW) for block in BLOCKS} | {
     # The engine's own proof covers the other types.
     "verilog-switch": ("switch", replace(_NARROW, dtypes=(DType.FP8E4M3,))),
     "verilog-wide-switch": ("switch", _WIDE),
+    "verilog-tiled-switch": ("switch", replace(_NARROW, dtypes=(DType.INT32,), tile_ports=2)),
     "verilog-wide-link": ("link", _WIDE),
 }
 """Between them, every module of the design."""

@@ -2,19 +2,22 @@
 
 from typing import Any
 
-from amaranth.hdl import Array, Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 
 from upn512.protocol import SwitchConfig
-from upn512.rtl.crossbar import Crossbar, Geometry, Sink, Source
+from upn512.protocol.config import PATHS
+from upn512.rtl.crossbar import Geometry, PathSink, Sink, Source, build_crossbar
 from upn512.rtl.crossbar.arbiter import Arbiter
 from upn512.rtl.crossbar.interface import GRANT_TO_DATA, MATCH_CYCLES
 from upn512.rtl.crossbar.pins import behind_pins
+from upn512.rtl.crossbar.tiled import layouts
 
 from .harness import Harness, flag, later
 
 _START_TO_BEAT = 3
 _REQUEST_TO_GRANT = 2
 _LONG_BEATS = 8
+_TILED_DATA_CYCLES = layouts.LATENCY - layouts.START_CYCLE - _START_TO_BEAT
 
 
 class CrossbarHarness(Harness):
@@ -26,17 +29,28 @@ class CrossbarHarness(Harness):
     """
 
     def __init__(
-        self, *, ports: int, forwarding: bool, most_passed: int | None = None, starvation_limit: int = 2
+        self,
+        *,
+        ports: int,
+        forwarding: bool,
+        tile_ports: int = 0,
+        most_passed: int | None = None,
+        starvation_limit: int = 2,
     ) -> None:
-        config = SwitchConfig(ports=ports, traffic_classes=1)
-        self.crossbar = Crossbar(config, forwarding=forwarding, starvation_limit=starvation_limit)
+        config = SwitchConfig(ports=ports, traffic_classes=1, tile_ports=tile_ports)
+        self.tiled = bool(tile_ports)
+        self.crossbar = build_crossbar(config, forwarding=forwarding, starvation_limit=starvation_limit)
         self.ports, self.most_passed = ports, most_passed
         shape = self.crossbar.geometry
         choices = {"arrive": ports * ports * shape.cos_count, "long": ports, "room": ports * shape.vcs}
         choices |= {"offer": ports * ports} if forwarding else {}
         if most_passed is None:
-            holds: tuple[str, ...] = ("one_input_at_a_time", "only_what_waits", "beats_arrive_whole")
-            reaches = ("all_inputs_busy", "multicast_served" if forwarding else "output_changes_hands")
+            holds: tuple[str, ...] = ("one_input_on_a_path", "only_what_waits", "beats_arrive_whole")
+            reaches: tuple[str, ...] = (
+                "all_inputs_busy",
+                "multicast_served" if forwarding else "output_changes_hands",
+            )
+            reaches += ("both_paths_busy",) * self.tiled
         else:
             holds, reaches = ("never_starved", "never_stuck"), ("passed_over", "served_after_waiting")
         super().__init__(choices=choices, holds=holds, reaches=reaches)
@@ -46,7 +60,10 @@ class CrossbarHarness(Harness):
         m.submodules.crossbar = crossbar = self.crossbar
         ports, shape = range(self.ports), crossbar.geometry
         sources = [behind_pins(Source(shape), getattr(crossbar, f"in{port}")) for port in ports]
-        sinks = [behind_pins(Sink(shape), getattr(crossbar, f"out{port}")) for port in ports]
+        sinks = [
+            behind_pins((PathSink if self.tiled else Sink)(shape), getattr(crossbar, f"out{port}"))
+            for port in ports
+        ]
         for port, sink in enumerate(sinks):
             room = self.room.word_select(port, shape.vcs) if self.most_passed is None else -1
             m.d.comb += [sink.room.vcs.eq(room), sink.room.classes.eq(-1)]
@@ -55,15 +72,25 @@ class CrossbarHarness(Harness):
             self._starvation(m, sources[0], granted)
             return m
 
-        conflicts = [targets[one] & targets[other] for one in ports for other in ports if one < other]
+        paths, cycles = (PATHS, _TILED_DATA_CYCLES) if self.tiled else (1, 1)
+        senders = [sum(target[port] for target in targets) for port in ports]
         whole = []
         for port, sink in enumerate(sinks):
-            # A beat carries its source's number, and is due a cycle later at each output that was granted.
-            due = [later(m, f"due{source}_{port}_", targets[source][port]) for source in ports]
-            right = Array(due)[sink.origin] & (sink.flit.beat.data[: len(sink.origin)] == sink.origin)
-            whole.append(Mux(sink.flit.beat.valid, right, ~Cat(due).any()))
+            # A beat carries its source's number, and is due at each output that was granted.
+            due = Cat(later(m, f"due{source}_{port}_", targets[source][port], cycles) for source in ports)
+            arrived = 0
+            for path in [getattr(sink, f"path{index}") for index in range(paths)] if self.tiled else [sink]:
+                beat = path.flit.beat
+                origin = Mux(beat.valid, 1 << path.origin, 0)
+                whole.append(
+                    ~beat.valid | (beat.data[: len(path.origin)] == path.origin) & ~(arrived & origin).any()
+                )
+                arrived |= origin
+            whole.append(arrived == due)
+        if self.tiled:
+            m.d.comb += self.both_paths_busy.eq(senders[0] == PATHS)
         m.d.comb += [
-            self.one_input_at_a_time.eq(~Cat(conflicts).any()),
+            self.one_input_on_a_path.eq(Cat(count <= paths for count in senders).all()),
             self.only_what_waits.eq(Cat(legal).all()),
             self.beats_arrive_whole.eq(Cat(whole).all()),
             self.all_inputs_busy.eq(Cat(target.any() for target in targets).all()),

@@ -5,6 +5,8 @@ from typing import Any
 from cocotb.clock import Clock
 from pyuvm import uvm_env
 
+from upn512.rtl.common.reset import RESET_STAGES
+
 from .context import PERIOD_PS, Context
 from .part import Part
 
@@ -14,8 +16,8 @@ __all__ = ["PERIOD_PS", "Context", "Environment", "Part"]
 class Environment(Part, uvm_env):
     """Drives its context's clock and reset."""
 
-    reset_stages = 0
-    """The cycles by which the design's reset tree delays the reset."""
+    reset_tree = False
+    """Whether the design delays its reset through a tree when it has tiles."""
 
     def __init__(self, name: str, parent: Any) -> None:
         super().__init__(name, parent)
@@ -34,12 +36,13 @@ class Environment(Part, uvm_env):
 
     async def reset(self, cycles: int = 1) -> None:
         """Reset the design and every part."""
+        stages = RESET_STAGES if self.reset_tree and self.config.tile_ports else 0
         self._drive_reset(asserted=True)
         self.context.enter_reset()
-        await self.cycles(cycles + self.reset_stages)
+        await self.cycles(cycles + stages)
         self._drive_reset(asserted=False)
-        if self.reset_stages:
-            await self.cycles(self.reset_stages)
+        if stages:
+            await self.cycles(stages)
         self.context.in_reset = False
 
     def _drive_reset(self, *, asserted: bool) -> None:

@@ -117,7 +117,9 @@ class TiledArbiter(wiring.Component):
             with m.If(self.grant.path[path]):
                 m.d.sync += holder.eq(index_of(self.granted))
             word, passing = carried.word, Signal(shape.path, name=f"passing{path}", reset_less=True)
-            listening = follow(m, self.grant.path[path], holder, GRANT_TO_ROW + 1, select, word, f"path{path}")
+            listening = follow(
+                m, self.grant.path[path], holder, GRANT_TO_ROW + 1, select, word, f"path{path}"
+            )
             with m.If(listening):
                 m.d.sync += passing.eq(Cat(word, carried.place, select))
             valid = flop(m, listening & word.flit.beat.valid, f"valid{path}")

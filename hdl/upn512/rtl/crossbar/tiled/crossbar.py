@@ -8,7 +8,6 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
-
 from upn512.protocol.config import PATHS
 
 from ...common.reset import add_reset_stage
@@ -53,13 +52,23 @@ class Row(Structure):
         members["tclasses"] = Out(data.ArrayLayout(geometry.classes, inputs))
         for column, span in enumerate(config.port_spans):
             sets = data.ArrayLayout(len(span), inputs)
-            members |= {f"requests{column}": Out(sets), f"won{column}": In(sets), f"winning{column}": In(inputs)}
+            members |= {
+                f"requests{column}": Out(sets),
+                f"won{column}": In(sets),
+                f"winning{column}": In(inputs),
+            }
         super().__init__(members)
 
-        repeater = self.add("repeater", BlockType(f"{geometry.role}_repeater", lambda: StatusRepeater(geometry)))
-        scheduler_type = BlockType(f"{geometry.role}_scheduler", lambda: TiledScheduler(geometry, starvation_limit))
+        repeater = self.add(
+            "repeater", BlockType(f"{geometry.role}_repeater", lambda: StatusRepeater(geometry))
+        )
+        scheduler_type = BlockType(
+            f"{geometry.role}_scheduler", lambda: TiledScheduler(geometry, starvation_limit)
+        )
         schedulers = self.add_each("scheduler", scheduler_type, inputs)
-        add_reset_stage(self, "row_reset", [add_reset_stage(self, "scheduler_reset", [repeater, *schedulers])])
+        add_reset_stage(
+            self, "row_reset", [add_reset_stage(self, "scheduler_reset", [repeater, *schedulers])]
+        )
         for name in status_layout(geometry).members:
             repeater[f"i_{name}"] = self.input(name)
         spans = list(enumerate(config.port_spans))
@@ -74,7 +83,8 @@ class Row(Structure):
                 (Bits(self.input(f"won{column}"), place * len(span), len(span)) for column, span in spans),
             )
             scheduler["won_columns"] = _joined(
-                f"columns_won_by{place}", (Bits(self.input(f"winning{column}"), place, 1) for column, _ in spans)
+                f"columns_won_by{place}",
+                (Bits(self.input(f"winning{column}"), place, 1) for column, _ in spans),
             )
         self.outputs["tclasses"] = _joined("all_tclasses", (block["tclass"] for block in schedulers))
         for column, span in spans:
@@ -119,7 +129,9 @@ class Column(Structure):
             return BlockType(f"{role}_tile", lambda: Tile(geometry, inputs, outputs))
 
         tiles = [self.add(f"tile{row}", tile_type(len(span))) for row, span in enumerate(config.port_spans)]
-        arbiters = self.add_each("arbiter", BlockType(f"{role}_arbiter", lambda: TiledArbiter(geometry)), outputs)
+        arbiters = self.add_each(
+            "arbiter", BlockType(f"{role}_arbiter", lambda: TiledArbiter(geometry)), outputs
+        )
         add_reset_stage(self, "column_reset", [add_reset_stage(self, "arbiter_reset", arbiters), *tiles])
 
         grants = _joined("grants", (arbiter["grant"] for arbiter in arbiters))

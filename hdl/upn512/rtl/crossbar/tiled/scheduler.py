@@ -139,7 +139,9 @@ class TiledScheduler(wiring.Component):
         next_column = RoundRobin(m, Array(of_class)[next_source.choice].as_unsigned(), "column")
         vc_bits = len(choice.vc)
         next_source.served(
-            Mux(from_queue, request.vc, request.source - shape.cos_count + shape.vcs)[: ceil_log2(len(ready))],
+            Mux(from_queue, request.vc, request.source - shape.cos_count + shape.vcs)[
+                : ceil_log2(len(ready))
+            ],
             in_turn,
         )
         next_column.served(request.column, in_turn & from_queue)
@@ -162,7 +164,8 @@ class TiledScheduler(wiring.Component):
         # Cycle 2: ask. Each column has its own turn among outputs, which starts at output 0.
         idle, picked = Signal(init=1), Signal(size)
         last_outputs = Array(
-            Signal(range(size), init=size - 1, name=f"last_output{column}") for column in range(len(self._spans))
+            Signal(range(size), init=size - 1, name=f"last_output{column}")
+            for column in range(len(self._spans))
         )
         m.d.sync += asking.eq(asking << 1)
         with m.If(asking[0]):
@@ -246,7 +249,9 @@ class TiledScheduler(wiring.Component):
         at_once = in_column(self.open, choice.vc) & in_column(self.eligible, choice.tclass) & starved_outputs
         settled = in_column(self.settled_open, choice.vc) & in_column(self.settled_eligible, choice.tclass)
         offered = reduce(
-            or_, (gate(choice.source == shape.cos_count + i, offer.ports) for i, offer in enumerate(offers)), 0
+            or_,
+            (gate(choice.source == shape.cos_count + i, offer.ports) for i, offer in enumerate(offers)),
+            0,
         )
         everywhere = offered & self.settled_open[choice.vc] & self.settled_eligible[choice.tclass]
         return wanted & Mux(choice.urgent, at_once, settled), everywhere

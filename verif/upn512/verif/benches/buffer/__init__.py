@@ -171,11 +171,13 @@ async def runs(env: BufferEnv) -> None:
         seen.clear()
         count = -(-(limit - beats) // max(beats, 2)) + 1
         env.schedule(outputs=0)
-        await env.send(env.frame(beats=beats, early=place == 1, **queue) for place in range(count + 1))
+        await env.send(env.frame("frames", beats, early=place == 1, **queue) for place in range(count + 1))
         await env.settle()
         env.compare(f"frames of {beats} beats with another in their run", count - 1, seen["followed"])
     for _ in range(30):
         env.schedule(pauses=env.random.choice([0, 0.9]), losses=0.2)
         lengths = (env.random.choice([1, 2, 3, 4, 9]) for _ in range(12))
-        await env.send(env.frame(beats=beats, early=env.random.random() < 0.5, **queue) for beats in lengths)
+        await env.send(
+            env.frame("frames", beats, early=env.random.random() < 0.5, **queue) for beats in lengths
+        )
     env.cover("B7.runs")

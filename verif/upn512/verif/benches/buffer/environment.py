@@ -165,7 +165,9 @@ class BufferEnv(Environment):
         self.compare(f"output of buffer `{side.name}`", expected, actual)
         side.seen.update(actual.events)
         if actual.offer.flit and actual.offer.last:
-            side.seen.update(["left", *["followed"] * actual.offer.more, *["poisoned"] * actual.offer.flit[0].bad])
+            side.seen.update(
+                ["left", *["followed"] * actual.offer.more, *["poisoned"] * actual.offer.flit[0].bad]
+            )
             self.cover(f"B3.{side.name}")
         if side.model.released:
             self.cover("B5.left")

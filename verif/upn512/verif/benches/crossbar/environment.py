@@ -7,7 +7,6 @@ from typing import Any
 from upn512.model.cycle import Beat, CrossbarModel, Delivery, Room, TiledCrossbarModel
 from upn512.model.portsets import ports_in
 from upn512.protocol.config import PATHS
-from upn512.rtl.common.reset import RESET_STAGES
 from upn512.rtl.crossbar import Geometry, build_crossbar
 from upn512.verif.agents.beats import Assembler
 from upn512.verif.agents.crossbar import CrossbarAgent, Parcel
@@ -25,12 +24,12 @@ class CrossbarEnv(Environment):
     """
 
     forwarding, role = True, "forwarding"
+    reset_tree = True
 
     def build_phase(self) -> None:
         self.shape = Geometry(self.config, self.forwarding)
         self.agent = CrossbarAgent("agent", self, self.shape)
         self.ports, self.tiled = range(self.config.ports), bool(self.config.tile_ports)
-        self.reset_stages = RESET_STAGES * self.tiled
 
     def restart(self) -> None:
         self.model: CrossbarModel[tuple[Beat, int]] | TiledCrossbarModel[tuple[Beat, int]] = (
@@ -41,7 +40,9 @@ class CrossbarEnv(Environment):
         self._due: dict[tuple[int, int, Any], deque[Parcel]] = defaultdict(deque)
         self._assemblers = [[Assembler() for _ in range(PATHS)] for _ in self.ports]
         self._in_run = [[False] * PATHS for _ in self.ports]
-        self._rooms: deque[list[Room]] = deque(maxlen=(TILED_ROOM_TO_DATA if self.tiled else ROOM_TO_DATA) + 1)
+        self._rooms: deque[list[Room]] = deque(
+            maxlen=(TILED_ROOM_TO_DATA if self.tiled else ROOM_TO_DATA) + 1
+        )
 
     def parcel(self, source: int, outputs: int, beats: int, **fields: Any) -> Parcel:
         """A frame with random contents."""

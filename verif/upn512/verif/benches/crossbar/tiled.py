@@ -39,7 +39,7 @@ async def two_at_a_time(env: CrossbarEnv) -> None:
 
 @tiled_test
 async def losers_keep_their_turn(env: CrossbarEnv) -> None:
-    """Whatever the length of their frames and whenever they begin, all inputs get one output equally often."""
+    """Whatever their frames' length and whenever they begin, all inputs get one output equally often."""
     for beats in (1, 8, 9, 12, 15, 16, 17, 23):
         await env.reset()
         for source in env.random.sample(env.ports, len(env.ports)):
@@ -55,7 +55,7 @@ async def losers_keep_their_turn(env: CrossbarEnv) -> None:
 
 @tiled_test
 async def runs_follow_without_a_gap(env: CrossbarEnv) -> None:
-    """Short frames under one grant cross back to back, and so do one input's runs if they end in long ones."""
+    """Short frames under one grant cross back to back, and so do runs that end in a long frame."""
     env.agent.run_frames, env.agent.run_gaps = (4, 4), False
     lengths = [2, 1, 3, 7] * 6
     await env.send(env.parcel(0, 1 << env.ports[-1], beats) for beats in lengths)
@@ -83,5 +83,7 @@ async def starved_input_goes_first(env: CrossbarEnv) -> None:
             await env.cycles(6)
             env.agent.rooms[output] = shut
             await env.cycles(6)
-        env.within("frames that passed it", 4, (8 if fields else STARVATION_LIMIT) + 8, len(env.arrived[0]), 0)
+        env.within(
+            "frames that passed it", 4, (8 if fields else STARVATION_LIMIT) + 8, len(env.arrived[0]), 0
+        )
     await env.reset()

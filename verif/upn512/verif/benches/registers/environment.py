@@ -123,6 +123,8 @@ class PortStub(Part):
 class RegistersEnv(Environment):
     """A master on the bus and a stub behind each page."""
 
+    reset_tree = True
+
     def build_phase(self) -> None:
         self.model = SwitchModel(self.config)
         self.bus = RegisterBus.create("bus", self, model=self.model)
@@ -136,4 +138,4 @@ class RegistersEnv(Environment):
             stub.check_outputs()
 
 
-BENCH = Bench("registers", RegisterBlock, RegistersEnv, ("small", "ecc"), backdoor=True)
+BENCH = Bench("registers", RegisterBlock, RegistersEnv, ("small", "ecc", "tiled"), backdoor=True)

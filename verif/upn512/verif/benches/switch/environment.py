@@ -9,7 +9,6 @@ from upn512.protocol.config import VCS
 from upn512.protocol.events import SWITCH_EVENTS
 from upn512.protocol.link import fabric_settings
 from upn512.protocol.registers import port_registers
-from upn512.rtl.common.reset import RESET_STAGES
 from upn512.rtl.switch import Switch
 from upn512.verif.agents.ports import PortsAgent, Transmit
 from upn512.verif.agents.registers import RegisterBus
@@ -31,9 +30,10 @@ _MAC_COUNTERS = ("rx_runt", "rx_giant", "rx_bad_fcs", "rx_poisoned")
 class SwitchEnv(Environment):
     """Every test starts just after reset, with plain Ethernet on every port."""
 
+    reset_tree = True
+
     def build_phase(self) -> None:
         self.ports = range(self.config.ports)
-        self.reset_stages = RESET_STAGES if self.config.tile_ports else 0
         self.model = SwitchModel(self.config)
         self.frames = Frames(self.config, self.random)
         self.bus = RegisterBus.create("bus", self, model=self.model)
