@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from upn512.protocol.config import VCS
+from upn512.protocol.config import MIN_FRAME_BYTES, VCS
 from upn512.protocol.ethernet import MIN_LENGTH
 from upn512.protocol.link import wire_cycles
 from upn512.verif.agents.ports import Transmit
@@ -13,15 +13,16 @@ from .smoke import SHAPES
 
 @BENCH.test(least_ports=3)
 async def fair_shares(env: SwitchEnv) -> None:
-    """Inputs 0, 1 and the last saturate one output, and each gets 100 of 300 frames, give or take one."""
+    """Inputs 0, 1 and the last saturate one output, and each gets 100 of 300 frames, give or take a turn."""
     await env.bring_up()
     inputs = (0, 1, env.ports[-1])
     await env.send(
         Transmit(port, env.frames.plain(port, 1, MIN_LENGTH)) for port in inputs for _ in range(104)
     )
     shares = Counter(expected.ingress for expected in env.scoreboard.delivered[1][:300])
+    turn = env.config.run_beats * env.config.beat_bytes // MIN_FRAME_BYTES if env.config.tile_ports else 1
     for port in inputs:
-        env.within("share of 300 frames", 99, 101, shares[port], port)
+        env.within("share of 300 frames", 100 - turn, 100 + turn, shares[port], port)
     env.cover("X2.whole_switch")
 
 
