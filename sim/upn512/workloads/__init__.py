@@ -1,1 +1,1 @@
-"""Readers and writers of the files that users bring: configurations, tensors and routings."""
+"""Readers and writers of the files that users bring: configurations, tensors, routings and jobs."""
