@@ -28,7 +28,7 @@ def test_the_presets():
 def test_a_preset_is_sized_for_its_link(preset):
     config = SwitchConfig.preset(preset.name)
     chunks = {"slot_bytes": 4096, "max_frame_bytes": 4228} if preset.width == 512 else {}
-    assert config == SwitchConfig(width=preset.width, **chunks).sized_for(preset.link_delay)
+    assert config == SwitchConfig(width=preset.width, **preset.options, **chunks).sized_for(preset.link_delay)
     assert config.ports == 8 and not sizing_warnings(config, preset.link_delay)
     assert 2 * config.slots * config.slot_bytes > 2 * preset.link_delay * config.beat_bytes
 
