@@ -13,6 +13,7 @@ from upn512.protocol.link import (
     fabric_settings,
     pack_settings,
     word_check,
+    word_data,
 )
 
 
@@ -29,15 +30,27 @@ def test_the_plain_preamble_is_ethernet_s():
         Word(WordType.CC_UPDATE, vc0=0x3FFF, vc1=1),
     ],
 )
-def test_words_decode_and_no_flipped_bit_does(word):
-    raw = word.encode()
-    assert Word.decode(raw) == word
+@pytest.mark.parametrize("sets", [False, True])
+def test_words_decode_and_no_flipped_bit_does(word, sets):
+    raw = word.encode(ordered_sets=sets)
+    assert Word.decode(raw, ordered_sets=sets) == word
     for bit in range(64):
-        assert Word.decode((int.from_bytes(raw, "little") ^ 1 << bit).to_bytes(8, "little")) is None
+        flipped = (int.from_bytes(raw, "little") ^ 1 << bit).to_bytes(8, "little")
+        assert Word.decode(flipped, ordered_sets=sets) is None
 
 
-def test_words_differ_in_at_least_eight_bits():
-    syndromes = [word_check(1 << bit) ^ word_check(0) for bit in range(32)] + [1 << bit for bit in range(24)]
+def test_an_ordered_set_has_its_o_code_where_block_type_0x4b_does_and_preambles_stay():
+    raw = Word(WordType.CC_UPDATE, vc0=0x3FFF, vc1=0x2A43).encode(ordered_sets=True)
+    assert raw[:5] == bytes.fromhex("5cfaff0f96") and raw[5] & 0xF == 0xA
+    preamble = Word(WordType.FRAME, seq=7, llr=1)
+    assert preamble.encode(ordered_sets=True) == preamble.encode()
+
+
+@pytest.mark.parametrize(
+    ("check", "bits"), [(word_check, 24), (lambda body: word_data(body, ordered_set=True) >> 36, 20)]
+)
+def test_words_differ_in_at_least_eight_bits(check, bits):
+    syndromes = [check(1 << bit) ^ check(0) for bit in range(32)] + [1 << bit for bit in range(bits)]
     # Odd weights keep every odd error visible, and no two errors of up to three bits look alike.
     assert all(syndrome.bit_count() % 2 for syndrome in syndromes)
     errors = [a ^ b ^ c for a, b, c in combinations(syndromes, 3)] + syndromes

@@ -93,6 +93,10 @@ class SwitchConfig:
     """Protect the data RAMs with SECDED."""
     tile_ports: int = 0
     """Build the crossbars from pipelined tiles of this many ports. With 0 they are flat."""
+    packed_starts: bool = False
+    """Ports wider than 64 bits start frames on any 8-byte boundary, and not only in lane 0."""
+    ordered_sets: bool = False
+    """Control words are ordered sets, which a 64b/66b block can carry. Both ends of a link must agree."""
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -9,13 +9,13 @@ from enum import IntEnum
 from operator import index
 from typing import NamedTuple
 
-from .config import FCS_BYTES, MIN_FRAME_BYTES, SwitchConfig, ceil_div, whole
+from .config import FCS_BYTES, FRAME_OVERHEAD_BYTES, MIN_FRAME_BYTES, SwitchConfig, ceil_div, whole
 from .errors import InputError
 
 SEQ_BITS = 20
 CREDIT_BITS = 14
 WORD_BYTES = 8
-"""A preamble or a control word: one control character, a 32-bit body and a 24-bit check."""
+"""A preamble or a control word: one control character, then a 32-bit body and its check."""
 GAP_BYTES = 12
 MIN_DATA_BYTES = MIN_FRAME_BYTES - FCS_BYTES
 POISON = 0xAAAAAAAA
@@ -115,13 +115,29 @@ BODY_BITS, CHECK_BITS = 32, 24
 PLAIN_BODY, _PLAIN_CHECK = 0x55555555, 0xD55555
 _CHECK_POLYNOMIAL = 0xD3B6BA  # 0x5D6DCB, reflected
 
+O_CODE, O_CODE_AT, O_CODE_BITS = 6, 24, 4
+"""An ordered set has this code at this bit of its seven data bytes, where block type 0x4B has its O-code."""
+_SET_POLYNOMIAL = 0xCF919  # 0x989F3, reflected
+
+
+def _crc(body: int, polynomial: int) -> int:
+    remainder = body ^ PLAIN_BODY
+    for _ in range(BODY_BITS):
+        remainder = remainder >> 1 ^ (polynomial if remainder & 1 else 0)
+    return remainder
+
 
 def word_check(body: int) -> int:
     """The CRC-24 of a body, offset so that Ethernet's own preamble is a valid word."""
-    remainder = body ^ PLAIN_BODY
-    for _ in range(BODY_BITS):
-        remainder = remainder >> 1 ^ (_CHECK_POLYNOMIAL if remainder & 1 else 0)
-    return remainder ^ _PLAIN_CHECK
+    return _crc(body, _CHECK_POLYNOMIAL) ^ _PLAIN_CHECK
+
+
+def word_data(body: int, *, ordered_set: bool = False) -> int:
+    """The seven data bytes of a word: the body and its check, and in an ordered set the O-code."""
+    if not ordered_set:
+        return body | word_check(body) << BODY_BITS
+    high, low = divmod(body | _crc(body, _SET_POLYNOMIAL) << BODY_BITS, 1 << O_CODE_AT)
+    return low | (O_CODE | high << O_CODE_BITS) << O_CODE_AT
 
 
 @dataclass(frozen=True)
@@ -140,22 +156,27 @@ class Word:
         """The name of `type` in release 0.1."""
         return self.type
 
-    def encode(self) -> bytes:
-        """The eight bytes on the wire; only the first is a control character."""
+    def encode(self, *, ordered_sets: bool = False) -> bytes:
+        """The eight bytes on the wire; only the first is a control character.
+
+        `ordered_sets` is the generation option of that name. It does not change preambles.
+        """
         values = {name: getattr(self, name, 0) for name in _fields(self.type)}
         body = PLAIN_BODY if self.type is WordType.PLAIN else _pack(_fields(self.type), values)
-        return (_lead(self.type) | body << 8 | word_check(body) << 8 + BODY_BITS).to_bytes(
-            WORD_BYTES, "little"
-        )
+        lead = _lead(self.type)
+        data = word_data(body, ordered_set=ordered_sets and lead == Char.WORD)
+        return (lead | data << 8).to_bytes(WORD_BYTES, "little")
 
     @classmethod
-    def decode(cls, raw: bytes) -> "Word | None":
+    def decode(cls, raw: bytes, *, ordered_sets: bool = False) -> "Word | None":
         """The word in eight bytes, or None if they hold none."""
-        check, body = divmod(int.from_bytes(raw[1:], "little"), 1 << BODY_BITS)
+        data, ordered_set = int.from_bytes(raw[1:], "little"), ordered_sets and raw[:1] == bytes([Char.WORD])
+        high = data >> O_CODE_AT + O_CODE_BITS * ordered_set
+        body = (data % (1 << O_CODE_AT) | high << O_CODE_AT) % (1 << BODY_BITS)
         number = _unpack(SEQ_FIELDS, body)["type"]
         if (
             len(raw) != WORD_BYTES
-            or check != word_check(body)
+            or data != word_data(body, ordered_set=ordered_set)
             or not min(WordType) <= number <= max(WordType)
         ):
             return None
@@ -292,16 +313,46 @@ MAX_LINK_DELAY = 100_000
 _TURNAROUND_CYCLES = 48  # both ends' pipelines, from a frame's last beat to its ACK taking effect
 
 
+def packs_starts(config: SwitchConfig) -> bool:
+    """Whether `packed_starts` is on and has an effect, which at width 64 it has not."""
+    return config.packed_starts and config.beat_bytes > WORD_BYTES
+
+
+def keeps_mean_gap(config: SwitchConfig) -> bool:
+    """Whether a deficit idle count evens out the sender's gaps. If not, it starts every frame in lane 0."""
+    return config.packed_starts or config.beat_bytes == WORD_BYTES
+
+
+def framed_bytes(length: int) -> int:
+    """The bytes of a frame of `length` bytes, once it has its padding and FCS."""
+    return max(index(length), MIN_DATA_BYTES) + FCS_BYTES
+
+
+def pipeline_beats(config: SwitchConfig, framed: int) -> int:
+    """The cycles for which a frame of `framed` bytes, with FCS, holds the receiver. Its terminate counts."""
+    return framed // config.beat_bytes + 1
+
+
 def wire_cycles(config: SwitchConfig, length: int) -> float:
-    """Mean cycles of line time for a frame of `length` bytes without FCS, with preamble and gap."""
-    size = WORD_BYTES + max(index(length), MIN_DATA_BYTES) + FCS_BYTES + GAP_BYTES
-    return size / WORD_BYTES if config.beat_bytes == WORD_BYTES else ceil_div(size, config.beat_bytes)
+    """Mean cycles from start to start, in a run of frames of `length` bytes without FCS."""
+    framed = framed_bytes(length)
+    if not keeps_mean_gap(config):
+        return ceil_div(framed + FRAME_OVERHEAD_BYTES, config.beat_bytes)
+    return max((framed + FRAME_OVERHEAD_BYTES) / config.beat_bytes, pipeline_beats(config, framed))
 
 
 def fault_beats(config: SwitchConfig) -> int:
     """`FAULT_COLUMNS` in beats. A column has 4 bytes at width 64, and 8 on wider ports."""
     column_bytes = 4 if config.beat_bytes == WORD_BYTES else 8
     return FAULT_COLUMNS * column_bytes // config.beat_bytes
+
+
+def garbling_chars(config: SwitchConfig) -> tuple[Char, ...]:
+    """The characters that mean signal loss if they begin `SIGNAL_CYCLES` beats in a row.
+
+    Ordered sets imply a PCS. It shows a lost signal as local fault, so a run of errors is a lost codeword.
+    """
+    return (Char.SEQUENCE,) if config.ordered_sets else (Char.SEQUENCE, Char.ERROR)
 
 
 def rx_slack_beats(config: SwitchConfig) -> int:

@@ -18,7 +18,10 @@ class Preset(NamedTuple):
     """The generation options that it turns on."""
 
 
-_FULL_RATE: dict[str, Any] = {"tile_ports": 32}
+_FULL_RATE: dict[str, Any] = {
+    "tile_ports": 32,
+    "packed_starts": True,
+}
 DEFAULT_PRESET = Preset("10g", 64, 156.25, 16)
 PRESETS = {
     preset.name: preset

@@ -43,6 +43,24 @@ def test_rate_with_both_directions_saturated(length, least):
     assert rig.a.counters["llr_tx_replay"] == 0
 
 
+@pytest.mark.parametrize(
+    ("framed", "least"), [(64, 0.65), (127, 0.99), (256, 0.86), (261, 0.87), (1020, 0.99)]
+)
+def test_packed_starts_keep_up_with_the_line_or_the_receiver_in_both_directions(framed, least):
+    config = SwitchConfig(width=512, packed_starts=True)
+    rig = Rig(*(PushEnd(config, fabric_settings(config, 16)) for _ in range(2)))
+    rig.bring_up()
+    count = round(1000 / wire_cycles(config, framed - 4))
+    for end in (rig.a, rig.b):
+        for _ in range(count):
+            end.send(bytes(framed - 4))
+    rig.drain()
+    for end in (rig.a, rig.b):
+        cycles = end.received[-1].end_cycle - end.received[0].end_cycle
+        assert (len(end.received), end.counters["tx_frames"], end.violations) == (count, count, [])
+        assert least <= (count - 1) * (framed + 20) / 64 / cycles <= 1
+
+
 def test_a_noisy_link_never_flushes_and_stays_near_ideal_go_back_n():
     rig, length = pair(), 4092
     for end, wire in ((rig.a, rig.ab), (rig.b, rig.ba)):

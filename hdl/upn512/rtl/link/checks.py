@@ -6,7 +6,7 @@ from typing import Any
 
 from amaranth.hdl import Cat, Const
 
-from upn512.protocol.link import BODY_BITS, CHECK_BITS, word_check
+from upn512.protocol.link import BODY_BITS, CHECK_BITS, O_CODE, O_CODE_AT, O_CODE_BITS, word_data
 
 FCS_BITS = 32
 FCS_START = 0xFFFFFFFF
@@ -55,11 +55,33 @@ def fcs_unwind(state: Any, zero_bytes: int) -> Any:
     return _network(state, _masks(lambda after: _fcs_before(after, zero_bytes), FCS_BITS, FCS_BITS))
 
 
-def check_of(body: Any) -> Any:
-    """The check that follows `body` in a word."""
-    offset = word_check(0)
-    masks = _masks(lambda value: word_check(value) ^ offset, BODY_BITS, CHECK_BITS)
-    return _network(body, masks) ^ Const(offset, CHECK_BITS)
+def check_of(body: Any, *, ordered_set: bool = False) -> Any:
+    """The check that ends a word with this body."""
+    bits = CHECK_BITS - O_CODE_BITS * ordered_set
+
+    def check(value: int) -> int:
+        return word_data(value, ordered_set=ordered_set) >> BODY_BITS + CHECK_BITS - bits
+
+    masks = _masks(lambda value: check(value) ^ check(0), BODY_BITS, bits)
+    return _network(body, masks) ^ Const(check(0), bits)
+
+
+def data_of(body: Any, *, ordered_set: bool = False) -> Any:
+    """The seven data bytes of a word with this body."""
+    if ordered_set:
+        marked = Cat(body[:O_CODE_AT], Const(O_CODE, O_CODE_BITS), body[O_CODE_AT:])
+        return Cat(marked, check_of(body, ordered_set=True))
+    return Cat(body, check_of(body))
+
+
+def parse_word(data: Any, *, ordered_set: bool = False) -> tuple[Any, Any]:
+    """The body in a word's seven data bytes, and `CHECK_BITS` bits that are all 0 if the word is intact."""
+    wrong_code = []
+    if ordered_set:
+        after = O_CODE_AT + O_CODE_BITS
+        wrong_code, data = [data[O_CODE_AT:after] ^ O_CODE], Cat(data[:O_CODE_AT], data[after:])
+    body = data[:BODY_BITS]
+    return body, Cat(check_of(body, ordered_set=ordered_set) ^ data[BODY_BITS:], *wrong_code)
 
 
 def bytes_of(lanes: Any) -> Any:

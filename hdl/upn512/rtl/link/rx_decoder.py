@@ -10,7 +10,7 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.link import BODY_BITS, CHECK_BITS, PLAIN_BODY, Char, WordType
 
 from ..common.pipeline import flop
-from .checks import check_of
+from .checks import parse_word
 from .layouts import EVENTS_LAYOUT, SEQ_BODY, ReceivedWord, chars_signature
 from .rx_aligner import align, begins_with
 
@@ -75,14 +75,15 @@ class RxDecoder(wiring.Component):
         m = Module()
         aligned = self.aligned
         found = align(m, self.config, self.line, self.enable, aligned)
+        sets = self.config.ordered_sets
+        first = self._check(m, "preamble", found.preamble, ordered_set=False)
         if found.llr is found.credit:
-            first = llr = credit = self._check(m, "only", found.preamble)
+            llr = credit = self._check(m, "word", found.llr, ordered_set=True) if sets else first
             word_checks = [llr]
         else:
-            first = self._check(m, "preamble", found.preamble)
             word_checks = llr, credit = [
-                self._check(m, "llr", found.llr),
-                self._check(m, "credit", found.credit),
+                self._check(m, "llr", found.llr, ordered_set=sets),
+                self._check(m, "credit", found.credit, ordered_set=sets),
             ]
 
         preamble_body = SEQ_BODY(first.body)
@@ -102,14 +103,14 @@ class RxDecoder(wiring.Component):
             m.d.comb += [word_rx.valid.eq(checked.word & checked.intact), word_rx.body.eq(checked.body)]
         return m
 
-    def _check(self, m: Module, name: str, block: Any) -> Any:
+    def _check(self, m: Module, name: str, block: Any, *, ordered_set: bool) -> Any:
         """What a block held two cycles ago."""
-        body, check = block.chars[8 : 8 + BODY_BITS], block.chars[-CHECK_BITS:]
+        body, errors = parse_word(block.chars[8:], ordered_set=ordered_set)
         syndrome = Signal(CHECK_BITS, name=f"{name}_syndrome")
         seen = Signal(_CHECKED, name=f"{name}_seen")
         checked = Signal(_CHECKED, name=f"{name}_checked")
         m.d.sync += [
-            syndrome.eq(check_of(body) ^ check),
+            syndrome.eq(errors),
             seen.body.eq(body),
             seen.preamble.eq(self.aligned.start),
             seen.word.eq(self.enable & begins_with(block, Char.WORD)),

@@ -7,7 +7,14 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
-from upn512.protocol.link import FAULT_SEQUENCES, LOCAL_FAULT, REMOTE_FAULT, SIGNAL_CYCLES, Char, fault_beats
+from upn512.protocol.link import (
+    FAULT_SEQUENCES,
+    LOCAL_FAULT,
+    REMOTE_FAULT,
+    SIGNAL_CYCLES,
+    fault_beats,
+    garbling_chars,
+)
 
 from ..common.pipeline import flop
 from .layouts import EVENTS_LAYOUT, LinkFault, chars_signature
@@ -23,7 +30,7 @@ class SignalMonitor(wiring.Component):
     fault
         The link fault that is set, if any.
     signal_lost
-        A link fault is set, or beat after beat begins with an error character or an ordered set.
+        A link fault is set, or beat after beat begins with a character that means no signal.
     events
         A pulse for each event that this block sees.
     """
@@ -78,7 +85,8 @@ class SignalMonitor(wiring.Component):
 
     def _garbled(self, m: Module) -> Any:
         """A flag that `SIGNAL_CYCLES` bad beats in a row set, and as many good ones clear."""
-        bad = flop(m, self.line.control[0] & self.line.chars[:8].matches(Char.SEQUENCE, Char.ERROR), "bad")
+        lead = self.line.chars[:8]
+        bad = flop(m, self.line.control[0] & lead.matches(*garbling_chars(self.config)), "bad")
         garbled = Signal()
         streak = Signal(range(SIGNAL_CYCLES))
         m.d.sync += streak.eq(0)

@@ -8,10 +8,11 @@ from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES
-from upn512.protocol.link import BODY_BITS, POISON, REMOTE_FAULT, WORD_BYTES, Char
+from upn512.protocol.link import BODY_BITS, POISON, REMOTE_FAULT, WORD_BYTES, Char, packs_starts
 
-from ..common.pipeline import delay
-from .checks import FCS_BITS, FCS_START, bytes_of, check_of, fcs_advance, fcs_unwind, repeated
+from ..common.assertions import invariant
+from ..common.pipeline import delay, flop, latch_on
+from .checks import FCS_BITS, FCS_START, bytes_of, data_of, fcs_advance, fcs_unwind, lane_of, repeated
 from .tx_scheduler import schedule_signature
 
 WORD_BITS = 8 * WORD_BYTES
@@ -136,16 +137,19 @@ class TxEncoder(wiring.Component):
         body = Signal(BODY_BITS, reset_less=True)
         m.d.sync += body.eq(
             Mux(
-                schedule.preamble.valid,
+                schedule.preamble.place,
                 schedule.preamble.body,
-                Mux(schedule.llr.valid, schedule.llr.body, schedule.credit.body),
+                Mux(schedule.llr.place, schedule.llr.body, schedule.credit.body),
             )
         )
-        preamble = delay(m, schedule.preamble.valid, 1, "preamble")
-        word = delay(m, schedule.llr.valid | schedule.credit.valid, 1, "word")
+        preamble = delay(m, schedule.preamble.place, 1, "preamble")
+        word = delay(m, schedule.llr.place | schedule.credit.place, 1, "word")
         with m.If(preamble | word):
             lead = Mux(preamble, Const(Char.START, 8), Const(Char.WORD, 8))
-            m.d.sync += [chars.eq(Cat(lead, body, check_of(body))), control.eq(1)]
+            m.d.sync += [chars.eq(Cat(lead, data_of(body))), control.eq(1)]
+        if self.config.ordered_sets:
+            with m.If(word):
+                m.d.sync += chars[8:].eq(data_of(body, ordered_set=True))
 
         # A frame keeps its shift until the next start or word, by when the gap has flushed it out.
         shift = delay(m, schedule.shifted, 1, "shift")
@@ -165,21 +169,40 @@ class TxEncoder(wiring.Component):
 
     def _wide(self, m: Module, stages: int) -> None:
         chars, control, fcs = self._frames(m)
-        carried = Signal(WORD_BITS, init=repeated(_IDLE, WORD_BITS))
-        carried_control = Signal(WORD_BYTES, init=0xFF)
-        m.d.sync += Cat(self.txd, carried).eq(Cat(carried, chars | fcs))
-        m.d.sync += Cat(self.txc, carried_control).eq(Cat(carried_control, control))
+        block = Const(0, 0)  # of the preamble of the frame in `chars`
+        if packs_starts(self.config):
+            place = delay(m, self.schedule.preamble.place, stages, "coming_place")
+            block = latch_on(m, place.any(), lane_of(place), "start_block", reset=True)
+        frame_chars = self._behind_preamble(m, chars | fcs, self.idles, block, "carried")
+        frame_control = self._behind_preamble(m, control, self.every_lane, block, "carried_control")
+        m.d.sync += [self.txd.eq(frame_chars), self.txc.eq(frame_control)]
 
-        columns = self.config.beat_bytes // WORD_BYTES
-        for name, lead, column, cycles in (
-            ("preamble", Char.START, 0, stages + 1),
-            ("credit", Char.WORD, columns - 2, stages),
-            ("llr", Char.WORD, columns - 1, stages),
+        for name, lead, cycles in (
+            ("preamble", Char.START, stages + 1),
+            ("credit", Char.WORD, stages),
+            ("llr", Char.WORD, stages),
         ):
             scheduled = getattr(self.schedule, name)
             body = delay(m, scheduled.body, cycles, f"{name}_body")
-            with m.If(delay(m, scheduled.valid, cycles, f"{name}_valid")):
-                m.d.sync += self.txd.word_select(column, WORD_BITS).eq(
-                    Cat(Const(lead, 8), body, check_of(body))
-                )
-                m.d.sync += self.txc.word_select(column, WORD_BYTES).eq(1)
+            word = Signal(WORD_BITS, name=f"{name}_word")
+            ordered_set = self.config.ordered_sets and lead is Char.WORD
+            m.d.comb += word.eq(Cat(Const(lead, 8), data_of(body, ordered_set=ordered_set)))
+            for index, here in enumerate(delay(m, scheduled.place, cycles, f"{name}_place")):
+                with m.If(here):
+                    m.d.sync += self.txd.word_select(index, WORD_BITS).eq(word)
+                    m.d.sync += self.txc.word_select(index, WORD_BYTES).eq(1)
+                    covered = frame_control.word_select(index, WORD_BYTES)
+                    invariant(m, covered.all(), f"the {name} word in block {index} covers no frame")
+
+    def _behind_preamble(self, m: Module, beat: Any, idle: int, block: Any, name: str) -> Any:
+        """Move each `beat` up past the preamble's `block`. What overflows is carried into the next beat.
+
+        Beats are held as their difference from `idle`, so that an OR joins the end of one frame to the next.
+        """
+        block_bits = len(beat) * WORD_BYTES // self.config.beat_bytes
+        distance = Cat(Const(0, block_bits.bit_length() - 1), block)
+        moved = Signal(len(beat) + (block_bits << len(block)), name=f"{name}_moved")
+        joined = Signal(len(beat), name=f"{name}_joined")
+        m.d.comb += moved.eq(Cat(Const(0, block_bits), beat ^ idle) << distance)
+        m.d.comb += joined.eq((moved[: len(beat)] | flop(m, moved[len(beat) :], name)) ^ idle)
+        return joined

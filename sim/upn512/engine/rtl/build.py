@@ -9,7 +9,7 @@ from pathlib import Path
 from upn512.engine.media import CODEWORD_BYTES
 from upn512.export.blocks import cached_verilog
 from upn512.protocol import SwitchConfig
-from upn512.protocol.link import GAP_BYTES, LINK_EVENTS, LOCAL_FAULT, Char
+from upn512.protocol.link import GAP_BYTES, LINK_EVENTS, LOCAL_FAULT, Char, keeps_mean_gap
 from upn512.tools import cached, verilate_library
 
 _HERE = Path(__file__).parent
@@ -47,6 +47,8 @@ def fabric_library(config: SwitchConfig) -> Path:
         replay_bytes=config.replay_bytes,
         max_frame_bytes=config.max_frame_bytes,
         ecc=config.ecc,
+        packed_starts=config.packed_starts,
+        ordered_sets=config.ordered_sets,
     )
     verilog = cached_verilog("link", link, prefix="xpu")
     sizes = _sizes(
@@ -56,6 +58,7 @@ def fabric_library(config: SwitchConfig) -> Path:
             "MAX_FRAME_CELLS": link.max_frame_cells,
             "CODEWORD_BEATS": CODEWORD_BYTES // link.beat_bytes,
             "GAP_BYTES": GAP_BYTES,
+            "KEEPS_MEAN_GAP": int(keeps_mean_gap(link)),
             "LINK_EVENTS": len(LINK_EVENTS),
             "LOCAL_FAULT": ", ".join(map(str, LOCAL_FAULT)),
             **{f"CHAR_{character.name}": character.value for character in Char},

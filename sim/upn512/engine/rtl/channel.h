@@ -137,8 +137,8 @@ class Monitor {
 
   private:
     void add_frame(uint64_t size) {
-        // Only XGMII evens out its gaps; wider ports start every frame in lane 0.
-        constexpr uint64_t STEP = BEAT_BYTES == 8 ? 1 : BEAT_BYTES;
+        // A sender that does not even out its gaps starts every frame in lane 0.
+        constexpr uint64_t STEP = KEEPS_MEAN_GAP ? 1 : BEAT_BYTES;
         wire_bytes += size;
         line_bytes += (size + GAP_BYTES + STEP - 1) / STEP * STEP;
         frames++;

@@ -13,13 +13,14 @@ _SEQUENCES = 1 << SEQ_BITS
 class TapDecoder:
     """Follows one direction of one link."""
 
-    def __init__(self, plane: int, port: int, direction: Direction) -> None:
+    def __init__(self, plane: int, port: int, direction: Direction, *, ordered_sets: bool) -> None:
+        self._ordered_sets = ordered_sets
         self._place = plane, port, direction
         self._newest: int | None = None
 
     def decode(self, start: int, end: int, damaged: bool, raw: bytes) -> FrameSeen | ControlSeen | None:
         """The frame or control word that begins with its leading character, unless a reset cut it short."""
-        word = Word.decode(raw[:WORD_BYTES])
+        word = Word.decode(raw[:WORD_BYTES], ordered_sets=self._ordered_sets)
         if word is None:
             return None
         if word.type not in (WordType.PLAIN, WordType.FRAME):

@@ -188,7 +188,9 @@ class RtlEngine(Engine):
         return LinkUsage(*counts)
 
     def _start_tapping(self) -> None:
-        self._decoders = self._decoders or [TapDecoder(*key) for key in self._each_channel()]
+        self._decoders = self._decoders or [
+            TapDecoder(*key, ordered_sets=self.config.ordered_sets) for key in self._each_channel()
+        ]
         self._call("start_tapping")
 
     def _set_channel(self, plane: int, port: int, direction: Direction, dark: bool, ber: float) -> None:

@@ -5,7 +5,8 @@ from functools import cached_property
 from math import isqrt
 
 from upn512.protocol import SwitchConfig
-from upn512.protocol.config import FCS_BYTES, MIN_FRAME_BYTES, ceil_div
+from upn512.protocol.config import FCS_BYTES, ceil_div
+from upn512.protocol.link import wire_cycles
 from upn512.protocol.routes import Route
 from upn512.protocol.shim import MAX_LISTED, payload_offset
 from upn512.protocol.transport import TAGGED_BYTES, TRANSPORT_BYTES
@@ -115,10 +116,8 @@ class Sizing:
         return min(route.segment_bytes(self.config) for route in routes) - NOTE.size
 
     def on_wire(self, length: int) -> int:
-        """What a frame of `length` bytes without FCS takes of a link. Wide ports start frames on a beat."""
-        used = max(length + FCS_BYTES, MIN_FRAME_BYTES) + PREAMBLE_AND_GAP_BYTES
-        unit = self.config.beat_bytes if self.config.beat_bytes > 8 else 1
-        return ceil_div(used, unit) * unit
+        """What a frame of `length` bytes without FCS takes of a link, in bytes of line time."""
+        return round(wire_cycles(self.config, length) * self.config.beat_bytes)
 
     def chunk_on_wire(self, length: int) -> int:
         return self.on_wire(payload_offset(self.config.beat_bytes) + length)

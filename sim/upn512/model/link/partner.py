@@ -89,7 +89,8 @@ class LinkPartner:
         self._queues: list[deque[tuple[int, Outgoing]]] = [deque() for _ in range(VCS)]
         self._words: deque[Word] = deque()
         self._offered = self._flushes = 0
-        self._sending = self._sent_llr_word = self._may_have_leaked = False
+        self._llr_rest = self._credit_rest = 0
+        self._sending = self._may_have_leaked = False
 
     def send(self, frame: bytes, vc: int = 0, *, poisoned: bool = False) -> None:
         """Queue a frame without its FCS. Frames leave in order, except past a VC that lacks credit."""
@@ -245,24 +246,29 @@ class LinkPartner:
             credit_receiver.changed = True
 
     def _transmit(self) -> None:
-        after_llr_word, self._sent_llr_word = self._sent_llr_word, False
-        if word := self._word(idle=False, after_llr_word=after_llr_word):
+        self._llr_rest, self._credit_rest = max(self._llr_rest - 1, 0), max(self._credit_rest - 1, 0)
+        while True:
+            word = self._word(idle=False)
+            if not word and (choice := self.sender.next_frame() or self._admit()):
+                return self._put_frame(*choice)
+            if not (word := word or self._word(idle=True)):
+                return None
             self._put_word(word)
-        elif choice := self.sender.next_frame() or self._admit():
-            self._put_frame(*choice)
-        elif word := self._word(idle=True, after_llr_word=after_llr_word):
-            self._put_word(word)
+            if not (self._encoder.fills_gaps and self._encoder.free):
+                return None
 
-    def _word(self, *, idle: bool, after_llr_word: bool) -> Word | None:
-        """The next control word. `after_llr_word` says that the beat before held an LLR word."""
-        if not after_llr_word:
-            if self._words:
+    def _word(self, *, idle: bool) -> Word | None:
+        """The next control word, of the kinds that have rested for long enough."""
+        if not self._llr_rest:
+            if self._words and not self._credit_rest:
                 return self._words.popleft()
             if self.sender.state is TxState.INIT and self.sender.init_due:
                 self.sender.init_due = False
                 return Word(WordType.INIT, seq=self.sender.base)
             if word := self.receiver.word(idle=idle):
                 return word
+        if self._credit_rest:
+            return None
         return self.credit_receiver.word(idle=idle) or (self.credit_sender.word() if idle else None)
 
     def _admit(self) -> tuple[Word, Outgoing] | None:
@@ -287,13 +293,18 @@ class LinkPartner:
         return None
 
     def _put_word(self, word: Word) -> None:
-        self._sent_llr_word = word.type < WordType.CREDIT
+        if word.type < WordType.CREDIT:
+            self._llr_rest = 2 + self._encoder.fills_gaps
+        else:
+            self._credit_rest = 1 + self._encoder.fills_gaps
         if word.type <= WordType.INIT_ECHO:
             self.counters[f"llr_tx_{word.type.name.lower()}_ctl_os"] += 1
         fate = self.tamper_tx(word, None) if self.tamper_tx else None
         if fate is not Fate.LOSE:
-            raw = _flipped(word.encode()) if fate is Fate.CORRUPT else word.encode()
-            self._encoder.add_word(raw, credit=word.type >= WordType.CREDIT)
+            raw = word.encode(ordered_sets=self.config.ordered_sets)
+            self._encoder.add_word(
+                _flipped(raw) if fate is Fate.CORRUPT else raw, credit=word.type >= WordType.CREDIT
+            )
 
     def _put_frame(self, preamble: Word, frame: Outgoing) -> None:
         self._sending = True

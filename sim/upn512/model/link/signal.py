@@ -9,6 +9,7 @@ from upn512.protocol.link import (
     Char,
     Fault,
     fault_beats,
+    garbling_chars,
 )
 
 _FAULTS = {LOCAL_FAULT: Fault.LOCAL, REMOTE_FAULT: Fault.REMOTE}
@@ -20,6 +21,7 @@ class SignalMonitor:
     def __init__(self, config: SwitchConfig) -> None:
         self.fault: Fault | None = None
         self._clearing_beats = fault_beats(config)
+        self._garbling = garbling_chars(config)
         self._recent: list[Fault] = []
         self._quiet_beats = self._streak = 0
         self._garbled = False
@@ -30,7 +32,7 @@ class SignalMonitor:
         return self._garbled or self.fault is not None
 
     def step(self, chars: bytes, control: int) -> None:
-        bad = bool(control & 1) and chars[0] in (Char.SEQUENCE, Char.ERROR)
+        bad = bool(control & 1) and chars[0] in self._garbling
         self._streak = self._streak + 1 if bad != self._garbled else 0
         if self._streak == SIGNAL_CYCLES:
             self._garbled, self._streak = bad, 0

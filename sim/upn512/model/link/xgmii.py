@@ -6,7 +6,17 @@ from enum import Enum
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES, MIN_FRAME_BYTES
-from upn512.protocol.link import GAP_BYTES, POISON, WORD_BYTES, Char, Word, WordType, rx_slack_beats
+from upn512.protocol.link import (
+    GAP_BYTES,
+    POISON,
+    WORD_BYTES,
+    Char,
+    Word,
+    WordType,
+    packs_starts,
+    pipeline_beats,
+    rx_slack_beats,
+)
 
 from .signal import SignalMonitor
 
@@ -42,16 +52,24 @@ def with_fcs(data: bytes, *, poisoned: bool = False) -> bytes:
 class Encoder:
     """A queue of characters, cut into beats. It keeps the gap and the lanes of starts and words.
 
-    With `packed`, a wide port begins frames and words on any 8-byte boundary, as 40G and faster MACs do.
+    With `packed`, a wide port begins frames and words on any 8-byte boundary, as 40G and faster MACs do,
+    and may overrun a receiver. A port with `packed_starts` does so without `packed`, and keeps to rule L34.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
+        self._config = config
         self._size = config.beat_bytes
         self._narrow = self._size == WORD_BYTES
         self._chars = bytearray()
         self._control = 0
         self._deficit = 0
+        self._next_start = 0
         self.packed = False
+
+    @property
+    def fills_gaps(self) -> bool:
+        """Whether rule L34 holds, so that words go in the gap and a frame may follow them in their beat."""
+        return packs_starts(self._config) and not self.packed
 
     @property
     def free(self) -> bool:
@@ -65,8 +83,11 @@ class Encoder:
 
     def add_frame(self, preamble: bytes, octets: bytes, ending: int = Char.TERMINATE) -> None:
         """Queue a frame, `octets` including its FCS, and the gap after it."""
-        step = 4 if self._narrow else WORD_BYTES if self.packed else self._size
-        self._idle(-len(self._chars) % step)
+        step = 4 if self._narrow else WORD_BYTES if self.packed or self.fills_gaps else self._size
+        self._idle(max(self._next_start - len(self._chars), -len(self._chars) % step))
+        receiver_free = (
+            len(self._chars) // self._size + pipeline_beats(self._config, len(octets))
+        ) * self._size
         self._add(preamble + octets, 1)
         gap = GAP_BYTES
         if step < self._size:
@@ -75,12 +96,17 @@ class Encoder:
             self._deficit = (self._deficit + excess) % step
         else:
             gap += -(len(self._chars) + gap) % self._size
+        if self.fills_gaps:
+            if receiver_free > len(self._chars) + gap:
+                gap, self._deficit = receiver_free - len(self._chars), 0
+            self._next_start = len(self._chars) + gap
+            gap = WORD_BYTES - len(self._chars) % WORD_BYTES
         self._add(bytes([ending]), 1)
         self._idle(gap - 1)
 
     def add_word(self, raw: bytes, *, credit: bool) -> None:
-        """Queue a control word: if `packed` at once, and otherwise in a beat of its own."""
-        if self.packed:
+        """Queue a control word: at once if the port packs, and otherwise in a beat of its own."""
+        if self.packed or self.fills_gaps:
             self._add(raw, 1)
             return
         self._idle(-len(self._chars) % self._size)
@@ -94,7 +120,8 @@ class Encoder:
         size = self._size
         if self.free:
             self._idle(size - len(self._chars))
-            self._deficit = 0
+            self._deficit *= self._next_start >= size
+        self._next_start = max(self._next_start - size, 0)
         beat = int.from_bytes(self._chars[:size], "little"), self._control & (1 << size) - 1
         del self._chars[:size]
         self._control >>= size
@@ -124,6 +151,7 @@ class Decoder:
     """
 
     def __init__(self, config: SwitchConfig, first_cycle: int = 0, *, pipelined: bool = False) -> None:
+        self._config = config
         self._size = config.beat_bytes
         self._step = 4 if self._size == WORD_BYTES else WORD_BYTES
         self._largest = config.max_frame_bytes
@@ -154,7 +182,8 @@ class Decoder:
             if self._open is not None:
                 self._open += chars[lane:mark]
                 if self._open[0] == Char.WORD and (mark < size or len(self._open) >= WORD_BYTES):
-                    found.append(Word.decode(bytes(self._open[:WORD_BYTES])))
+                    raw = bytes(self._open[:WORD_BYTES])
+                    found.append(Word.decode(raw, ordered_sets=self._config.ordered_sets))
                     self._open = None
                 elif mark < size:
                     found.append(self._close(bytes(self._open), chars[mark], base + mark))
@@ -183,7 +212,7 @@ class Decoder:
         turn = max(arrival, self._pipeline_free)
         if turn - arrival > self._slack:
             return True
-        self._pipeline_free = turn + length // self._size + 1
+        self._pipeline_free = turn + pipeline_beats(self._config, length)
         return False
 
     def _close(self, chars: bytes, ending: int, position: int) -> WireFrame:

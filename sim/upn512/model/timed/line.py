@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 
 from upn512.protocol import SwitchConfig
-from upn512.protocol.config import FCS_BYTES
-from upn512.protocol.link import WORD_BYTES, WordType, wire_cycles
+from upn512.protocol.config import FCS_BYTES, FRAME_OVERHEAD_BYTES
+from upn512.protocol.link import WORD_BYTES, WordType, framed_bytes, packs_starts, pipeline_beats, wire_cycles
 
 from . import latency
 from .channel import Channel, ControlWord, Flight
@@ -86,15 +86,22 @@ class Line:
         if self._config.beat_bytes == WORD_BYTES:
             self._free += max(batch, 0 if flight else len(self._words))
         if flight:
-            self._send_frame(flight)
+            self._send_frame(flight, batch)
         else:
             self._send_words()
         return self.wake(now) if self._words or self.has_frames() else None
 
-    def _send_frame(self, flight: Flight) -> None:
-        length, channel = len(flight.packet.frame), self._channel
-        cycles = wire_cycles(self._config, length)
-        self._free += cycles
+    def _send_frame(self, flight: Flight, words: int) -> None:
+        length, channel, config = len(flight.packet.frame), self._channel, self._config
+        if packs_starts(config):
+            framed = framed_bytes(length)
+            cycles = (framed + FRAME_OVERHEAD_BYTES) / config.beat_bytes
+            # On average a gap has room for one of the two words.
+            widened = self._free + cycles + bool(words) * WORD_BYTES / config.beat_bytes
+            self._free = max(widened, int(self._free) + pipeline_beats(config, framed))
+        else:
+            cycles = wire_cycles(config, length)
+            self._free += cycles
         channel.wire_bytes += WORD_BYTES + length + FCS_BYTES
         channel.busy_cycles += cycles
         channel.frames += 1

@@ -51,7 +51,7 @@ class StreamEnv(WireEnv):
             pin.drive(count)
 
 
-BENCH = Bench("stream_link", StreamLink, StreamEnv, ("small", "five"))
+BENCH = Bench("stream_link", StreamLink, StreamEnv, ("small", "five", "packed"))
 
 
 @BENCH.test()

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from upn512.model.link import LinkPartner
 from upn512.protocol import InputError, RunError, SwitchConfig
@@ -19,7 +20,7 @@ _ROUNDS = 40
 _LOCKSTEP_CYCLES = 100_000
 
 
-def small_config(width: int) -> SwitchConfig:
+def small_config(width: int, **options: Any) -> SwitchConfig:
     """Buffers of a few frames, so that every limit is met often."""
     replay_bytes = max(2048, 8 * width)
     return SwitchConfig(
@@ -29,16 +30,20 @@ def small_config(width: int) -> SwitchConfig:
         buffer_bytes=4096,
         replay_bytes=replay_bytes,
         ecc=True,
+        **options,
     )
 
 
 def names() -> dict[str, str]:
     """The runs of the suite, and what each checks."""
-    return {
+    runs = {
         f"{form}-{width}": f"Two {form} ends of {width} bits deliver frames in order, under noise and resets."
         for form in _FORMS
         for width in WIDTHS
-    } | dict.fromkeys(LOCKSTEPS, f"The block equals its model in each of {_LOCKSTEP_CYCLES:,} random cycles.")
+    } | {f"push-{width}-packed": f"As push-{width}, with packed starts and ordered sets." for width in WIDTHS}
+    return runs | dict.fromkeys(
+        LOCKSTEPS, f"The block equals its model in each of {_LOCKSTEP_CYCLES:,} random cycles."
+    )
 
 
 def run(name: str, seed: int) -> Mapping[str, int]:
@@ -48,8 +53,8 @@ def run(name: str, seed: int) -> Mapping[str, int]:
     if name in LOCKSTEPS:
         lockstep = LOCKSTEPS[name](seed)
         return {"comparisons": lockstep.compare(Verilated(Build(lockstep.block()), seed), _LOCKSTEP_CYCLES)}
-    form, width = name.split("-")
-    config = small_config(int(width))
+    form, width, *packed = name.split("-")
+    config = small_config(int(width), packed_starts=bool(packed), ordered_sets=bool(packed))
     return soak(
         _FORMS[form](config, seed=seed), LinkPartner(replace(config, buffer_bytes=6144)), seed, _ROUNDS
     )

@@ -13,6 +13,7 @@ from upn512.protocol.link import (
     TxState,
     Word,
     fabric_settings,
+    keeps_mean_gap,
     pack_settings,
     reset_settings,
     unpack_status,
@@ -144,11 +145,16 @@ class WireEnv(Environment):
             if way == "sent" and char not in _CHARACTERS:
                 raise Failure("an unknown control character", f"{char:#04x} in lane {lane}")
             if char == Char.START:
+                if way == "sent" and lane and not keeps_mean_gap(self.config):
+                    raise Failure("a start outside lane 0", f"in lane {lane}")
                 yield f"link.{way}.start.{form}.lane{lane}"
             elif char == Char.TERMINATE:
                 yield f"link.{way}.terminate.lane{lane % 8}"
-            elif char == Char.WORD and (word := Word.decode(chars[lane : lane + WORD_BYTES])):
-                yield f"link.{way}.{word.type.name}.{form}"
+            elif char == Char.WORD:
+                sets = self.config.ordered_sets
+                if word := Word.decode(chars[lane : lane + WORD_BYTES], ordered_sets=sets):
+                    yield f"link.{way}.{word.type.name}.{form}"
+                    yield from [f"link.{way}.ordered_set.{form}"] * sets
 
     def counted(self, **expected: int) -> None:
         """Compare some of the design's event counts."""
@@ -280,4 +286,9 @@ class LinkEnv(WireEnv):
             yield f"the user waits for room on VC {self.unpushed[0].vc}; the link's status is {self.status}"
 
 
-BENCH = Bench("link", lambda config: Link(config, contiguous=True), LinkEnv, ("small", "ecc", "five", "wide"))
+BENCH = Bench(
+    "link",
+    lambda config: Link(config, contiguous=True),
+    LinkEnv,
+    ("small", "ecc", "five", "wide", "ordered", "packed", "packed_wide"),
+)

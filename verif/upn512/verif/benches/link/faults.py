@@ -3,29 +3,33 @@
 from functools import partial
 from itertools import product
 
+from upn512.model.link import with_fcs
 from upn512.protocol.ethernet import MIN_LENGTH
 from upn512.protocol.link import (
     FAULT_SEQUENCES,
     LOCAL_FAULT,
     REMOTE_FAULT,
     SIGNAL_CYCLES,
+    WORD_BYTES,
     Char,
     Fault,
     fault_beats,
 )
 
 from .environment import BENCH, LinkEnv
-from .line import Line
+from .line import PREAMBLE, Line
 
 _SEQUENCES = {Fault.LOCAL: LOCAL_FAULT, Fault.REMOTE: REMOTE_FAULT}
 _PIPELINE_CYCLES = 6
+_CODEWORD_BYTES = 640
 
 
 @BENCH.test()
 async def signal_streaks(env: LinkEnv) -> None:
-    """Eight beats of errors in a row lose the signal, and count once; eight good ones bring it back."""
+    """Eight garbled beats in a row lose the signal, and count once; eight good ones bring it back."""
     size, losses = env.config.beat_bytes, 0
-    errors = int.from_bytes(bytes([Char.ERROR]) * size, "little"), (1 << size) - 1
+    garbling = Char.SEQUENCE if env.config.ordered_sets else Char.ERROR
+    errors = int.from_bytes(bytes([garbling]) * size, "little"), (1 << size) - 1
 
     def garble(on: bool) -> None:
         env.end.noise = (lambda *_: errors) if on else None
@@ -44,6 +48,37 @@ async def signal_streaks(env: LinkEnv) -> None:
             await env.cycles(5 * SIGNAL_CYCLES)
             env.counted(signal_loss=losses)
     env.cover("link.signal_streaks")
+
+
+@BENCH.test(variants=("ordered", "packed_wide"), ordered_sets=True)
+async def lost_codewords(env: LinkEnv) -> None:
+    """Error characters for the length of a few codewords spoil the frames that they touch, and no others.
+
+    The signal is not lost, and LLR replays those frames without a flush.
+    """
+    size = env.config.beat_bytes
+    for offset in range(0, 3 * size, WORD_BYTES):
+        line = Line(env).idle(offset).frame(with_fcs(env.random.randbytes(MIN_LENGTH))).idle(11)
+        line.add(PREAMBLE + env.random.randbytes(72))
+        line.add(bytes([Char.ERROR]) * 2 * _CODEWORD_BYTES, (1 << 2 * _CODEWORD_BYTES) - 1)
+        line.add(env.random.randbytes(16), 0).add(bytes([Char.TERMINATE])).idle(11)
+        line.frame(with_fcs(env.random.randbytes(MIN_LENGTH)))
+        env.compare("events", {"rx_frames": 2, "rx_bad_fcs": 1}, await line.judge())
+        env.counted(signal_loss=0)
+
+    await env.bring_up(pcs_lost_timeout=1)
+    errors = int.from_bytes(bytes([Char.ERROR]) * size, "little"), (1 << size) - 1
+    for _ in range(4):
+        env.push(8)
+        await env.offer(8)
+        await env.cycles(env.random.randrange(8, 24))
+        env.end.noise = lambda *_: errors
+        await env.cycles(_CODEWORD_BYTES // size)
+        env.end.noise = None
+        await env.settle()
+    env.within("replays by the partner", 1, 12, env.partner.counters["llr_tx_replay"])
+    env.counted(signal_loss=0, flush_signal_loss=0, llr_tx_discard=0)
+    env.cover("link.lost_codeword")
 
 
 @BENCH.test()

@@ -106,6 +106,19 @@ async def damage_in_any_place(env: LinkEnv) -> None:
 
 
 @BENCH.test()
+async def damaged_words(env: LinkEnv) -> None:
+    """A control word with any bit flipped is counted, and so is one in the other form."""
+    line, size, sets = Line(env), env.config.beat_bytes, env.config.ordered_sets
+    for bit in range(8, 64):
+        word = Word(WordType.CREDIT, vc0=env.random.getrandbits(14), vc1=env.random.getrandbits(14))
+        intact = word.encode(ordered_sets=sets)
+        damaged = (int.from_bytes(intact, "little") ^ 1 << bit).to_bytes(WORD_BYTES, "little")
+        for raw in (intact, damaged, word.encode(ordered_sets=not sets)):
+            line.add(raw).idle(0, size)
+    env.compare("events", {"rx_bad_control_word": 2 * 56}, await line.judge())
+
+
+@BENCH.test()
 async def any_boundary(env: LinkEnv) -> None:
     """Frames arrive wherever they may start. With the shortest gaps, only an overrun drops one, counted."""
     size = env.config.beat_bytes
@@ -124,7 +137,8 @@ async def any_boundary(env: LinkEnv) -> None:
 @BENCH.test()
 async def misplaced_starts_and_words(env: LinkEnv) -> None:
     """A start or control word in a lane where none may begin is counted, and so is a word too many."""
-    line, size, word = Line(env), env.config.beat_bytes, Word(WordType.CREDIT).encode()
+    line, size = Line(env), env.config.beat_bytes
+    word = Word(WordType.CREDIT).encode(ordered_sets=env.config.ordered_sets)
     lanes = [lane for lane in range(size) if lane % line.step]
     for lane in lanes:
         line.idle(lane, 1).frame(_good(env)).idle(11, size).idle(lane, 1).add(word).idle(0, size)
