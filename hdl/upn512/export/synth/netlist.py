@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +36,10 @@ class Area:
     """Combinational cells of no other class."""
     ram_ffs: int = 0
     """Those of `ffs` that hold the words of a RAM."""
+    ram_bits: int = 0
+    """The size of all `macros`."""
+    cell_area: float = 0
+    """In the unit of the liberty files, without the RAMs."""
     cells: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -44,6 +49,10 @@ class Area:
 
     def __add__(self, other: "Area") -> "Area":
         return Area(**{name: value + getattr(other, name) for name, value in vars(self).items()})
+
+    def __mul__(self, copies: int) -> "Area":
+        counts = {name: value * copies for name, value in vars(self).items() if name != "cells"}
+        return Area(**counts, cells=Counter({cell: count * copies for cell, count in self.cells.items()}))
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,11 @@ class CriticalPath:
     levels: int
     logic_ns: float | None = None
     routing_ns: float | None = None
+
+    @property
+    def fmax_mhz(self) -> float | None:
+        """The clock that a timed path allows."""
+        return round(1000 / (self.logic_ns + (self.routing_ns or 0)), 1) if self.logic_ns else None
 
 
 class Netlist:
@@ -70,7 +84,10 @@ class Netlist:
         }
         self.ports: dict[str, Any] = module["ports"]
         kept = {body["type"] for body in self.cells.values()} & design.modules.keys() - {design.ram}
-        self.kept = {kind: Netlist(design, modules, kind) for kind in sorted(kept)}
+        outlines = {kind for kind in kept if "blackbox" in modules[kind]["attributes"]}
+        self.kept = {kind: Netlist(design, modules, kind) for kind in sorted(kept - outlines)}
+        self.apart = {cell: body["type"] for cell, body in self.cells.items() if body["type"] in outlines}
+        """The instances of blocks that are mapped in another netlist, with their modules."""
 
         self._nets: dict[str, Any] = module["netnames"]
         self._signals: dict[int, str] = {}
@@ -152,17 +169,21 @@ class Netlist:
         areas: dict[str, Area] = defaultdict(Area)
         for cell, body in self.cells.items():
             kind, owner = body["type"], owners.get(cell, "")
+            if cell in self.apart:
+                continue
             if kind in inner:
                 for block, area in inner[kind].items():
-                    areas[_block(f"{cell}.{block}".split("."))] += area
+                    areas[block_of(f"{cell}.{block}".split("."))] += area
                 continue
-            area = areas[_block(owner.split(".")[:-1])]
+            area = areas[block_of(owner.split(".")[:-1])]
             area.cells[kind] += 1
             known = (name for name, pattern in _CLASSES.items() if re.fullmatch(pattern, kind))
             other = "macros" if kind == self.design.ram else "ffs" if cell in self._clocked else "gates"
             group = next(known, other)
             setattr(area, group, getattr(area, group) + 1)
             area.ram_ffs += group == "ffs" and ".words[" in owner
+            if group == "macros":
+                area.ram_bits += int(body["parameters"]["WIDTH"], 2) * int(body["parameters"]["DEPTH"], 2)
         return dict(sorted(areas.items()))
 
     def deepest(self) -> CriticalPath:
@@ -213,5 +234,7 @@ def distinct(signals: list[str | None]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(signal.partition("[")[0] for signal in signals if signal))
 
 
-def _block(path: list[str]) -> str:
-    return ".".join(re.sub(r"_?\d+$", "*", step) for step in path[:_BLOCK_DEPTH] if step)
+def block_of(path: Sequence[str]) -> str:
+    """The block that an instance counts for in a report."""
+    steps = [step for step in path if step]
+    return ".".join(re.sub(r"_?\d+$", "*", step) for step in steps[:_BLOCK_DEPTH])

@@ -1,9 +1,11 @@
 """A converted design: its modules, and the files that hold them."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+
+from upn512.rtl.common.structure import Structure
 
 FILE_LIST = "files.f"
 
@@ -44,6 +46,8 @@ class Definition:
     """(module, input) pairs that are one net for all instances of that module here."""
     clocks: tuple[str, ...] = ()
     """Those of `ports` that are the clocks and resets of domains other than `sync`."""
+    structure: Structure | None = field(default=None, compare=False, repr=False)
+    """What a structural module was printed from."""
 
 
 @dataclass(frozen=True)

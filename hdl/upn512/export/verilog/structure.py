@@ -103,6 +103,7 @@ class StructureModule:
             structural=True,
             broadcasts=frozenset(pin for pin, texts in drivers.items() if len(texts) == 1),
             clocks=tuple(clocks),
+            structure=self.structure,
         )
 
     def _check_paths(
