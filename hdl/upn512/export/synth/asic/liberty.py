@@ -58,6 +58,12 @@ class Library:
         return max(buffers[:3], key=lambda cell: cell.max_load / (cell.area or 1), default=None)
 
     @property
+    def delay_cells(self) -> list[str]:
+        """The buffers with under a third of the strength of `buffer`, which are for fixing hold times."""
+        least = self.buffer.max_load / 3 if self.buffer else 0
+        return [cell.name for cell in self.cells.values() if cell.is_buffer and 0 < cell.max_load < least]
+
+    @property
     def links(self) -> dict[str, str]:
         """Each file under a name that needs no quoting in a script, and that no other library has."""
         return {f"{self.folder.name}-{file}": file for file in self.files}
@@ -168,6 +174,8 @@ def _units(text: str, library: _Group) -> tuple[float, float]:
 
 
 def _cell(text: str, group: _Group, file: str, femtofarads: float) -> Cell:
+    if not re.fullmatch(r"[\w$.+-]+", group.name):
+        raise ValueError(f"the cell {group.name[:60]!r} has a name that the tools cannot take")
     own = group.attributes(text)
     pins = {pin.name: pin.attributes(text) for pin in group.each("pin")}
     state = next((ff.attributes(text) for ff in group.each("ff")), {})

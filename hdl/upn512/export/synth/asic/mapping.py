@@ -125,6 +125,8 @@ class Mapper:
                 files["abc.constr"] = f"set_driving_cell {buffer.name}\nset_load {load:g}\n"
                 files["abc.script"] = f"{_ABC}; {_ABC_BUFFERS}\n"
                 liberty += " -constr abc.constr -script abc.script"
+                # ABC would take them wherever a block has slack, which a path into the next block needs.
+                liberty += "".join(f" -dont_use {cell}" for cell in library.delay_cells)
             script.append(f"abc {liberty}")
         else:
             script.append("abc")

@@ -95,8 +95,8 @@ class _Reader:
         for block, (name, kind) in zip(structure.instances, module.instances, strict=True):
             nets = block.inputs | {port: block[port] for port in block.block_type.outputs}
             ports = {shared: wiring.inputs[shared] for shared in ("rst", *self.design.modules[kind].clocks)}
-            if reset := getattr(block, "reset", None):
-                nets["rst"] = reset
+            if block.reset:
+                nets["rst"] = block.reset
             ports |= {identifier(port): self.wires(net) for port, net in nets.items()}
             wiring.add(name, self.known.get(kind, kind), ports)
         wiring.outputs = {port.name: np.zeros(port.width, np.int32) for port in module.ports if port.output}
