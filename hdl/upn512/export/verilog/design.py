@@ -8,6 +8,8 @@ from typing import NamedTuple
 from upn512.rtl.common.structure import Structure
 
 FILE_LIST = "files.f"
+_SMALL_LINES = 250
+"""Copying the ports of a shorter module costs a simulator more than sharing its code saves."""
 
 
 class Port(NamedTuple):
@@ -123,8 +125,13 @@ class Design:
         Verilator shares code only between instances that it has not inlined and whose inputs it has not
         replaced with their drivers. An input with one driver for all copies may be replaced, which saves
         copying a set of ports to every port. Whatever lies inside a shared block is inlined into it.
+        A repeated structure is shared too, and its small blocks are inlined.
         """
-        shared, copies = self.shared(), self.copies()
+        copies = self.copies()
+        repeated = {name for name, module in self.modules.items() if module.structural and copies[name] > 1}
+        inner = {child for name in repeated for _, child in self.modules[name].instances}
+        small = {name for name in inner if self.modules[name].text.count("\n") < _SMALL_LINES}
+        shared = repeated | set(self.shared()) - small
         common = {
             (child, port)
             for parent in self.modules.values()
@@ -135,8 +142,9 @@ class Design:
         for name, module in self.modules.items():
             if name in shared:
                 lines.append(f'no_inline -module "{name}"')
-                inputs = (p.name for p in module.ports if not p.output and (name, p.name) not in common)
-                lines += [f'public_flat_rd -module "{name}" -var "{port}"' for port in inputs]
+                inputs = ("rst", *(port.name for port in module.ports if not port.output))
+                own = (port for port in inputs if (name, port) not in common)
+                lines += [f'public_flat_rd -module "{name}" -var "{port}"' for port in own]
             elif name != self.top:
                 lines.append(f'inline -module "{name}"')
         return "\n".join(lines) + "\n"

@@ -32,7 +32,7 @@ def switch_library(config: SwitchConfig, *, waves: bool = False) -> Path:
         verilog=verilog.sources,
         vlt=[verilog.vlt],
         cpp=[_HERE / "switch.cpp", _SHARED, sizes],
-        flags=(*_RANDOM_START, *_SHARE_CODE, *(_LOOP_OVER_SETS if config.ports > _HIGH_RADIX else ())),
+        flags=(*_RANDOM_START, *_SHARE_CODE, *(_LOOP_OVER_SETS if len(config.port_spans[0]) > _HIGH_RADIX else ())),
         trace=waves,
     )
 
