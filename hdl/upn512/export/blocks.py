@@ -71,13 +71,17 @@ class CachedVerilog:
         return self.folder / f"{self.top}.vlt"
 
 
+def write_for_verilator(design: "Design", folder: Path) -> None:
+    """Write the files of a `CachedVerilog`."""
+    design.write(folder)
+    (folder / f"{design.top}.vlt").write_text(design.verilator_config())
+
+
 def cached_verilog(block: str, config: SwitchConfig, *, prefix: str = "upn") -> CachedVerilog:
     """A block's Verilog for simulation or synthesis, converted only if its sources have changed."""
 
     def build(folder: Path) -> None:
-        design = convert_block(block, config, prefix=prefix)
-        design.write(folder)
-        (folder / f"{design.top}.vlt").write_text(design.verilator_config())
+        write_for_verilator(convert_block(block, config, prefix=prefix), folder)
 
     sources = source_digest("protocol", "rtl", "export/verilog")
     folder = cached("verilog", [sources, Path(__file__), block, config, prefix], build)

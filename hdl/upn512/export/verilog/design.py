@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from upn512.rtl.common.structure import Structure
 
+from .loops import Paths
+
 FILE_LIST = "files.f"
 _SMALL_LINES = 250
 """Copying the ports of a shorter module costs a simulator more than sharing its code saves."""
@@ -65,6 +67,8 @@ class Design:
     """The lines of the comment that opens every file."""
     ram_test_bits: int = 0
     """The width of the RAM test bus, if there is one."""
+    paths: dict[str, Paths] = field(default_factory=dict, compare=False)
+    """The combinational paths of each module that a structure instantiates."""
 
     @property
     def ports(self) -> tuple[Port, ...]:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Mux
-from amaranth.lib import wiring
+from amaranth.hdl import Module, Mux, Signal
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
@@ -25,8 +25,8 @@ class Branch(wiring.Component):
         The bus, towards the ports.
     ports_busy, port_irqs
         The `busy` and the `irq` of each port.
-    port, port_data
-        The port of the latest access, and its `read_data`.
+    read_data
+        The `read_data` of each port.
     irqs
         `port_irqs`, a cycle later.
     i_cut_through_ports, cut_through_ports
@@ -46,8 +46,7 @@ class Branch(wiring.Component):
                 **{name: Out(bus.members[name].shape) for name in ("access", "shared", "members")},
                 "ports_busy": In(size),
                 "port_irqs": In(size),
-                "port": Out(range(size)),
-                "port_data": In(32),
+                "read_data": In(data.ArrayLayout(32, size)),
                 "irqs": Out(size),
                 "i_cut_through_ports": In(config.ports),
                 "cut_through_ports": Out(config.ports),
@@ -56,9 +55,9 @@ class Branch(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        bus = self.control
+        bus, port = self.control, Signal.like(self.place, name="port")
         with m.If(bus.selected):
-            m.d.sync += [self.access.eq(bus.access), self.port.eq(self.place)]
+            m.d.sync += [self.access.eq(bus.access), port.eq(self.place)]
         m.d.sync += [
             self.selected.eq(
                 gate(bus.selected, Mux(self.to_set, self.chosen, one_hot(self.place, self.size)))
@@ -67,7 +66,7 @@ class Branch(wiring.Component):
             self.members.eq(bus.members),
             self.cut_through_ports.eq(self.i_cut_through_ports),
             bus.busy.eq(bus.selected | self.selected.any() | self.ports_busy.any()),
-            bus.read_data.eq(self.port_data),
+            bus.read_data.eq(self.read_data[port]),
             bus.irq.eq(self.port_irqs.any()),
             self.irqs.eq(self.port_irqs),
         ]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Signal
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
@@ -76,8 +76,8 @@ class ManagerPort(wiring.Component):
         Each port's interrupt.
     place, to_set, chosen
         With tiles: the port within its branch, or with `to_set` the ports of the `select` register.
-    branch_irqs
-        With tiles: the branches that have one of `port_irqs`.
+    branch_irqs, read_data
+        With tiles: the branches that have one of `port_irqs`, and in place of `port_data` that of each.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -89,6 +89,7 @@ class ManagerPort(wiring.Component):
             "to_set": Out(1),
             "chosen": Out(config.ports),
             "branch_irqs": In(self.leaves),
+            "read_data": In(data.ArrayLayout(32, self.leaves)),
         }
         super().__init__(
             {
@@ -100,9 +101,8 @@ class ManagerPort(wiring.Component):
                 "members": Out(config.ports),
                 "busy": In(self.leaves),
                 "port": Out(range(self.leaves)),
-                "port_data": In(32),
                 "port_irqs": In(config.ports),
-                **(for_branches if config.tile_ports else {}),
+                **(for_branches if config.tile_ports else {"port_data": In(32)}),
             }
         )
 
@@ -123,10 +123,11 @@ class ManagerPort(wiring.Component):
         global_allows = flop(m, _allowed(global_registers(config), access), "global_allows")
         port_allows = flop(m, _allowed(port_registers(config), access), "port_allows")
         busy = flop(m, self.busy.any() | self.selected.any(), "any_busy")
-        port, leaves_of_set = self.port, page["select"]
         if config.tile_ports:
-            port, leaves_of_set = Cat(self.place, self.port), -1
+            port, leaves_of_set, port_data = Cat(self.place, self.port), -1, self.read_data[self.port]
             m.d.comb += [self.to_set.eq(on_selected), self.chosen.eq(page["select"])]
+        else:
+            port, leaves_of_set, port_data = self.port, page["select"], self.port_data
 
         response = Signal(2)
         m.d.comb += [axi.bresp.eq(response), axi.rresp.eq(response), axi.wready.eq(axi.awready)]
@@ -157,9 +158,7 @@ class ManagerPort(wiring.Component):
                 with m.If(~busy):
                     m.d.sync += [axi.bvalid.eq(access.write), axi.rvalid.eq(~access.write)]
                     with m.If(~access.write):
-                        m.d.sync += axi.rdata.eq(
-                            gate(response == 0, Mux(on_global, own_data, self.port_data))
-                        )
+                        m.d.sync += axi.rdata.eq(gate(response == 0, Mux(on_global, own_data, port_data)))
                     m.next = "RESPOND"
             with m.State("RESPOND"):
                 with m.If(Mux(access.write, axi.bready, axi.rready)):

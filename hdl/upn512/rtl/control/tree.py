@@ -40,7 +40,7 @@ def add_register_bus(
     for branch, span in zip(branches, spans, strict=True):
         own = ports[span.start : span.stop]
         _join(branch, "ports_busy", "port_irqs", own)
-        branch["place"] = Bits(manager["place"], 0, branch["port"].width)
+        branch["place"] = Bits(manager["place"], 0, branch.block_type.inputs["place"])
         branch["to_set"] = manager["to_set"]
         branch["chosen"] = Bits(manager["chosen"], span.start, len(span))
         branch["i_cut_through_ports"] = cut_through_ports
@@ -53,9 +53,12 @@ def _join(master: Instance, busy: str, irqs: str, leaves: Sequence[Instance]) ->
     """Join the `control` of each leaf to the manager's port or a branch, whose inputs have these names."""
     master[busy] = Bus(f"busy_for_{master.name}", tuple(leaf["control_busy"] for leaf in leaves))
     master[irqs] = Bus(f"irqs_for_{master.name}", tuple(leaf["control_irq"] for leaf in leaves))
-    read_data = Table(f"read_data_for_{master.name}", tuple(leaf["control_read_data"] for leaf in leaves))
-    master["port_data"] = Lookup(read_data, master["port"])
+    name, read_data = f"read_data_for_{master.name}", tuple(leaf["control_read_data"] for leaf in leaves)
+    if "read_data" in master.block_type.inputs:
+        master["read_data"] = Bus(name, read_data)
+    else:
+        master["port_data"] = Lookup(Table(name, read_data), master["port"])
     for number, leaf in enumerate(leaves):
         leaf["control_selected"] = Bits(master["selected"], number, 1)
-        for name in ("access", "shared", "members"):
-            leaf[f"control_{name}"] = master[name]
+        for pin in ("access", "shared", "members"):
+            leaf[f"control_{pin}"] = master[pin]

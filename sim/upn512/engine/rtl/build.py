@@ -1,13 +1,13 @@
-"""The two cached libraries: a switch, and the loop with the xPU's link block.
+"""The cached libraries: a switch or each kind of its parts, and the loop with the xPU's link block.
 
 They are apart so that one link block serves every radix, and one switch any number of planes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from upn512.engine.media import CODEWORD_BYTES
-from upn512.export.blocks import cached_verilog
+from upn512.export.blocks import CachedVerilog, cached_verilog
 from upn512.protocol import SwitchConfig
 from upn512.protocol.link import GAP_BYTES, LINK_EVENTS, LOCAL_FAULT, Char, keeps_mean_gap
 from upn512.tools import cached, verilate_library
@@ -20,20 +20,41 @@ _SHARE_CODE = ("-fno-table",)
 # Sets of ports would otherwise be copied by one statement a word, which is N x N statements at the top.
 _LOOP_OVER_SETS = ("--expand-limit", "4")
 _HIGH_RADIX = 128
+_AXI_PINS = (
+    *(channel + pin for channel in ("aw", "w", "b", "ar", "r") for pin in ("valid", "ready")),
+    *("awaddr", "awprot", "wdata", "wstrb", "bresp", "araddr", "arprot", "rdata", "rresp"),
+)
+CONTROL_PINS = ("rst", "irq", *(f"s_axil_{pin}" for pin in _AXI_PINS))
+"""The pins of a switch that belong to no port, without the clock."""
 
 
 def switch_library(config: SwitchConfig, *, waves: bool = False) -> Path:
     """The Verilated switch, built now if it is not in the cache."""
     verilog = cached_verilog("switch", config)
-    every_port = " ".join(f"X({port})" for port in range(config.ports))
-    sizes = _sizes({"BEAT_BYTES": config.beat_bytes, "EACH_PORT(X)": every_port})
+    sizes = _sizes({"BEAT_BYTES": config.beat_bytes, "EACH_PORT(X)": _each(range(config.ports))})
     return verilate_library(
         top=verilog.top,
         verilog=verilog.sources,
         vlt=[verilog.vlt],
         cpp=[_HERE / "switch.cpp", _SHARED, sizes],
-        flags=(*_RANDOM_START, *_SHARE_CODE, *(_LOOP_OVER_SETS if len(config.port_spans[0]) > _HIGH_RADIX else ())),
+        flags=(
+            *_RANDOM_START,
+            *_SHARE_CODE,
+            *(_LOOP_OVER_SETS if len(config.port_spans[0]) > _HIGH_RADIX else ()),
+        ),
         trace=waves,
+    )
+
+
+def part_library(config: SwitchConfig, verilog: CachedVerilog, pins: Iterable[str]) -> Path:
+    """One kind of a switch's parts, built now if it is not in the cache."""
+    model = {"MODEL": f"V{verilog.top}", "MODEL_HEADER": f'"V{verilog.top}.h"', "EACH_PIN(X)": _each(pins)}
+    return verilate_library(
+        top=verilog.top,
+        verilog=verilog.sources,
+        vlt=[verilog.vlt],
+        cpp=[_HERE / "part.cpp", _SHARED, _sizes({"BEAT_BYTES": config.beat_bytes, **model})],
+        flags=(*_RANDOM_START, *_SHARE_CODE),
     )
 
 
@@ -59,6 +80,7 @@ def fabric_library(config: SwitchConfig) -> Path:
             "CODEWORD_BEATS": CODEWORD_BYTES // link.beat_bytes,
             "GAP_BYTES": GAP_BYTES,
             "KEEPS_MEAN_GAP": int(keeps_mean_gap(link)),
+            "EACH_CONTROL_PIN(X)": _each(CONTROL_PINS),
             "LINK_EVENTS": len(LINK_EVENTS),
             "LOCAL_FAULT": ", ".join(map(str, LOCAL_FAULT)),
             **{f"CHAR_{character.name}": character.value for character in Char},
@@ -68,9 +90,20 @@ def fabric_library(config: SwitchConfig) -> Path:
         top=verilog.top,
         verilog=verilog.sources,
         vlt=[verilog.vlt],
-        cpp=[_HERE / "fabric.cpp", _HERE / "xpu.h", _HERE / "channel.h", _SHARED, sizes],
+        cpp=[
+            _HERE / "fabric.cpp",
+            _HERE / "assembled.cpp",
+            _HERE / "xpu.h",
+            _HERE / "channel.h",
+            _SHARED,
+            sizes,
+        ],
         flags=_RANDOM_START,
     )
+
+
+def _each(items: Iterable[object]) -> str:
+    return " ".join(f"X({item})" for item in items)
 
 
 def _sizes(macros: Mapping[str, object]) -> Path:

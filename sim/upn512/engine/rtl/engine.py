@@ -25,6 +25,7 @@ from upn512.protocol.link import (
 )
 from upn512.tools import replacing
 
+from .assembly import assemble
 from .build import fabric_library, switch_library
 from .decoder import TapDecoder
 from .native import load_fabric, load_switch, records
@@ -35,6 +36,8 @@ _STATUS_BYTES = ceil_div(sum(field.bits for field in LINK_STATUS), 8)
 _LINK_CYCLES_A_CALL = 1 << 16
 """Python sees Ctrl-C, and empties the tap, only between calls."""
 _MOST_CABLE_BYTES = 1 << 31
+MOST_PORTS_WHOLE = 32
+"""A larger tiled switch is assembled from its parts, unless waves are wanted."""
 
 
 class RtlEngine(Engine):
@@ -62,9 +65,12 @@ class RtlEngine(Engine):
         with ExitStack() as resources:
             scratch = resources.enter_context(replacing(_writable(waves))) if waves else None
             self._library = load_fabric(fabric_library(config))
-            new_switch = load_switch(switch_library(config, waves=waves is not None)).upn_switch_new
-            traces = [scratch and os.fsencode(scratch), *[None] * (planes - 1)]
-            switches = [new_switch(seed + plane, trace, period_ps) for plane, trace in enumerate(traces)]
+            if config.tile_ports and config.ports > MOST_PORTS_WHOLE and not waves:
+                switches = [assemble(self._library, config, seed + plane) for plane in range(planes)]
+            else:
+                new_switch = load_switch(switch_library(config, waves=waves is not None)).upn_switch_new
+                traces = [scratch and os.fsencode(scratch), *[None] * (planes - 1)]
+                switches = [new_switch(seed + plane, trace, period_ps) for plane, trace in enumerate(traces)]
             self._handle: int | None = self._library.upn_new(
                 (ctypes.c_void_p * planes)(*switches), planes, config.ports, link_delay, codeword_loss, seed
             )

@@ -1,4 +1,4 @@
-"""The C functions of the two libraries, and the records that they hand over."""
+"""The C functions of the libraries, and the records that they hand over."""
 
 import ctypes
 import struct
@@ -55,6 +55,8 @@ def load_fabric(path: Path) -> ctypes.CDLL:
     for name, (result, *arguments) in _FABRIC_FUNCTIONS.items():
         function = getattr(library, f"upn_{name}")
         function.restype, function.argtypes = result, [c_void_p, *arguments]
+    library.upn_assembled_new.restype, library.upn_assembled_new.argtypes = c_void_p, [c_int, c_void_p]
+    library.upn_assembled_join.argtypes = [c_void_p, c_void_p, c_int, c_char_p, c_int, c_int]
     return library
 
 
@@ -63,6 +65,14 @@ def load_switch(path: Path) -> ctypes.CDLL:
     """The library of a switch."""
     library = _load(path)
     library.upn_switch_new.restype, library.upn_switch_new.argtypes = c_void_p, [c_uint64, c_char_p, c_uint64]
+    return library
+
+
+@cache
+def load_parts(path: Path) -> ctypes.CDLL:
+    """The library of one kind of a switch's parts."""
+    library = _load(path)
+    library.upn_parts_new.restype, library.upn_parts_new.argtypes = c_void_p, [c_int, c_uint64, c_void_p]
     return library
 
 

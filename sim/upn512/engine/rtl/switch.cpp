@@ -17,9 +17,7 @@ class VerilatedSwitch final : public SwitchBlock {
         top = std::make_unique<Vupn_switch>(context.get());
         top->clk = 0;
         top->rst = 1;
-        top->s_axil_awprot = top->s_axil_arprot = 0;
-        top->s_axil_wstrb = 0xF;
-        top->s_axil_bready = top->s_axil_rready = 1;
+        tie_bus(*top);
         top->eval();
 #if VM_TRACE
         if (waves) {
@@ -41,20 +39,9 @@ class VerilatedSwitch final : public SwitchBlock {
     }
 
     bool clock(bool reset, Bus& bus) override {
-        top->rst = reset;
-        top->s_axil_awaddr = top->s_axil_araddr = bus.address;
-        top->s_axil_wdata = bus.write_data;
-        top->s_axil_awvalid = bus.awvalid;
-        top->s_axil_wvalid = bus.wvalid;
-        top->s_axil_arvalid = bus.arvalid;
+        drive_bus(*top, reset, bus);
         edge();
-        bus.awready = top->s_axil_awready;
-        bus.wready = top->s_axil_wready;
-        bus.arready = top->s_axil_arready;
-        bus.answered = top->s_axil_bvalid || top->s_axil_rvalid;
-        bus.refused = top->s_axil_bvalid ? top->s_axil_bresp : top->s_axil_rresp;
-        bus.read_data = top->s_axil_rdata;
-        return top->irq;
+        return sample_bus(*top, bus);
     }
 
   private:

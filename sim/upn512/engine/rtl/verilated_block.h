@@ -33,6 +33,44 @@ class SwitchBlock {
     virtual bool clock(bool reset, Bus& bus) = 0;
 };
 
+// All parts of one kind of an assembled switch, in a library of their own.
+class Parts {
+  public:
+    virtual ~Parts() = default;
+    // One rising edge.
+    virtual void clock() = 0;
+};
+
+// `top` is anything with the switch's control pins as members.
+template <class Top>
+void tie_bus(Top& top) {
+    top.s_axil_awprot = top.s_axil_arprot = 0;
+    top.s_axil_wstrb = 0xF;
+    top.s_axil_bready = top.s_axil_rready = 1;
+}
+
+template <class Top>
+void drive_bus(Top& top, bool reset, const Bus& bus) {
+    top.rst = reset;
+    top.s_axil_awaddr = top.s_axil_araddr = bus.address;
+    top.s_axil_wdata = bus.write_data;
+    top.s_axil_awvalid = bus.awvalid;
+    top.s_axil_wvalid = bus.wvalid;
+    top.s_axil_arvalid = bus.arvalid;
+}
+
+// Returns `irq`.
+template <class Top>
+bool sample_bus(const Top& top, Bus& bus) {
+    bus.awready = top.s_axil_awready;
+    bus.wready = top.s_axil_wready;
+    bus.arready = top.s_axil_arready;
+    bus.answered = top.s_axil_bvalid || top.s_axil_rvalid;
+    bus.refused = top.s_axil_bvalid ? top.s_axil_bresp : top.s_axil_rresp;
+    bus.read_data = top.s_axil_rdata;
+    return top.irq;
+}
+
 // A context in which every register and RAM starts at random values that follow from the seed.
 inline VerilatedContext* random_context(uint64_t seed) {
     auto* context = new VerilatedContext;

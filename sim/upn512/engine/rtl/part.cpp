@@ -1,0 +1,45 @@
+// All parts of one kind, for an assembled switch. "sizes.h" names the model and its pins.
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "verilated_block.h"
+#include MODEL_HEADER
+
+namespace {
+
+class VerilatedParts final : public Parts {
+  public:
+    VerilatedParts(int count, uint64_t seed) : context(random_context(seed)) {
+        for (int index = 0; index < count; index++) {
+            models.push_back(std::make_unique<MODEL>(context.get(), std::to_string(index).c_str()));
+            models.back()->clk = 0;
+            models.back()->eval();
+        }
+    }
+
+    ~VerilatedParts() override { Verilated::threadContextp(context.get()); }
+
+    void clock() override {
+        for (auto& model : models) rising_edge(*model);
+    }
+
+    // The address and the bytes of each pin of each model.
+    void list_pins(uint64_t* target) {
+#define LIST(pin) *target++ = reinterpret_cast<uintptr_t>(&model->pin), *target++ = sizeof model->pin;
+        for (auto& model : models) { EACH_PIN(LIST) }
+    }
+
+  private:
+    std::unique_ptr<VerilatedContext> context;
+    std::vector<std::unique_ptr<MODEL>> models;
+};
+
+}  // namespace
+
+// The switch that is given the parts deletes them.
+extern "C" Parts* upn_parts_new(int count, uint64_t seed, uint64_t* pins) {
+    auto* parts = new VerilatedParts(count, seed);
+    parts->list_pins(pins);
+    return parts;
+}
