@@ -18,7 +18,7 @@ from upn512.engine.media import (
 )
 from upn512.export.blocks import convert_block
 from upn512.protocol import DType, InputError, SwitchConfig
-from upn512.protocol.config import VCS, ceil_div, plain, whole
+from upn512.protocol.config import PATHS, VCS, ceil_div, plain, whole
 from upn512.protocol.link import fabric_settings
 
 FEWEST_XPUS, MOST_XPUS = 64, 1024
@@ -90,8 +90,10 @@ def inputs_with(changes: Mapping[str, float]) -> dict[str, Figure]:
 
 
 def port_ram_bytes(config: SwitchConfig) -> int:
-    """Data in a port's frame buffer with its spare frame, its contribution buffer and its replay buffer."""
-    return 2 * VCS * config.buffer_bytes + config.max_frame_cells * config.cell_bytes + config.replay_bytes
+    """Data in a port's frame buffer with its spare frame, its other two buffers and its output queues."""
+    ingress = 2 * VCS * config.buffer_bytes + config.max_frame_cells * config.cell_bytes
+    queues = (VCS + 1) * PATHS * config.output_queue_depth * config.beat_bytes if config.tile_ports else 0
+    return ingress + queues + config.replay_bytes
 
 
 def engine_ram_bytes(config: SwitchConfig) -> int:

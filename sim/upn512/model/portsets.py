@@ -22,6 +22,12 @@ def next_in_turn(ports: int, last: int) -> int:
     return (later & -later).bit_length() - 1
 
 
+def skip_ahead(output: int, source: int, size: int) -> int:
+    """X9: where the turn among a column's `size` outputs stands after `source` has lost `output`."""
+    column, place = divmod(output, size)
+    return column * size + (place + source % size) % (1 << (size - 1).bit_length())
+
+
 class ClassTurns:
     """X2 at one output: the traffic classes take turns, and so do the inputs within each."""
 

@@ -21,13 +21,15 @@ _CONTROL_WORDS = 1.008
 _SHORTEST_TRANSFER = 7
 _LOST_REQUEST = 4
 """Cycles of the crossbar: for any frame at least, and for a request that loses its output."""
+_TILED_PAUSE, _TILED_LOSS = 8, 6
+"""The same with tiles, while several inputs ask for one output."""
 _HOP_CYCLES = 42
 """Both link ends and the switch, besides storing the frame twice."""
 _ENGINE_CYCLES = 22
 _LINK_CYCLES = 24
 """The two ends of a link, there and back."""
 _MULTICAST_SHARE = 0.945
-"""Of an output's time, what the crossbar fills when all inputs multicast."""
+"""Of an output's time, what a flat crossbar fills when all inputs multicast."""
 _PULL_SHARE = 0.87
 """The same when requests, answers and results cross each other."""
 _FRAMES_FOR_EACH_ACK = 3
@@ -58,7 +60,7 @@ class _Frames:
         self.beats = ceil_div(length, config.beat_bytes)
         self.turn = max(self.wire / config.beat_bytes * _CONTROL_WORDS, _SHORTEST_TRANSFER)
         """From one to the next, at line rate."""
-        self.hop = 2 * (self.wire / config.beat_bytes + delay) + _HOP_CYCLES
+        self.hop = 2 * (self.wire / config.beat_bytes + delay) + _HOP_CYCLES + sizing.tile_cycles
         """From one xPU to another."""
         replay_beats = config.replay_bytes // config.beat_bytes - config.max_frame_beats - LOOKAHEAD_BEATS
         round_trip = 2 * delay + _LINK_CYCLES
@@ -119,6 +121,9 @@ def _chunks(sizing: Sizing, length: int) -> _Frames:
 def _slot_time(sizing: Sizing, frames: _Frames, chunks: int = 1, *, scattered: bool = False) -> float:
     """From a chunk's push to its result. All contributions enter one engine, one after the other."""
     ranks, each = sizing.ranks, max(frames.beats, _SHORTEST_TRANSFER)
+    if sizing.config.tile_ports:
+        each = max(frames.beats, _TILED_PAUSE) + _TILED_LOSS * (chunks > 1) * min(1, chunks / ranks)
+        return frames.hop + ranks * each + _ENGINE_CYCLES + 2 * sizing.tile_cycles
     if chunks > 1:
         # Inputs that wait for one engine let others idle, the more so the more ranks and chunks there are.
         crowd = min(1, max(0, (ranks - _FEW_RANKS) / (_MANY_RANKS - _FEW_RANKS)))
@@ -157,8 +162,9 @@ def _pull(call: Call, sizing: Sizing) -> _Times:
     own, frames, result = ceil_div(pieces, sizing.planes), _chunks(sizing, length), _segments(sizing, length)
     passage = request.hop + _ENGINE_CYCLES + _slot_time(sizing, frames, own * ranks)
     turn = ranks * (frames.turn + request.turn) + (call.kind is Collective.ALL_REDUCE) * result.turn
-    passage += min(own - 1, sizing.pull_slots) * turn * (1 / _PULL_SHARE - 1)
-    turn /= _PULL_SHARE
+    share = 1 if sizing.config.tile_ports else _PULL_SHARE
+    passage += min(own - 1, sizing.pull_slots) * turn * (1 / share - 1)
+    turn /= share
     start = max(_last_start(own, turn, sizing.pull_slots, passage), frames.last_start(own * ranks) - turn)
     passes_on = call.kind is not Collective.REDUCE_SCATTER
     total = _agreement(sizing) + start + passage + ranks * frames.turn
@@ -193,7 +199,8 @@ def _multicast(call: Call, sizing: Sizing) -> _Times:
     frames = _segments(sizing, length)
     count, turn = ceil_div(copies * pieces, sizing.planes), frames.turn
     if senders > 1:
-        turn = turn / _MULTICAST_SHARE + _last_answers(sizing, frames, pieces, count)
+        turn /= 1 if sizing.config.tile_ports else _MULTICAST_SHARE
+        turn += _last_answers(sizing, frames, pieces, count)
     # The agreement goes first, and multicasts that start together block each other for a frame.
     passage = frames.hop + 1.5 * _chunks(sizing, 0).turn + (senders > 2) * frames.turn
     wire = senders * pieces * sizing.ranks * frames.wire

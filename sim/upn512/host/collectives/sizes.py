@@ -16,6 +16,8 @@ from .call import NOTE, block_start
 PREAMBLE_AND_GAP_BYTES = 20
 SWITCH_CYCLES = 50
 """About how long a frame takes through both link ends and the switch, besides being stored once."""
+TILE_CYCLES = 7
+"""What a tiled crossbar and its output queue add to that."""
 ALIGNMENT = 4
 """Every cut falls on a multiple of the largest element."""
 SEGMENT_HEADERS = TAGGED_BYTES + TRANSPORT_BYTES + NOTE.size
@@ -53,9 +55,13 @@ class Sizing:
     link_delay: int
 
     @property
+    def tile_cycles(self) -> int:
+        return TILE_CYCLES if self.config.tile_ports else 0
+
+    @property
     def hop(self) -> int:
         """From one xPU to another, besides the frame's own length."""
-        return (2 * self.link_delay + SWITCH_CYCLES) * self.config.beat_bytes
+        return (2 * self.link_delay + SWITCH_CYCLES + self.tile_cycles) * self.config.beat_bytes
 
     @property
     def acknowledgement(self) -> int:

@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import PATHS, VCS
 
-from ..portsets import ClassTurns, ports_in, set_of
+from ..portsets import ClassTurns, ports_in, set_of, skip_ahead
 from .crossbar import STARVATION_LIMIT, Flit, Offer, Room, Turn, by_bit
 from .fairness import Multicast, RoundRobin, StarvationGuard
 
@@ -71,7 +71,8 @@ class Attempt:
 
 
 class _Input:
-    def __init__(self, config: SwitchConfig, vcs: int, multicasts: int, starvation_limit: int) -> None:
+    def __init__(self, number: int, config: SwitchConfig, vcs: int, multicasts: int, starvation_limit: int) -> None:
+        self._number = number
         self._vcs, self._cos_count, self._spans = vcs, vcs * config.traffic_classes, config.port_spans
         self.guard = StarvationGuard(self._spans, vcs, self._cos_count, multicasts, starvation_limit)
         self.turn = Turn()
@@ -151,6 +152,9 @@ class _Input:
             multicast = attempt.source - self._cos_count
             self._started = attempt.source, won
             self.turn = Turn(None, multicast < 0, 0 if multicast < 0 else 1 << multicast, won)
+        elif attempt.source < self._cos_count and not attempt.urgent:
+            output, size = attempt.outputs.bit_length() - 1, len(self._spans[0])
+            self._next_output[output // size].last = skip_ahead(output, self._number, size)
 
 
 class _Output(Generic[Flit]):
@@ -215,7 +219,7 @@ class TiledCrossbarModel(Generic[Flit]):
     ) -> None:
         self.vcs, multicasts = (VCS, VCS + 1) if forwarding else (1, 0)
         self.classes = config.traffic_classes
-        self.inputs = [_Input(config, self.vcs, multicasts, starvation_limit) for _ in range(config.ports)]
+        self.inputs = [_Input(port, config, self.vcs, multicasts, starvation_limit) for port in range(config.ports)]
         self.outputs: list[_Output[Flit]] = [_Output(port) for port in range(config.ports)]
         self._views = deque([self._view()] * 3, maxlen=3)
         self._dones = deque([0] * _DONE_TO_RELEASE)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from upn512.model.portsets import ports_in
+from upn512.model.portsets import ports_in, skip_ahead
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import PATHS
 
@@ -27,6 +27,7 @@ class TiledCrossbar(Crossbar[T]):
     ) -> None:
         super().__init__(clock, config, move, quanta)
         self._arrived, self._run_beats = arrived, config.run_beats if quanta else 0
+        self._size = len(config.port_spans[0])
         self._held = [0] * config.ports
         self._pausing = 0
         """The outputs at which a request has just lost."""
@@ -38,6 +39,9 @@ class TiledCrossbar(Crossbar[T]):
         won, losing = super()._grant(requests), 0
         for source, request in requests.items():
             losing |= request.outputs & ~won.get(source, 0) & ~self._pausing
+            if source not in won and request.source < self._inputs[source].cos_count:
+                lost = request.outputs.bit_length() - 1
+                self._inputs[source].last_output = skip_ahead(lost, source, self._size)
         if losing:
             self._pausing |= losing
             self._free_outputs &= ~losing

@@ -58,7 +58,7 @@ class Input(Generic[T]):
         self._queues: dict[tuple[int, int], deque[Job[T]]] = {}
         self._waiting: dict[int, int] = {}
         """For each CoS in use, the outputs that it has frames for."""
-        self._last_output = self._last_vc = self._last_multicast = -1
+        self.last_output = self._last_vc = self._last_multicast = -1
         self._multicast_first = False
         self._watched, self._age = (-1, 0), 0
 
@@ -148,8 +148,8 @@ class Input(Generic[T]):
         return job
 
     def _next_output(self, outputs: int) -> int:
-        self._last_output = next_in_turn(outputs, self._last_output)
-        return self._last_output
+        self.last_output = next_in_turn(outputs, self.last_output)
+        return self.last_output
 
     def _top_class(self, takers: Sequence[int], alive: Sequence[int], eligible: Sequence[int]) -> int:
         """X7: the highest class with a frame that can go, or that is worth waiting for."""

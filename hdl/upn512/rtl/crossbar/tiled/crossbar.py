@@ -11,7 +11,7 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.config import PATHS
 
 from ...common.reset import add_reset_stage
-from ...common.structure import Bits, BlockType, Bus, Instance, Lookup, Net, Structure, Table, planes
+from ...common.structure import Bits, BlockType, Bus, Constant, Instance, Lookup, Net, Structure, Table, planes
 from ..interface import Geometry, PathSink, Source
 from ..pins import Pins, pin_name
 from ..starvation_guard import STARVATION_LIMIT
@@ -73,6 +73,7 @@ class Row(Structure):
             repeater[f"i_{name}"] = self.input(name)
         spans = list(enumerate(config.port_spans))
         for place, scheduler in enumerate(schedulers):
+            scheduler["place"] = Constant(place, scheduler_type.inputs["place"])
             for name in repeater.block_type.outputs:
                 scheduler[name.removeprefix("o_")] = repeater[name]
             for name in sides.keys() - {"turn"}:

@@ -66,6 +66,8 @@ class TiledScheduler(wiring.Component):
 
     Members
     -------
+    place
+        This input's place in its row.
     waiting, done, turn, multicast<i>
         As in `Source`.
     open, eligible, blocked, settled_open, settled_eligible
@@ -96,6 +98,7 @@ class TiledScheduler(wiring.Component):
         )
         super().__init__(
             {
+                "place": In(range(len(self._spans[0]))),
                 "waiting": In(geometry.waiting),
                 "done": In(1),
                 "turn": Out(geometry.turn),
@@ -197,6 +200,9 @@ class TiledScheduler(wiring.Component):
         with m.If(asking[-1]):
             lost = lost_classes | one_hot(request.tclass, shape.classes)
             m.d.sync += [turn.served.eq(self.won), lost_classes.eq(gate(~winning, lost)), idle.eq(~winning)]
+            with m.If(~winning & from_queue & ~request.urgent):
+                # Inputs with the same queues would otherwise all meet again at the next output.
+                m.d.sync += last_outputs[request.column].eq(turn.queue.port[: len(self.place)] + self.place)
         with m.If(self.done):
             m.d.sync += idle.eq(1)
 
