@@ -29,8 +29,8 @@ test-install: venv-dev setup ## Install a wheel and a git URL into clean environ
 test-netlist: venv-dev setup ## Run the plain-Verilog bench on a synthesised gate netlist
 	$(BIN)/pytest -m netlist tests/export $(ARGS)
 
-test-matrix: venv-dev setup ## All-reduce every type and operation on 3, 5 and 8 ports at widths 64 and 256
-	$(BIN)/pytest -m matrix tests/host/collectives $(ARGS)
+test-matrix: venv-dev setup ## Test more switch builds: every type at two widths, the presets' rates, an assembled switch
+	$(BIN)/pytest -m matrix tests $(ARGS)
 
 test-release: venv-dev setup ## Check the whole released interface, with the JSON keys of the slow commands
 	$(BIN)/pytest -m 'release or not release' tests/release $(ARGS)

@@ -63,3 +63,18 @@ def test_a_refusal_names_a_value_that_is_accepted(name, width):
     with pytest.raises(InputError, match=f"{name} must be at least") as refusal:
         SwitchConfig(width=width, **{name: 1024})
     SwitchConfig(width=width, **{name: int(re.search(r"at least (\d+)", str(refusal.value))[1])})
+
+
+def test_tiles_cut_the_ports_into_spans():
+    assert SwitchConfig(ports=5).port_spans == SwitchConfig(ports=5, tile_ports=8).port_spans == [range(5)]
+    assert SwitchConfig(ports=5, tile_ports=2).port_spans == [range(2), range(2, 4), range(4, 5)]
+    assert len(SwitchConfig.preset("100g", ports=1024).port_spans) == 32
+
+
+@pytest.mark.parametrize(
+    ("ports", "tile_ports", "choices"),
+    [(8, 3, "0, 2, 4, 8, 16 or 32"), (8, 64, "0, 2, 4"), (513, 16, "0 or 32")],
+)
+def test_a_tile_has_a_power_of_two_of_ports_and_a_row_at_most_32_tiles(ports, tile_ports, choices):
+    with pytest.raises(InputError, match=f"tile_ports must be {choices}"):
+        SwitchConfig(ports=ports, tile_ports=tile_ports)

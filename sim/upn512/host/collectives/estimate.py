@@ -122,7 +122,7 @@ def _slot_time(sizing: Sizing, frames: _Frames, chunks: int = 1, *, scattered: b
     """From a chunk's push to its result. All contributions enter one engine, one after the other."""
     ranks, each = sizing.ranks, max(frames.beats, _SHORTEST_TRANSFER)
     if sizing.config.tile_ports:
-        each = max(frames.beats, _TILED_PAUSE) + _TILED_LOSS * (chunks > 1) * min(1, chunks / ranks)
+        each = max(frames.beats + _TILED_LOSS * (chunks > 1) * min(1, chunks / ranks), _TILED_PAUSE)
         return frames.hop + ranks * each + _ENGINE_CYCLES + 2 * sizing.tile_cycles
     if chunks > 1:
         # Inputs that wait for one engine let others idle, the more so the more ranks and chunks there are.

@@ -71,7 +71,9 @@ class Attempt:
 
 
 class _Input:
-    def __init__(self, number: int, config: SwitchConfig, vcs: int, multicasts: int, starvation_limit: int) -> None:
+    def __init__(
+        self, number: int, config: SwitchConfig, vcs: int, multicasts: int, starvation_limit: int
+    ) -> None:
         self._number = number
         self._vcs, self._cos_count, self._spans = vcs, vcs * config.traffic_classes, config.port_spans
         self.guard = StarvationGuard(self._spans, vcs, self._cos_count, multicasts, starvation_limit)
@@ -219,7 +221,9 @@ class TiledCrossbarModel(Generic[Flit]):
     ) -> None:
         self.vcs, multicasts = (VCS, VCS + 1) if forwarding else (1, 0)
         self.classes = config.traffic_classes
-        self.inputs = [_Input(port, config, self.vcs, multicasts, starvation_limit) for port in range(config.ports)]
+        self.inputs = [
+            _Input(port, config, self.vcs, multicasts, starvation_limit) for port in range(config.ports)
+        ]
         self.outputs: list[_Output[Flit]] = [_Output(port) for port in range(config.ports)]
         self._views = deque([self._view()] * 3, maxlen=3)
         self._dones = deque([0] * _DONE_TO_RELEASE)

@@ -11,7 +11,18 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.config import PATHS
 
 from ...common.reset import add_reset_stage
-from ...common.structure import Bits, BlockType, Bus, Constant, Instance, Lookup, Net, Structure, Table, planes
+from ...common.structure import (
+    Bits,
+    BlockType,
+    Bus,
+    Constant,
+    Instance,
+    Lookup,
+    Net,
+    Structure,
+    Table,
+    planes,
+)
 from ..interface import Geometry, PathSink, Source
 from ..pins import Pins, pin_name
 from ..starvation_guard import STARVATION_LIMIT
