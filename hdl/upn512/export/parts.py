@@ -65,8 +65,10 @@ def _write(config: SwitchConfig, folder: Path) -> None:
     wiring = _Wiring(design)
     widths = {"rst": 1} | {port.name: port.width for port in design.ports}
     outputs = wiring.open(switch, design.top, lambda pin: [Piece(None, pin, 0, widths[pin])])
-    drivers = [(part, pin, pieces()) for part, pin, pieces in wiring.inputs]
-    drivers += [(None, pin, outputs(pin)) for pin in switch.outputs]
+    drivers = (
+        *((part, pin, pieces()) for part, pin, pieces in wiring.inputs),
+        *((None, pin, outputs(pin)) for pin in switch.outputs),
+    )
     pins = {}
     for kind in dict.fromkeys(wiring.parts):
         ports = design.modules[kind].ports

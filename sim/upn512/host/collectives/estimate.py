@@ -120,10 +120,11 @@ def _chunks(sizing: Sizing, length: int) -> _Frames:
 
 def _slot_time(sizing: Sizing, frames: _Frames, chunks: int = 1, *, scattered: bool = False) -> float:
     """From a chunk's push to its result. All contributions enter one engine, one after the other."""
-    ranks, each = sizing.ranks, max(frames.beats, _SHORTEST_TRANSFER)
+    ranks = sizing.ranks
     if sizing.config.tile_ports:
         each = max(frames.beats + _TILED_LOSS * (chunks > 1) * min(1, chunks / ranks), _TILED_PAUSE)
         return frames.hop + ranks * each + _ENGINE_CYCLES + 2 * sizing.tile_cycles
+    each = max(frames.beats, _SHORTEST_TRANSFER)
     if chunks > 1:
         # Inputs that wait for one engine let others idle, the more so the more ranks and chunks there are.
         crowd = min(1, max(0, (ranks - _FEW_RANKS) / (_MANY_RANKS - _FEW_RANKS)))
