@@ -10,8 +10,18 @@ import pytest
 import softfloatpy as sf
 from gfloat import formats
 
-from upn512.numerics import bits_of, convert, count_differing, from_bits, numpy_dtype, random_tensor, reduce
+from upn512.numerics import (
+    bits_of,
+    convert,
+    count_differing,
+    extend_mean,
+    from_bits,
+    numpy_dtype,
+    random_tensor,
+    reduce,
+)
 from upn512.protocol import DType, InputError, Op
+from upn512.verif.arithmetic.cases import near_ties
 
 GFLOAT = {
     DType.BF16: formats.format_info_bfloat16,
@@ -30,17 +40,22 @@ def to_odd(exact):
     return math.nextafter(near, math.inf if exact > near else -math.inf)
 
 
-def reference(column, dtype, op, saturate):
-    info = GFLOAT[dtype]
-    values = [gfloat.decode_float(info, int(bits)).fval for bits in column]
+PLAIN_OPS = (Op.SUM, Op.MIN, Op.MAX)
+RESULTS = [(dtype, result) for dtype in GFLOAT for result in (dtype, *dtype.wider)]
+
+
+def reference(column, dtype, op, saturate, result_type=None):
+    values = [gfloat.decode_float(GFLOAT[dtype], int(bits)).fval for bits in column]
+    dtype = dtype if result_type is None else result_type
+    info, divisor = GFLOAT[dtype], len(values) if op == Op.AVG else 1
     if any(map(math.isnan, values)):
         result = math.nan
-    elif op != Op.SUM:
+    elif op in (Op.MIN, Op.MAX):
         result = (min if op == Op.MIN else max)(values, key=lambda value: (value, math.copysign(1, value)))
     elif any(map(math.isinf, values)) or not any(values):
         result = gfloat.round_float(info, sum(values, -0.0), sat=saturate)
     else:
-        result = gfloat.round_float(info, to_odd(sum(map(Fraction, values))), sat=saturate)
+        result = gfloat.round_float(info, to_odd(sum(map(Fraction, values)) / divisor), sat=saturate)
     return dtype.format.canonical_nan if math.isnan(result) else gfloat.encode_float(info, result)
 
 
@@ -110,9 +125,35 @@ def test_sums_round_once_in_every_order(dtype, values, expected):
     assert set(bits_of(reduce(orders, Op.SUM)).tolist()) == {expected}
 
 
+@pytest.mark.parametrize(("dtype", "result"), RESULTS)
+@pytest.mark.parametrize(("ranks", "count"), [(1, 10), (3, 20), (6, 20), (509, 1)])
+def test_means_and_wider_results_match_exact_rationals(dtype, result, ranks, count):
+    ties = near_ties(np.random.default_rng(ranks), dtype, result, ranks, ranks, 4 * count)
+    bits = np.hstack([awkward_bits(dtype, ranks, count), bits_of(ties)])
+    modes = [(Op.AVG, False), (Op.AVG, True), (Op.SUM, False), (Op.MIN, False)]
+    for op, saturate in modes[: 1 if ranks > 100 else None]:
+        actual = bits_of(reduce(from_bits(bits, dtype), op, saturate=saturate, out_dtype=result))
+        assert actual.tolist() == [reference(column, dtype, op, saturate, result) for column in bits.T]
+
+
+@pytest.mark.parametrize("dtype", GFLOAT)
+@pytest.mark.parametrize("count", [1, 2, 6])
+def test_a_mean_is_extended_with_one_rounding(dtype, count):
+    mean, operand = from_bits(awkward_bits(dtype, 2, 200), dtype)
+    expected = reduce(np.stack([*[mean] * count, operand]), Op.AVG)
+    assert count_differing(extend_mean(mean, count, operand), expected) == 0
+
+
+def test_results_that_the_arithmetic_lacks_are_refused():
+    with pytest.raises(InputError, match="avg is for floating-point types, not for int32"):
+        reduce(np.ones((2, 2), np.int32), Op.AVG)
+    with pytest.raises(InputError, match="of fp16 gives fp16 or fp32, not bf16"):
+        reduce(np.ones((2, 2), np.float16), Op.SUM, out_dtype=DType.BF16)
+
+
 def test_integers_are_signed():
     operands = np.array([[-3, 7], [-5, -1]], np.int32)
-    assert [reduce(operands, op).tolist() for op in Op] == [[-8, 6], [-5, -1], [-3, 7]]
+    assert [reduce(operands, op).tolist() for op in PLAIN_OPS] == [[-8, 6], [-5, -1], [-3, 7]]
 
 
 @pytest.mark.parametrize(
@@ -124,14 +165,14 @@ def test_integers_are_signed():
     ],
 )
 def test_no_operands_give_the_identity_and_no_elements_nothing(dtype, expected):
-    assert [bits_of(reduce(np.empty((0, 1), numpy_dtype(dtype)), op)).item() for op in Op] == expected
-    for op in Op:
+    assert [bits_of(reduce(np.empty((0, 1), numpy_dtype(dtype)), op)).item() for op in PLAIN_OPS] == expected
+    for op in PLAIN_OPS:
         result = reduce(np.empty((3, 0), numpy_dtype(dtype)), op)
         assert (result.shape, result.dtype) == ((0,), numpy_dtype(dtype))
 
 
 @pytest.mark.parametrize("dtype", [DType.FP16, DType.FP32, DType.INT32])
-@pytest.mark.parametrize("op", Op)
+@pytest.mark.parametrize("op", PLAIN_OPS)
 def test_layout_byte_order_and_blocks_do_not_matter(dtype, op):
     operands = random_tensor((5, 30_000), dtype, seed=1)
     stored = np.asfortranarray(operands.astype(operands.dtype.newbyteorder()))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from .errors import InputError
-from .operands import DType
+from .operands import DType, Op
 from .presets import find_preset
 
 VCS = 2
@@ -28,6 +28,8 @@ PATHS = 2
 OUTPUT_QUEUE_RUNS = 32
 """An output queue shows no room for a VC that has this many runs waiting."""
 _LEAST_RUN_BEATS, _LEAST_QUEUE_BEATS = 32, 48
+DIVIDER_CYCLES = 9
+"""What `mixed_precision` adds to the latency of every reduction."""
 
 WIDTHS = (64, 128, 256, 512)
 _RANGES = {
@@ -97,6 +99,8 @@ class SwitchConfig:
     """Ports wider than 64 bits start frames on any 8-byte boundary, and not only in lane 0."""
     ordered_sets: bool = False
     """Control words are ordered sets, which a 64b/66b block can carry. Both ends of a link must agree."""
+    mixed_precision: bool = False
+    """The reduction engines also give the mean, and results of a wider type."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -168,7 +172,7 @@ class SwitchConfig:
         """The slots that a group needs in each member's engine to push full chunks at line rate."""
         ranks, link_delay = whole("ranks", ranks), whole("the link delay", link_delay)
         # A slot is taken while a chunk is stored, all contributions enter the engine, and the result returns.
-        flight = (2 * link_delay + _SLOT_PIPELINE_CYCLES) * self.beat_bytes
+        flight = (2 * link_delay + _SLOT_PIPELINE_CYCLES + self.divider_cycles) * self.beat_bytes
         return ceil_div(ranks + 2 + ceil_div(flight, self.slot_bytes), ranks)
 
     def _check_sizes(self) -> None:
@@ -256,6 +260,20 @@ class SwitchConfig:
     def control_spacing(self) -> int:
         """Bytes of frames that a link's receiver takes between two batches of ACKs and credits."""
         return min(2048, self.buffer_bytes // 8, self.replay_bytes // 8)
+
+    @property
+    def divider_cycles(self) -> int:
+        """The part of a reduction's latency that the divider takes."""
+        return DIVIDER_CYCLES * self.mixed_precision
+
+    def ops(self, dtype: DType) -> tuple[Op, ...]:
+        """The operations that the engines have for one of their types."""
+        averages = self.mixed_precision and dtype.format is not None
+        return tuple(op for op in Op if averages or op != Op.AVG)
+
+    def wider(self, dtype: DType) -> tuple[DType, ...]:
+        """The wider results that the engines can give for one of their types."""
+        return dtype.wider if self.mixed_precision else ()
 
     def cells(self, length: int) -> int:
         """Credits that a frame of `length` bytes, without its FCS, costs."""

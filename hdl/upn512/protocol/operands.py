@@ -3,6 +3,8 @@
 from enum import IntEnum
 from typing import NamedTuple
 
+from .errors import InputError
+
 
 class Op(IntEnum):
     """A reduction operation."""
@@ -10,6 +12,13 @@ class Op(IntEnum):
     SUM = 0
     MIN = 1
     MAX = 2
+    AVG = 3
+    """The mean: the exact sum over the number of operands, rounded once."""
+
+    @property
+    def adds(self) -> bool:
+        """Whether it rests on the sum of the operands."""
+        return self in (Op.SUM, Op.AVG)
 
 
 class FloatFormat(NamedTuple):
@@ -67,6 +76,11 @@ class DType(IntEnum):
         shape = self.format
         return 4 if shape is None else (1 + shape.exponent_bits + shape.fraction_bits) // 8
 
+    @property
+    def wider(self) -> tuple["DType", ...]:
+        """The types that a reduction may give in place of this one: the floats of twice its size."""
+        return tuple(dtype for dtype in _FORMATS if dtype.itemsize == 2 * self.itemsize)
+
 
 _FORMATS = {
     DType.BF16: FloatFormat(8, 7, True, 0x7FC0),
@@ -75,3 +89,22 @@ _FORMATS = {
     DType.FP8E4M3: FloatFormat(4, 3, False, 0x7F),
     DType.FP8E5M2: FloatFormat(5, 2, True, 0x7E),
 }
+
+
+def widen_code(out_dtype: DType | None) -> int:
+    """The `widen` field that asks for a result of this type. None stands for the operands' own."""
+    return 0 if out_dtype is None else 1 + out_dtype
+
+
+def widened_to(widen: int) -> DType | None:
+    """The type that a `widen` field asks for."""
+    return DType(widen - 1) if widen else None
+
+
+def check_reduction(dtype: DType, op: Op, out_dtype: DType | None = None) -> None:
+    """Refuse a reduction that the arithmetic does not define."""
+    if op == Op.AVG and dtype.format is None:
+        raise InputError(f"avg is for floating-point types, not for {dtype.label}")
+    if out_dtype is not None and out_dtype not in (dtype, *dtype.wider):
+        choices = " or ".join(each.label for each in (dtype, *dtype.wider))
+        raise InputError(f"a reduction of {dtype.label} gives {choices}, not {out_dtype.label}")

@@ -123,9 +123,15 @@ def global_registers(config: SwitchConfig) -> dict[str, Register]:
     """The registers of page 0, by name."""
     sizes = ("ports", "width", "slots", "slot_bytes", "groups", "traffic_classes")
     sizes_and_buffers = (*sizes, "buffer_bytes", "replay_bytes", "max_frame_bytes", "ecc")
+    dtypes = sum(1 << t for t in config.dtypes) | config.mixed_precision << 8
     constants = [
         ("identity", 32, "The characters UPN5", IDENTITY),
-        ("dtypes", 32, "Bit t is set if the engines support type code t", sum(1 << t for t in config.dtypes)),
+        (
+            "dtypes",
+            32,
+            "Bit t is set if the engines support type code t, bit 8 with `mixed_precision`",
+            dtypes,
+        ),
         *(
             (name, 32, f"Generation option `{name}`", int(getattr(config, name)))
             for name in sizes_and_buffers

@@ -6,7 +6,7 @@ from enum import IntEnum
 from operator import index
 from typing import NamedTuple
 
-from .config import MAX_PAYLOAD_OFFSET, ceil_div
+from .config import MAX_PAYLOAD_OFFSET, SwitchConfig, ceil_div
 from .errors import InputError
 from .ethernet import ETHERNET_FIELDS, GROUP_PREFIX, PORT_PREFIX, Field, pad
 from .operands import DType, Op
@@ -40,9 +40,10 @@ WITHOUT_PAYLOAD = frozenset({Kind.REQUEST, Kind.NOTICE, Kind.PULL, Kind.ERROR})
 SHIM_FIELDS = {
     "kind": Field(14, 1, 0, 4, "What the frame asks or tells"),
     "whole_group": Field(14, 1, 4, 1, "A request pulls from every member, not from the list"),
-    "op": Field(15, 1, 0, 2, "Sum, Min or Max"),
+    "op": Field(15, 1, 0, 2, "Sum, Min, Max or Avg"),
     "dtype": Field(15, 1, 2, 3, "Operand type"),
     "saturate": Field(15, 1, 5, 1, "A Sum that overflows gives the largest finite value"),
+    "widen": Field(15, 1, 6, 2, "0, or one more than the code of a wider type for the result"),
     "next_ethertype": Field(16, 2, 0, 16, "EtherType of the carrier bytes; 0 for none"),
     "payload_offset": Field(18, 1, 0, 8, "Where the payload starts in the frame"),
     "listed": Field(19, 1, 0, 8, "Entries in the list of ports"),
@@ -60,7 +61,7 @@ SHIM_FIELDS = {
 FIELDS = ETHERNET_FIELDS | SHIM_FIELDS
 
 SIGNATURE = ("op", "dtype", "saturate", "length", "total_length", "chunk", "collective", "destination", "tag")
-"""The fields on which all contributions to one generation must agree."""
+"""The fields on which all contributions to one generation must agree, in any switch."""
 
 _PLACES = {
     name: (8 * (HEADER_BYTES - field.offset - field.size) + field.shift, (1 << field.bits) - 1)
@@ -97,6 +98,7 @@ class Computation(NamedTuple):
     carrier: bytes = b""
     """Opaque bytes after the list. A decoded frame includes the zeros up to the payload."""
     payload: bytes = b""
+    widen: int = 0
 
     def encode(self, beat_bytes: int, ethertype: int = SHIM_ETHERTYPE) -> bytes:
         """The padded frame without FCS, for a port that moves `beat_bytes` in a cycle."""
@@ -155,6 +157,11 @@ class Computation(NamedTuple):
             payload=frame[offset:end],
             **values,
         )
+
+
+def signature_fields(config: SwitchConfig) -> tuple[str, ...]:
+    """The signature in this switch. One without `mixed_precision` ignores `widen`."""
+    return (*SIGNATURE, "widen") if config.mixed_precision else SIGNATURE
 
 
 def read_fields(frame: bytes) -> dict[str, int]:

@@ -51,13 +51,14 @@ def make_call(
     saturate: bool = False,
     root: int = 0,
     priority: int = 0,
+    out_dtype: DType | None = None,
 ) -> Call:
     """The call on `count` elements of each rank, without the arguments that `kind` has no use for."""
     count, ranks, root = whole("count", count), whole("ranks", ranks), whole("the root", root)
     Call(kind, root=root).check(ranks)
     call = Call(kind, algo, dtype, count, root=root * kind.rooted, priority=checked_priority(priority))
     if kind.reduces:
-        call = call._replace(op=op, saturate=saturate)
+        call = call._replace(op=op, saturate=saturate, out_dtype=out_dtype).of(dtype, count)
     call.check(ranks)
     return call
 
@@ -67,7 +68,9 @@ def check_runnable(call: Call, ranks: int, config: SwitchConfig) -> None:
     if call.kind.reduces and call.algo.in_switch and call.dtype not in config.dtypes:
         labels = ", ".join(dtype.label for dtype in config.dtypes)
         raise InputError(f"this switch reduces only {labels}, not {call.dtype.label}")
-    each = call.nbytes + call.kind.output_count(call.elements, ranks) * call.dtype.itemsize
+    if call.algo.in_switch and (lacking := call.lacking(config)):
+        raise InputError(f"this switch was generated without {lacking}")
+    each = call.nbytes + call.output_count(0, ranks) * call.result_dtype.itemsize
     check_memory(
         _COPIES_IN_FLIGHT * ranks * each, f"{call.kind} of {format_size(call.nbytes)} on {ranks} ranks"
     )
@@ -98,7 +101,7 @@ def _count_differing(outputs: Array, expected: Array) -> int:
 
 
 def size_of(call: Call, ranks: int) -> int:
-    """nccl-tests' size: the bytes of a rank's larger buffer."""
+    """nccl-tests' size: the bytes of a rank's larger buffer, in the operands' type."""
     return call.nbytes * ranks if call.kind is Collective.ALL_GATHER else call.nbytes
 
 
@@ -111,9 +114,13 @@ def bus_factor(kind: Collective, ranks: int) -> float:
 
 def link_load(call: Call, ranks: int) -> float:
     """The least payload, in bytes, that the call's algorithm puts on the busiest direction of any link."""
-    size = size_of(call, ranks)
+    size, growth = size_of(call, ranks), call.growth
     if call.algo.in_switch and call.kind.reduces:
-        return size
+        return max(size, size * growth / (ranks if call.kind.splits else 1))
     if call.algo is Algo.DIRECT and call.kind.rooted:
         return size * (ranks - 1)
-    return size * bus_factor(call.kind, ranks)
+    if call.kind.reduces and not call.kind.rooted:
+        # Of the blocks that a rank sends, these are operands and the rest have the result's type.
+        operands = ranks - 1 if call.algo is Algo.DIRECT else min(1, ranks - 1)
+        return size * (growth * bus_factor(call.kind, ranks) - (growth - 1) * operands / ranks)
+    return size * bus_factor(call.kind, ranks) * (growth if ranks > 2 else 1)

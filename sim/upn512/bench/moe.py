@@ -8,6 +8,7 @@ import numpy as np
 from upn512.engine import Cluster
 from upn512.host.api import Group
 from upn512.host.api.choice import choose_for_layer
+from upn512.host.api.tokens import combine_call
 from upn512.host.collectives.call import Algo
 from upn512.host.moe import Routing
 from upn512.host.moe.loads import link_payloads
@@ -15,8 +16,9 @@ from upn512.host.moe.reference import reference
 from upn512.host.moe.tokens import token_layout
 from upn512.numerics import count_differing, random_tensor
 from upn512.numerics.formats import Array
-from upn512.protocol import DType, InputError, SwitchConfig
+from upn512.protocol import DType, InputError, Op, SwitchConfig
 from upn512.protocol.config import ceil_div, whole
+from upn512.protocol.operands import check_reduction
 
 from .comparison import Row, add_error, add_gains
 from .measure import Costs, Progress, counted, measure
@@ -38,10 +40,13 @@ class MoeRun:
     """What the busiest link needs for its payload alone."""
 
 
-def check_switch(config: SwitchConfig, algo: Algo) -> None:
-    """Refuse a switch that cannot combine."""
+def check_switch(config: SwitchConfig, algo: Algo, op: Op = Op.SUM, out_dtype: DType | None = None) -> None:
+    """Refuse a combine that the arithmetic does not define, or this switch cannot make."""
+    check_reduction(DType.BF16, op, out_dtype)
     if algo.in_switch and DType.BF16 not in config.dtypes:
         raise InputError("moe sums in bf16, which this switch does not reduce")
+    if algo.in_switch and (lacking := combine_call(algo, 0, op, out_dtype).of(DType.BF16, 0).lacking(config)):
+        raise InputError(f"this switch was generated without {lacking}")
 
 
 def run_moe(
@@ -54,22 +59,34 @@ def run_moe(
     seed: int,
     overlap: bool = True,
     priority: int = 0,
+    op: Op = Op.SUM,
+    out_dtype: DType | None = None,
     progress: Progress | None = None,
 ) -> MoeRun:
     """Run a layer on seeded tokens, with a seeded vector for each expert."""
     hidden, counts = whole("hidden", hidden), [len(ids) for ids in routing.ids]
     rows = random_tensor((routing.experts + sum(counts), hidden), DType.BF16, seed)
     experts, *tokens = np.split(rows, np.cumsum([routing.experts, *counts[:-1]]))
-    algo = choose_for_layer(algo, routing, hidden, group.sizing, overlap=overlap)
+    combine = combine_call(algo, priority, op, out_dtype).of(DType.BF16, hidden)
+    algo = choose_for_layer(combine, routing, group.sizing, overlap=overlap)
     sent_before = counted(cluster, "token_bytes")
     outputs, costs = measure(
         cluster,
         group,
-        lambda: group.moe(tokens, routing, experts, algo=algo, overlap=overlap, priority=priority),
+        lambda: group.moe(
+            tokens,
+            routing,
+            experts,
+            op=op,
+            out_dtype=out_dtype,
+            algo=algo,
+            overlap=overlap,
+            priority=priority,
+        ),
         algo=algo,
         progress=progress,
     )
-    wrong = sum(map(count_differing, outputs, reference(tokens, routing, experts)))
+    wrong = sum(map(count_differing, outputs, reference(tokens, routing, experts, op, out_dtype)))
     bound = ceil_div(_busiest(routing, hidden, algo), cluster.config.beat_bytes * cluster.fabric.planes)
     return MoeRun(algo, costs, outputs, wrong, counted(cluster, "token_bytes") - sent_before, bound)
 

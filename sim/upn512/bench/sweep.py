@@ -36,6 +36,7 @@ def plan_calls(
     saturate: bool = False,
     root: int = 0,
     priority: int = 0,
+    out_dtype: DType | None = None,
 ) -> list[Call]:
     """A call for each collective, size and algorithm that go together. Sizes shrink to whole blocks."""
     ranks, ordered = whole("ranks", ranks), sorted(whole("a size", size) for size in sizes)
@@ -43,7 +44,16 @@ def plan_calls(
         raise InputError("a collective needs at least one rank")
     calls = [
         make_call(
-            kind, algo, dtype, count_for_size(kind, size, dtype, ranks), ranks, op, saturate, root, priority
+            kind,
+            algo,
+            dtype,
+            count_for_size(kind, size, dtype, ranks),
+            ranks,
+            op,
+            saturate,
+            root,
+            priority,
+            out_dtype,
         )
         for kind in kinds
         for size in ([0] if kind is Collective.BARRIER else ordered)
@@ -118,4 +128,5 @@ def _row(testbed: Testbed, call: Call) -> Row:
         "algbw_of_line_rate": testbed.of_line_rate(size, cycles),
         "busbw_of_line_rate": testbed.of_line_rate(bus_bytes, cycles),
         "chosen": str(chosen.algo),
+        "out_dtype": call.result_dtype.label,
     }

@@ -8,8 +8,10 @@ import numpy as np
 
 from upn512.numerics import bits_of, from_bits, reduce
 from upn512.protocol import DType, Op, SwitchConfig
+from upn512.protocol.operands import widened_to
 
 LATENCY = 13
+"""Without the divider of `mixed_precision`."""
 SPACING = 5
 ERROR_CYCLE = 3
 """Cycles from a beat to the report of an error in the word that it read."""
@@ -28,6 +30,9 @@ class Beat(NamedTuple):
     final: bool = False
     saturate: bool = False
     tag: int = 0
+    widen: int = 0
+    earlier: int = 0
+    """The word's beats before this one. It counts on the final beat of an Avg."""
 
 
 class Result(NamedTuple):
@@ -64,6 +69,7 @@ class AluModel:
         self.config = config
         self.operands = config.ports if operands is None else operands
         self.words = config.slots * config.slot_bytes // config.beat_bytes
+        self.latency = LATENCY + config.divider_cycles
         self.cycle = 0
         self.reset()
 
@@ -86,17 +92,24 @@ class AluModel:
 
     def _check(self, beat: Beat) -> None:
         word = self._words.get(beat.address)
+        earlier = 0 if beat.first or word is None else len(word.operands)
         if not 0 <= beat.address < self.words:
             fault = "does not exist"
         elif beat.dtype not in self.config.dtypes:
             fault = f"cannot hold {beat.dtype.label} in this configuration"
+        elif beat.op not in self.config.ops(beat.dtype):
+            fault = f"has no {beat.op.name.lower()} of {beat.dtype.label} in this configuration"
+        elif beat.final and widened_to(beat.widen) not in (None, *self.config.wider(beat.dtype)):
+            fault = f"cannot widen {beat.dtype.label} with the code {beat.widen}"
+        elif beat.final and beat.op == Op.AVG and beat.earlier != earlier:
+            fault = f"has had {earlier} beats, not {beat.earlier}"
         elif word is not None and self.cycle - word.last_beat < SPACING:
             fault = f"had a beat fewer than {SPACING} cycles ago"
         elif beat.first:
             return
         elif word is None or (word.op, word.dtype) != (beat.op, beat.dtype):
             fault = "had no first beat of this operation and type"
-        elif beat.op == Op.SUM and beat.dtype.format and len(word.operands) == self.operands:
+        elif beat.op.adds and beat.dtype.format and len(word.operands) == self.operands:
             fault = f"already holds {self.operands} operands"
         else:
             return
@@ -115,12 +128,14 @@ class AluModel:
         word.last_beat = self.cycle
         self._writes[self.cycle + WRITE_CYCLE] = word
         if beat.final:
-            data = None if word.lost else self._reduce(word, beat.saturate)
-            self._outputs[self.cycle + LATENCY].result = Result(beat.address, data, beat.tag)
+            data = None if word.lost else self._reduce(word, beat)
+            self._outputs[self.cycle + self.latency].result = Result(beat.address, data, beat.tag)
 
-    def _reduce(self, word: _Word, saturate: bool) -> int:
+    def _reduce(self, word: _Word, final: Beat) -> int:
         element = f"<u{word.dtype.itemsize}"
         payload = b"".join(operand.to_bytes(self.config.beat_bytes, "little") for operand in word.operands)
         operands = from_bits(np.frombuffer(payload, element), word.dtype).reshape(len(word.operands), -1)
-        result = bits_of(reduce(operands, word.op, saturate=saturate))
-        return int.from_bytes(result.astype(element).tobytes(), "little")
+        result = bits_of(
+            reduce(operands, word.op, saturate=final.saturate, out_dtype=widened_to(final.widen))
+        )
+        return int.from_bytes(result.astype(f"<u{result.itemsize}").tobytes(), "little")

@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from upn512.protocol import DType, Op, SwitchConfig
+from upn512.protocol import DType, SwitchConfig
 from upn512.protocol.config import MAX_PAYLOAD_OFFSET
 from upn512.protocol.ethernet import GROUP_PREFIX, PORT_PREFIX, VLAN_ETHERTYPE
+from upn512.protocol.operands import widened_to
 from upn512.protocol.shim import HEADER_BYTES, MAX_LISTED, Kind, read_fields
 
 from .portsets import set_of
-
-_OPS = frozenset(Op)
 
 
 class Group(NamedTuple):
@@ -117,10 +116,14 @@ def _malformed(config: SwitchConfig, port: int, fields: Mapping[str, int], lengt
         return True
     if kind == Kind.DISPATCH:
         return listed == 0
+    if fields["dtype"] not in config.dtypes:
+        return True
+    dtype = DType(fields["dtype"])
+    wider = widened_to(fields["widen"]) if config.mixed_precision else None
     return (
-        fields["op"] not in _OPS
-        or fields["dtype"] not in config.dtypes
+        fields["op"] not in config.ops(dtype)
+        or wider not in (None, *dtype.wider)
         or fields["slot"] >= config.slots
-        or fields["length"] > config.slot_bytes
-        or fields["length"] % DType(fields["dtype"]).itemsize != 0
+        or fields["length"] * (1 if wider is None else 2) > config.slot_bytes
+        or fields["length"] % dtype.itemsize != 0
     )

@@ -11,15 +11,16 @@ import numpy as np
 
 from upn512.numerics import numpy_dtype, reduce
 from upn512.protocol import DType, Op, SwitchConfig
+from upn512.protocol.operands import widened_to
 from upn512.protocol.shim import (
     FIELDS,
     HEADER_BYTES,
-    SIGNATURE,
     TO_GROUP,
     Computation,
     Kind,
     encode_bitmap,
     read_fields,
+    signature_fields,
 )
 
 from .parser import listed_ports
@@ -166,7 +167,7 @@ class ReductionEngine:
         expected = slot.members
         if pull and not fields["whole_group"]:
             expected &= listed_ports(frame, fields)
-        signature = {name: fields[name] for name in SIGNATURE}
+        signature = {name: fields[name] for name in signature_fields(self.config)}
         slot.started = started = Generation(slot.open, pull, fields["priority"], signature, expected)
         if not pull:
             return self._add(slot, started, rank, frame, fields)
@@ -195,7 +196,8 @@ class ReductionEngine:
         if done.operands and signature["length"]:
             values = np.frombuffer(b"".join(done.operands), numpy_dtype(DType(signature["dtype"])))
             operands = values.reshape(len(done.operands), -1)
-            done.result = reduce(operands, Op(signature["op"]), saturate=signature["saturate"]).tobytes()
+            op, wider = Op(signature["op"]), widened_to(signature.get("widen", 0))
+            done.result = reduce(operands, op, saturate=signature["saturate"], out_dtype=wider).tobytes()
         done.operands = []
         if done.pull:
             done.result_for = 1 << self.port

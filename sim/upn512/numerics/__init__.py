@@ -3,7 +3,7 @@
 from .compression import BLOCK_VALUES, Compressed, compress, decompress
 from .conversion import convert
 from .formats import bits_of, dtype_of, from_bits, numpy_dtype
-from .reduction import reduce
+from .reduction import extend_mean, reduce
 from .tensors import count_differing, random_tensor
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "count_differing",
     "decompress",
     "dtype_of",
+    "extend_mean",
     "from_bits",
     "numpy_dtype",
     "random_tensor",

@@ -18,7 +18,8 @@ _DTYPE_ALIASES = {
     DType.INT32: ("i32", "s32", "int"),
 }
 _DTYPES = {name: dtype for dtype, aliases in _DTYPE_ALIASES.items() for name in (dtype.label, *aliases)}
-_OPS = {"sum": Op.SUM, "add": Op.SUM, "min": Op.MIN, "minimum": Op.MIN, "max": Op.MAX, "maximum": Op.MAX}
+_OP_ALIASES = {Op.SUM: ("add",), Op.MIN: ("minimum",), Op.MAX: ("maximum",), Op.AVG: ("mean", "average")}
+_OPS = {name: op for op, aliases in _OP_ALIASES.items() for name in (op.name.lower(), *aliases)}
 
 
 def squash(name: str) -> str:
@@ -91,7 +92,7 @@ def parse_dtype(text: str) -> DType:
 def parse_op(text: str) -> Op:
     """A reduction operation."""
     if squash(text) not in _OPS:
-        raise InputError(f"{text!r} is not one of the operations sum, min, max")
+        raise InputError(f"{text!r} is not one of the operations sum, min, max, avg")
     return _OPS[squash(text)]
 
 

@@ -205,7 +205,7 @@ DATA = np.zeros((4, 6), np.float32)
         (lambda group: group.all_reduce([*DATA[:3], DATA[3, 1:]]), "same size and type"),
         (lambda group: group.all_reduce(DATA, [*DATA[:3], DATA[3, 1:]]), "out must hold 6 fp32"),
         (lambda group: group.all_reduce(DATA, np.broadcast_to(DATA[0], (4, 6))), "writable"),
-        (lambda group: group.all_reduce(DATA, op="mean"), "sum, min, max"),
+        (lambda group: group.all_reduce(DATA, op="mean"), "sum, min, max, avg"),
         (lambda group: group.all_reduce(DATA, algo="tree"), "switch, pull, ring, direct"),
         (lambda group: group.reduce_scatter(DATA), "that 4 divides, not 6"),
         (lambda group: group.all_to_all(DATA), "that 4 divides, not 6"),

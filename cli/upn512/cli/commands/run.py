@@ -5,6 +5,7 @@ COLLECTIVE is all-reduce, reduce, reduce-scatter, all-gather, broadcast, all-to-
   upn run all-reduce --input gradients.safetensors --ber 1e-5 --output sum.safetensors
   upn run all-gather --preset 100g --ports 4 --size 64KiB --algo ring
   upn run all-reduce --size 1MiB --planes 2 --fail plane:0@20000
+  upn run all-reduce --dtype fp8e4m3 --op avg --out-dtype bf16
   upn run moe --tokens 4 --routing skewed
 """
 
@@ -81,7 +82,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Report:
-    testbed = fabric.testbed_from(args)
+    testbed = fabric.testbed_from(args, collective.config_from(args))
     _check_files(args)
     if args.collective == _MOE:
         return _run_moe(args, testbed)
@@ -115,6 +116,8 @@ def _run_symmetric(args: Namespace, testbed: Testbed, kind: Collective) -> Repor
         name for name in ("routing", "experts", "tokens", "top_k", "layer") if getattr(args, name) is not None
     ]:
         raise InputError(f"--{given[0].replace('_', '-')} is for moe, not for {kind}")
+    if args.out_dtype is not None and not kind.reduces:
+        raise InputError(f"--out-dtype is the type of a reduction's result, and {kind} reduces nothing")
     if kind is Collective.BARRIER and args.output is not None:
         raise InputError("a barrier has no output")
     testbed, call, tensor = _symmetric_work(args, testbed, kind)
@@ -130,6 +133,7 @@ def _run_symmetric(args: Namespace, testbed: Testbed, kind: Collective) -> Repor
         "algo": str(call.algo),
         "chosen": str(outcome.algo),
         "dtype": call.dtype.label,
+        "out_dtype": call.result_dtype.label,
         "op": call.op,
         "ranks": ranks,
         "count": call.elements,
@@ -153,17 +157,26 @@ def _symmetric_work(args: Namespace, testbed: Testbed, kind: Collective) -> tupl
     else:
         tensor = read_tensor(args.input, args.tensor, args.dtype, saturate=args.saturate)
         (ranks, count), dtype = tensor.values.shape, tensor.dtype
-        testbed = fabric.testbed_from(args, options.config_from(args, ports=max(2, ranks)))
+        testbed = fabric.testbed_from(args, collective.config_from(args, ports=max(2, ranks)))
         if ranks > (ports := testbed.config.ports):
             raise InputError(f"{args.input} has {ranks} ranks, but the switch has only {ports} ports")
     count *= kind is not Collective.BARRIER
     call = make_call(
-        kind, Algo(args.algo), dtype, count, ranks, args.op, args.saturate, args.root, args.priority
+        kind,
+        Algo(args.algo),
+        dtype,
+        count,
+        ranks,
+        args.op,
+        args.saturate,
+        args.root,
+        args.priority,
+        args.out_dtype,
     )
     check_runnable(call, ranks, testbed.config)
     fabric.faults_from(args, testbed.config, ranks)
     if args.output is not None:
-        check_output(args.output, dtype)
+        check_output(args.output, call.result_dtype)
     shape = ranks, call.elements
     return testbed, call, tensor or Tensor(DEFAULT_NAME, random_tensor(shape, dtype, args.seed), dtype, shape)
 
@@ -188,16 +201,16 @@ def _run_moe(args: Namespace, testbed: Testbed) -> Report:
         raise InputError(
             "moe makes up its tokens from --seed; give their experts with --routing, not --input"
         )
-    if args.dtype not in (None, DType.BF16) or args.op or args.saturate:
+    if args.dtype not in (None, DType.BF16) or not args.op.adds or args.saturate:
         raise InputError(
-            "moe dispatches in fp8e4m3 and sums in bf16: --dtype, --op and --saturate do not apply"
+            "moe dispatches in fp8e4m3 and sums in bf16: --dtype, --saturate and --op min or max do not apply"
         )
     if args.size is not None:
         note("--size does not apply to moe: --tokens and --hidden give its size")
     config, algo, priority = testbed.config, moe_algo(args.algo), checked_priority(args.priority)
-    check_switch(config, algo)
+    check_switch(config, algo, args.op, args.out_dtype)
     if args.output is not None:
-        check_output(args.output, DType.BF16)
+        check_output(args.output, DType.BF16 if args.out_dtype is None else args.out_dtype)
     routing = moe.routing_from(
         args, "uniform" if args.routing is None else args.routing, config.ports, args.tokens
     )
@@ -211,6 +224,8 @@ def _run_moe(args: Namespace, testbed: Testbed) -> Report:
             seed=args.seed,
             overlap=not args.no_overlap,
             priority=priority,
+            op=args.op,
+            out_dtype=args.out_dtype,
             progress=update,
         )
     outputs = in_file_order(outcome.outputs)

@@ -26,8 +26,11 @@ def latencies(block: str, config: SwitchConfig) -> list[tuple[str, int]]:
         ),
         "parser": ("Parser: a beat in to that beat and its verdict out", PARSER_LATENCY),
         "crossbar": ("Crossbar: a waiting frame to its first beat out", crossbar),
-        "reduce": ("Engine at width 64: last contribution's first beat to the result's offer", _ENGINE),
-        "alu": ("ALU: a final beat to its result", Alu.latency),
+        "reduce": (
+            "Engine at width 64: last contribution's first beat to the result's offer",
+            _ENGINE + config.divider_cycles,
+        ),
+        "alu": ("ALU: a final beat to its result", Alu.latency_of(config)),
     }
     parts = {"switch": ("parser", "crossbar", "alu"), "reduce": ("alu",)}
     return [each[name] for name in (block, *parts.get(block, ()))]

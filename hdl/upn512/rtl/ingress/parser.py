@@ -7,10 +7,11 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from upn512.protocol import Op, SwitchConfig
+from upn512.protocol import DType, Op, SwitchConfig
 from upn512.protocol.config import MAX_PAYLOAD_OFFSET
 from upn512.protocol.ethernet import GROUP_PREFIX, PORT_PREFIX, VLAN_ETHERTYPE
 from upn512.protocol.events import PARSER_EVENTS
+from upn512.protocol.operands import widen_code
 from upn512.protocol.shim import FIELDS, HEADER_BYTES, MAX_LISTED, Kind
 
 from ..common.assertions import invariant
@@ -261,10 +262,23 @@ class Parser(wiring.Component):
         whole_elements = Cat(
             (field("dtype") == dtype) & (length[: exact_log2(dtype.itemsize)] == 0) for dtype in config.dtypes
         ).any()
-        reducible = whole_elements & (field("op") <= max(Op)) & (field("slot") < config.slots)
+        reducible = whole_elements & self._has_arithmetic(header) & (field("slot") < config.slots)
         reducible &= length <= config.slot_bytes
         for_engine = kind.matches(Kind.PUSH, Kind.ANSWER) | (kind == Kind.REQUEST) & (
             field("target") == self.number
         )
         for_list = (kind == Kind.DISPATCH) & (field("target") == field("group")) & (listed != 0)
         return laid_out & Mux(to_group, for_list, for_engine & reducible)
+
+    def _has_arithmetic(self, header: HeaderReader) -> Any:
+        """Whether the engines have the operation and the result's type, and a slot holds the result."""
+        config, field = self.config, header.field
+        if not config.mixed_precision:
+            return field("op") <= Op.MAX
+        widens = Cat(
+            (field("dtype") == dtype) & (field("widen") == widen_code(wider))
+            for dtype in config.dtypes
+            for wider in dtype.wider
+        ).any()
+        has_result = (field("widen") == 0) | widens & (field("length") <= config.slot_bytes // 2)
+        return has_result & ~((field("op") == Op.AVG) & (field("dtype") == DType.INT32))

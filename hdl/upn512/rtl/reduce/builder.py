@@ -19,7 +19,8 @@ from ..common.data_ram import DataRam, EccSignature, join_ecc
 from ..common.pipeline import flop, latch_on
 from ..crossbar.interface import MATCH_CYCLES, Geometry
 from ..ingress.parser import traffic_class
-from .layouts import HEADING, TEMPLATE, claim_layout, reply_layout
+from .layouts import TEMPLATE, claim_layout, heading_fields, reply_layout
+from .paired_ram import PairedRam
 
 
 class StoreWrite(wiring.Signature):
@@ -31,11 +32,14 @@ class StoreWrite(wiring.Signature):
         Write this beat.
     address
         From the low bits up: the word, the bank and the slot.
+    pair
+        Only with `pairs`: the address is even, and the high half of `data` goes to the next word.
     """
 
-    def __init__(self, config: SwitchConfig, bank_bytes: int) -> None:
+    def __init__(self, config: SwitchConfig, bank_bytes: int, *, pairs: bool = False) -> None:
         words = 2 * config.slots * bank_bytes // config.beat_bytes
-        super().__init__({"valid": Out(1), "address": Out(range(words)), "data": Out(config.width)})
+        members = {"valid": Out(1), "address": Out(range(words)), "data": Out(config.width << pairs)}
+        super().__init__(members | ({"pair": Out(1)} if pairs else {}))
 
 
 def _header_bits(values: dict[str, Any]) -> Any:
@@ -78,7 +82,7 @@ class Builder(wiring.Component):
                 "number": In(range(config.ports)),
                 "ethertype": In(FIELDS["ethertype"].bits),
                 "template": In(StoreWrite(config, MAX_PAYLOAD_OFFSET)),
-                "result": In(StoreWrite(config, config.slot_bytes)),
+                "result": In(StoreWrite(config, config.slot_bytes, pairs=config.mixed_precision)),
                 "damaged": In(config.slots),
                 "start": In(1),
                 "reply": In(reply_layout(config)),
@@ -95,10 +99,16 @@ class Builder(wiring.Component):
         shift, banks = exact_log2(size), 2 * config.slots
         template_words, result_words = MAX_PAYLOAD_OFFSET // size, config.slot_bytes // size
         m.submodules.templates = templates = DataRam(config.width, banks * template_words, ecc=config.ecc)
-        m.submodules.results = results = DataRam(config.width, banks * result_words, ecc=config.ecc)
+        result_ram = PairedRam if config.mixed_precision else DataRam
+        m.submodules.results = results = result_ram(config.width, banks * result_words, ecc=config.ecc)
         join_ecc(m, self.ecc, templates.ecc, results.ecc)
         m.d.comb += templates.write(self.template.address, self.template.data, self.template.valid)
         m.d.comb += results.write(self.result.address, self.result.data, self.result.valid)
+        if isinstance(results, PairedRam):
+            m.d.comb += [
+                results.pair.eq(self.result.pair),
+                results.second.eq(self.result.data[config.width :]),
+            ]
 
         # The reply's size is worked out while it is on offer.
         padded = Mux(self.reply.end < MIN_LENGTH, MIN_LENGTH, self.reply.end)
@@ -179,7 +189,7 @@ class Builder(wiring.Component):
                 "ethertype": self.ethertype,
                 "kind": reply.kind,
                 "slot": reply.place.slot,
-                **{name: reply.heading[name] for name in HEADING},
+                **{name: reply.heading[name] for name in heading_fields(self.config)},
                 **{name: reply.template[name] for name in TEMPLATE},
             }
         )

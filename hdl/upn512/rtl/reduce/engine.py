@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -23,10 +23,10 @@ from ..crossbar.interface import MATCH_CYCLES, REPLY_SOURCE, Geometry, ReplySour
 from ..crossbar.pins import Pins, behind_pins
 from .alu import Alu
 from .builder import Builder
-from .layouts import EngineControl, slot_command_layout
+from .layouts import EngineControl, arithmetic_fields, slot_command_layout
 from .owed import OwedTable
 from .replier import LOAD_TO_FIRST_BEAT, Replier
-from .slots import HEADER, SLOT_EVENTS, VERDICT_STEP, Slots
+from .slots import SLOT_EVENTS, VERDICT_STEP, Slots
 
 
 def _early_payloads_lag(beat_bytes: int) -> bool:
@@ -128,7 +128,7 @@ class Engine(wiring.Component):
         captured = delay_beats(m, self.i, 1, "captured")
         header = HeaderReader(m, config, self.i, captured.data)
         header_ends, body_starts = (HEADER_BYTES - 1) // size, HEADER_BYTES // size
-        m.d.comb += [slots.header[name].eq(header.field(name)) for name in HEADER]
+        m.d.comb += [slots.header[name].eq(header.field(name)) for name in slots.header_fields]
         m.d.comb += [
             slots.number.eq(self.number),
             slots.arrived.eq(header.at[header_ends]),
@@ -181,9 +181,8 @@ class Engine(wiring.Component):
 
         operand = Signal(alu.i.shape(), reset_less=True)
         with m.If(adding):
-            m.d.sync += [
-                operand[name].eq(verdict[name]) for name in ("op", "dtype", "saturate", "first", "final")
-            ]
+            command = (*arithmetic_fields(config), "first", "final", *["earlier"] * config.mixed_precision)
+            m.d.sync += [operand[name].eq(verdict[name]) for name in command]
             m.d.sync += operand.address.eq(
                 Cat((index - verdict.payload_start)[:word_bits], verdict.place.slot)
             )
@@ -198,6 +197,10 @@ class Engine(wiring.Component):
             builder.result.address.eq(Cat(alu.o.address[:word_bits], alu.o.tag)),
             builder.result.data.eq(alu.o.data),
         ]
+        if config.mixed_precision and word_bits:
+            # A wider result fills two words, unless a slot has only one.
+            word = Mux(alu.o.wide, alu.o.address << 1, alu.o.address)[:word_bits]
+            m.d.comb += [builder.result.address.eq(Cat(word, alu.o.tag)), builder.result.pair.eq(alu.o.wide)]
         if _early_payloads_lag(size):
             early = flop(m, adding & (verdict.payload_start == payload_offset(size) // size), "early")
             lagging, lagged = flop(m, early, "lagging"), latch_on(m, early, operand, "lagged")
@@ -216,7 +219,7 @@ class Engine(wiring.Component):
     def _settling(self, m: Module, verdict: Any, latency: int) -> Any:
         """The slots whose result the builder would read before the ALU has written it.
 
-        Both move one beat a cycle, so the builder only has to wait for the first word.
+        The ALU writes at least as fast as the builder reads, so only the first word has to be waited for.
         """
         size = self.config.beat_bytes
         head_start = LOAD_TO_FIRST_BEAT + payload_offset(size) // size

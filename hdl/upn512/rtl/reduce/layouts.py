@@ -6,12 +6,10 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
-from upn512.protocol.shim import FIELDS, SIGNATURE
+from upn512.protocol.shim import FIELDS, signature_fields
 
 from ..common.header import fields_layout
 
-HEADING = ("group", "epoch", "generation", "priority", *SIGNATURE)
-"""The fields that a reply copies from the frame that started its generation."""
 TEMPLATE = ("next_ethertype", "payload_offset", "listed")
 """The fields that a result copies from its owner's frame."""
 
@@ -23,6 +21,16 @@ class Reply(IntEnum):
     NOTICE = 1
     STATUS = 2  # MISSING, or ERROR once the slot is frozen
     PULL = 3
+
+
+def heading_fields(config: SwitchConfig) -> tuple[str, ...]:
+    """The fields that a reply copies from the frame that started its generation."""
+    return ("group", "epoch", "generation", "priority", *signature_fields(config))
+
+
+def arithmetic_fields(config: SwitchConfig) -> tuple[str, ...]:
+    """The fields that the ALU takes from a contribution's header."""
+    return ("op", "dtype", "saturate", *["widen"] * config.mixed_precision)
 
 
 def slot_command_layout() -> data.StructLayout:
@@ -84,7 +92,8 @@ def verdict_layout(config: SwitchConfig) -> data.StructLayout:
             "place": bank_layout(config),
             "payload_start": beats,
             "payload_end": beats,
-            **{name: FIELDS[name].bits for name in ("op", "dtype", "saturate")},
+            **{name: FIELDS[name].bits for name in arithmetic_fields(config)},
+            **({"earlier": range(config.ports)} if config.mixed_precision else {}),  # ranks added so far
             "template": 1,  # keep its header bytes
             "add": 1,
             "first": 1,
@@ -112,7 +121,7 @@ def record_layout(config: SwitchConfig) -> data.StructLayout:
     return data.StructLayout(
         {
             "missing": config.ports,
-            "heading": fields_layout(HEADING),
+            "heading": fields_layout(heading_fields(config)),
             "template": fields_layout(TEMPLATE),
             "place": bank_layout(config),
             "sets_missing": 1,
@@ -129,7 +138,7 @@ def reply_layout(config: SwitchConfig) -> data.StructLayout:
     return data.StructLayout(
         {
             "missing": config.ports,
-            "heading": fields_layout(HEADING),
+            "heading": fields_layout(heading_fields(config)),
             "template": fields_layout(TEMPLATE),
             "kind": FIELDS["kind"].bits,
             "place": bank_layout(config),

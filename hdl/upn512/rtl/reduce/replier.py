@@ -18,7 +18,7 @@ from ..common.pipeline import flop, latch_on
 from ..common.ram import Ram
 from ..crossbar.interface import MATCH_CYCLES, REPLY_SOURCE, Geometry
 from ..ingress.parser import traffic_class
-from .layouts import HEADING, TEMPLATE, OwedAccess, Reply, SlotStatus, claim_layout, reply_layout
+from .layouts import TEMPLATE, OwedAccess, Reply, SlotStatus, claim_layout, heading_fields, reply_layout
 
 LOAD_TO_FIRST_BEAT = 8
 """The fewest cycles from reading a slot's record to building the reply's first beat."""
@@ -72,7 +72,7 @@ class Replier(wiring.Component):
         start = self.turn.start_multicast[REPLY_SOURCE]
 
         # Records are written only while the owed table is busy, so no read meets a write.
-        m.submodules.headings = headings = Ram(fields_layout(HEADING), 2 * config.slots)
+        m.submodules.headings = headings = Ram(fields_layout(heading_fields(config)), 2 * config.slots)
         m.submodules.templates = templates = Ram(fields_layout(TEMPLATE), 2 * config.slots)
         m.submodules.awaited = awaited = Ram(config.ports, config.slots)
         m.d.comb += [
@@ -182,6 +182,9 @@ class Replier(wiring.Component):
         ]
         with m.If(is_result):
             m.d.comb += reply.template.eq(templates.read_data)
+            if config.mixed_precision:
+                with m.If(headings.read_data.widen != 0):
+                    m.d.comb += reply.heading.length.eq(headings.read_data.length << 1)
         with m.If(is_missing):
             m.d.comb += reply.heading.length.eq(ceil_div(config.ports, 8))
         end = reply.template.payload_offset + gate(is_result | is_missing, reply.heading.length)

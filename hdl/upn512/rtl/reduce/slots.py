@@ -9,7 +9,7 @@ from amaranth.utils import exact_log2
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.events import ENGINE_EVENTS
-from upn512.protocol.shim import FIELDS, SIGNATURE, TO_GROUP, Kind
+from upn512.protocol.shim import FIELDS, TO_GROUP, Kind, signature_fields
 
 from ..common.assertions import invariant
 from ..common.bitsets import gate, one_hot
@@ -18,17 +18,17 @@ from ..common.header import fields_layout
 from ..common.pipeline import flop, latch_on
 from ..common.ram import Ram
 from .layouts import (
-    HEADING,
     TEMPLATE,
     Reply,
     SlotStatus,
+    arithmetic_fields,
     claim_layout,
+    heading_fields,
     owed_update_layout,
     slot_command_layout,
     verdict_layout,
 )
 
-HEADER = ("kind", "whole_group", "slot", *HEADING, *TEMPLATE)
 FETCH, COMPARE, JUDGE, EXPECT, COMMIT = 0, 1, 2, 5, 6
 """The steps, in cycles after a header. Cycles 3 and 4 wait for the rest of a request's list of ports."""
 VERDICT_STEP = JUDGE + 1
@@ -70,11 +70,12 @@ class Slots(wiring.Component):
 
     def __init__(self, config: SwitchConfig) -> None:
         self.config = config
+        self.header_fields = ("kind", "whole_group", "slot", *heading_fields(config), *TEMPLATE)
         super().__init__(
             {
                 "number": In(range(config.ports)),
                 "arrived": In(1),
-                "header": In(fields_layout(HEADER)),
+                "header": In(fields_layout(self.header_fields)),
                 "origin": In(range(config.ports)),
                 "listed": In(config.ports),
                 "claims": In(data.ArrayLayout(claim_layout(config), 2)),
@@ -94,12 +95,13 @@ class Slots(wiring.Component):
         m = Module()
         ports, slots = self.config.ports, self.config.slots
         slot_bits, generation_bits = len(self.owed.slot), FIELDS["generation"].bits
+        signature = signature_fields(self.config)
         binding = data.StructLayout(
             {"members": ports, "epoch": FIELDS["epoch"].bits, "group": FIELDS["group"].bits}
         )
         m.submodules.bindings = bindings = Ram(binding, slots)
         m.submodules.generations = generations = Ram(generation_bits, slots)
-        m.submodules.signatures = signatures = Ram(fields_layout(SIGNATURE), slots)
+        m.submodules.signatures = signatures = Ram(fields_layout(signature), slots)
         m.submodules.awaited = awaited = Ram(ports, slots)
         m.submodules.receivers = receivers = Ram(ports, slots)  # of the kept result
         pulling, kept, accumulating = Signal(slots), Signal(slots), Signal(slots)
@@ -142,7 +144,7 @@ class Slots(wiring.Component):
         awaits = note(COMPARE, "awaits", (expected & sender).any())
         remaining = note(COMPARE, "remaining", expected & ~sender)
         agrees = note(
-            COMPARE, "agrees", signatures.read_data.as_value() == Cat(header[name] for name in SIGNATURE)
+            COMPARE, "agrees", signatures.read_data.as_value() == Cat(header[name] for name in signature)
         )
         from_owner = note(COMPARE, "from_owner", (sender & own).any())
         place = Cat(was["bank"], slot)
@@ -175,6 +177,8 @@ class Slots(wiring.Component):
         )
         with m.If(step[JUDGE]):
             m.d.sync += [self.verdict.first.eq(~was["accumulating"]), self.verdict.final.eq(~remaining.any())]
+        if self.config.mixed_precision:
+            self._count_operands(m, step, wanted, was["accumulating"])
 
         # Find who is still missing, once the list of a request is in.
         advances = rule["S6"] | rule["S9"]
@@ -195,7 +199,7 @@ class Slots(wiring.Component):
         m.d.comb += [
             *bindings.write(target, Cat(self.members | own, command.epoch, command.group), rebinding),
             *generations.write(target, Mux(commit, successor, command.generation), completed | rebinding),
-            *signatures.write(slot, Cat(header[name] for name in SIGNATURE), starts),
+            *signatures.write(slot, Cat(header[name] for name in signature), starts),
             *awaited.write(slot, missing, commit & advances),
             *receivers.write(slot, wants_result, completed),
         ]
@@ -228,7 +232,7 @@ class Slots(wiring.Component):
                 gate(starts & request, missing) | gate(commit & rule["S7"] & request, awaited.read_data)
             ),
             record.missing.eq(missing),
-            record.heading.eq(Cat(header[name] for name in HEADING)),
+            record.heading.eq(Cat(header[name] for name in heading_fields(self.config))),
             record.heading.length.eq(gate(~(request & completes), header.length)),
             record.template.eq(Cat(header[name] for name in TEMPLATE)),
             record.place.eq(Cat(was["bank"], target)),
@@ -264,7 +268,7 @@ class Slots(wiring.Component):
         size, verdict = self.config.beat_bytes, self.verdict
         m.d.sync += verdict.fresh.eq(now)
         with m.If(now):
-            m.d.sync += [verdict[name].eq(header[name]) for name in ("op", "dtype", "saturate")]
+            m.d.sync += [verdict[name].eq(header[name]) for name in arithmetic_fields(self.config)]
             m.d.sync += [
                 verdict.place.eq(place),
                 verdict.payload_start.eq(header.payload_offset >> exact_log2(size)),
@@ -274,6 +278,15 @@ class Slots(wiring.Component):
                 verdict.add.eq(add),
                 verdict.template.eq(template),
             ]
+
+    def _count_operands(self, m: Module, step: Any, wanted: Any, accumulating: Any) -> None:
+        """Tell the ALU how many ranks a slot has added, which gives a mean its divisor."""
+        verdict = self.verdict
+        m.submodules.added = added = Ram(verdict.earlier.shape(), self.config.slots)
+        m.d.comb += added.read(wanted, self.arrived)
+        with m.If(step[JUDGE]):
+            m.d.sync += verdict.earlier.eq(gate(accumulating, added.read_data))
+        m.d.comb += added.write(verdict.place.slot, verdict.earlier + 1, step[COMMIT] & verdict.add)
 
     def _close_for_command(self, m: Module, step: Any) -> Any:
         """Unbind the command's slot at once. Return a pulse for when no header or reply still uses it."""

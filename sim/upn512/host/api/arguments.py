@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from upn512.numerics import numpy_dtype
-from upn512.protocol import DType, InputError
+from upn512.numerics import dtype_of, numpy_dtype
+from upn512.protocol import DType, InputError, Op
 from upn512.protocol.ethernet import ETHERNET_FIELDS
 from upn512.protocol.transport import MAX_TRANSFER_BYTES
 
@@ -24,6 +24,20 @@ _MOST_DIMENSIONS = 32
 def checked_priority(priority: int) -> int:
     """A priority that a frame's VLAN tag can hold."""
     return whole_number("a priority", priority, 0, (1 << ETHERNET_FIELDS["priority"].bits) - 1)
+
+
+def checked_op(op: Op | str) -> Op:
+    """An operation, given by its name in any letter case."""
+    if isinstance(op, Op):
+        return op
+    if not isinstance(op, str) or op.upper() not in Op.__members__:
+        raise InputError(f"{op!r} is not one of the operations sum, min, max, avg")
+    return Op[op.upper()]
+
+
+def checked_out_dtype(out_dtype: Type | None) -> DType | None:
+    """An operand type, given in any form that names one."""
+    return None if out_dtype is None else dtype_of(_numpy_type(out_dtype))
 
 
 def checked_layout(shape: Shape, dtype: Type) -> tuple[tuple[int, ...], np.dtype[Any], int]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from upn512.numerics import dtype_of, numpy_dtype
+from upn512.numerics import convert, dtype_of, numpy_dtype
 from upn512.numerics.formats import Array
 from upn512.protocol import DType, InputError
 
@@ -33,7 +33,7 @@ def whole_call(caller: Caller, call: Call, algo: str, data: Array) -> Call:
     """`call` with its algorithm and the type and length of `data`, if the group can make it."""
     element = native(data.dtype)
     if call.kind.reduces or element in _OPERAND_TYPES:
-        call = call._replace(dtype=dtype_of(element), opaque=None, elements=data.size)
+        call = call.of(dtype_of(element), data.size)
     else:
         call = call._replace(dtype=DType.INT32, opaque=element, elements=data.size)
     call = call._replace(algo=named(Algo, algo))
@@ -43,18 +43,23 @@ def whole_call(caller: Caller, call: Call, algo: str, data: Array) -> Call:
     return call
 
 
-def new_output(kind: Collective, data: Array, ranks: int, leading: tuple[int, ...] = ()) -> Array:
-    """An output for `data`: of the same shape if it has as many elements, and flat otherwise."""
-    flat = kind in (Collective.REDUCE_SCATTER, Collective.ALL_GATHER)
-    shape = (kind.output_count(data.size, ranks),) if flat else data.shape
-    return np.empty((*leading, *shape), native(data.dtype))
+def new_output(caller: Caller, call: Call, data: Array, leading: tuple[int, ...] = ()) -> Array:
+    """An output for `data`: of the same shape if it always has as many elements, and flat otherwise."""
+    flat = call.kind in (Collective.REDUCE_SCATTER, Collective.ALL_GATHER) or call.counts is not None
+    shape = (call.output_count(caller.rank, caller.sizing.ranks),) if flat else data.shape
+    return np.empty((*leading, *shape), _result_type(call))
+
+
+def _result_type(call: Call) -> np.dtype[Any]:
+    return numpy_dtype(call.result_dtype) if call.opaque is None else call.opaque
 
 
 def prepare(caller: Caller, call: Call, data: Array, out: Array) -> Prepared:
     """Check one rank's output against its `whole_call`."""
-    count = call.kind.output_count(call.elements, caller.sizing.ranks)
-    if (native(out.dtype), out.size) != (native(data.dtype), count):
-        raise InputError(f"out must hold {count} {call.type_name}, not {out.size} {out.dtype.name}")
+    count = call.output_count(caller.rank, caller.sizing.ranks)
+    if (native(out.dtype), out.size) != (_result_type(call), count):
+        name = call.type_name if call.out_dtype is None else call.out_dtype.label
+        raise InputError(f"out must hold {count} {name}, not {out.size} {out.dtype.name}")
     if not out.flags.writeable:
         raise InputError("out must be writable")
 
@@ -62,12 +67,14 @@ def prepare(caller: Caller, call: Call, data: Array, out: Array) -> Prepared:
         # An xPU writes plain bytes, so any other layout is filled from a copy at the end.
         plain = out if is_plain(out) else np.empty(out.shape, native(out.dtype))
         source, target = as_bytes(data), as_bytes(plain)
-        own_block = caller.rank * len(target) if call.kind is Collective.REDUCE_SCATTER else 0
-        in_place = call.kind.reduces and source.ctypes.data + own_block == target.ctypes.data
+        before = caller.rank * count if call.counts is None else sum(call.counts[: caller.rank])
+        own_block = before * call.itemsize if call.kind is Collective.REDUCE_SCATTER else 0
+        aligned = call.out_dtype is None and source.ctypes.data + own_block == target.ctypes.data
+        in_place = call.kind.reduces and aligned
         if not in_place and np.may_share_memory(source, target):
             source = source.copy()
         if call.kind is Collective.REDUCE and caller.rank != call.root:
-            target[:] = source
+            target[:] = as_bytes(convert(source.view(numpy_dtype(call.dtype)), call.result_dtype))
         handle = caller.post(SymmetricWork(caller.group, caller.called, call, source, target))
         return handle if plain is out else handle.map(lambda _: np.copyto(out, plain))
 

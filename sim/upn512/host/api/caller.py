@@ -5,7 +5,7 @@ from typing import Any
 
 from upn512.protocol import InputError
 
-from ..collectives.call import Call, Collective
+from ..collectives.call import Call
 from ..interface.endpoint import Endpoint
 from ..interface.setup import Setup
 from ..interface.work import CollectiveWork
@@ -37,9 +37,8 @@ class Caller:
             raise InputError(
                 f"group {self.group.number} has no slots, which {call.kind} by {call.algo} needs"
             )
-        reduces = call.kind.reduces or call.kind is Collective.COMBINE
-        if call.algo.in_switch and reduces and call.dtype not in self.sizing.config.dtypes:
-            raise InputError(f"this switch was generated without {call.dtype.label}")
+        if call.algo.in_switch and (lacking := call.lacking(self.sizing.config)):
+            raise InputError(f"this switch was generated without {lacking}")
 
     def post(self, work: CollectiveWork) -> Handle[Any]:
         """Start work that bears the number `called`."""

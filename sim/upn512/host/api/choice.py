@@ -2,9 +2,7 @@
 
 from functools import lru_cache
 
-from upn512.protocol import DType
-
-from ..collectives.call import Algo, Call
+from ..collectives.call import Algo, Call, Collective
 from ..collectives.estimate import estimate
 from ..collectives.sizes import Sizing
 from ..moe.loads import link_payloads
@@ -19,19 +17,26 @@ def choose(call: Call, sizing: Sizing) -> Call:
     """`call` with the exact algorithm that the estimate finds fastest, if it left that open."""
     if call.algo is not Algo.AUTO:
         return call
+    in_switch = sizing.slots and not call.lacking(sizing.config)
+    if call.counts is not None:
+        # Through the switch the largest block crosses its rank's link once, and not once for each peer.
+        copies = call.kind is not Collective.ALL_TO_ALL
+        return call._replace(algo=Algo.SWITCH if in_switch and copies else Algo.DIRECT)
     # A ring rounds at every hop, and a pull is never faster than a push.
     algos = [Algo.DIRECT] if call.kind.reduces else [Algo.DIRECT, Algo.RING]
-    if sizing.slots and (call.dtype in sizing.config.dtypes or not call.kind.reduces):
+    if in_switch:
         algos.append(Algo.SWITCH)
     return min((call._replace(algo=algo) for algo in algos), key=lambda each: estimate(each, sizing).cycles)
 
 
-def choose_for_layer(algo: Algo, routing: Routing, hidden: int, sizing: Sizing, *, overlap: bool) -> Algo:
+def choose_for_layer(combine: Call, routing: Routing, sizing: Sizing, *, overlap: bool) -> Algo:
     """The switch, if the bytes that it saves the busiest link outweigh its further hops."""
-    if algo is not Algo.AUTO:
-        return algo
-    if not (overlap and sizing.slots and DType.BF16 in sizing.config.dtypes):
+    if combine.algo is not Algo.AUTO:
+        return combine.algo
+    if not (overlap and sizing.slots) or combine.lacking(sizing.config):
         return Algo.DIRECT
-    direct, switch = (link_payloads(routing, hidden, in_switch=each).max() for each in (False, True))
+    direct, switch = (
+        link_payloads(routing, combine.elements, in_switch=each).max() for each in (False, True)
+    )
     hop = sizing.hop + 2 * sizing.config.slot_bytes
     return Algo.SWITCH if direct - switch > _LAYER_HOPS * hop * sizing.planes else Algo.DIRECT

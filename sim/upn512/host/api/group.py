@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from upn512.numerics.formats import Array
-from upn512.protocol import InputError
+from upn512.protocol import DType, InputError, Op
 
-from ..collectives.call import Call, Collective, moe_algo
+from ..collectives.call import Call, Collective
 from ..interface.endpoint import Endpoint
 from ..interface.setup import Setup
 from ..manager import Binding, Manager
@@ -22,7 +22,8 @@ from .buffers import array_of, new_output, prepare, whole_call
 from .caller import Caller, Prepared
 from .choice import choose_for_layer
 from .collectives import Collectives
-from .tokens import prepare_combine, prepare_dispatch, prepare_layer
+from .counts import counts_by_rank, with_counts
+from .tokens import combine_call, prepare_combine, prepare_dispatch, prepare_layer
 
 
 class Rank(Collectives):
@@ -38,16 +39,27 @@ class Rank(Collectives):
         return prepare_dispatch(self._caller, tokens, destinations, algo, priority)()
 
     def combine(
-        self, dispatched: Dispatched, partials: Array, *, algo: str = "switch", priority: int = 0
+        self,
+        dispatched: Dispatched,
+        partials: Array,
+        *,
+        op: Op | str = "sum",
+        out_dtype: Type | None = None,
+        algo: str = "switch",
+        priority: int = 0,
     ) -> Handle[Array]:
-        """Give a row for each token received, and get for each token sent the sum of its ranks' rows."""
-        return prepare_combine(self._caller, dispatched, partials, algo, priority)()
+        """Give a row for each token received, and get for each token sent its ranks' rows, reduced."""
+        return prepare_combine(
+            self._caller, dispatched, partials, combine_call(algo, priority, op, out_dtype)
+        )()
 
-    def _start(self, call: Call, algo: str, data: Any, out: Any) -> Handle[Any]:
+    def _start(
+        self, call: Call, algo: str, data: Any, out: Any, counts: Any = None, out_counts: Any = None
+    ) -> Handle[Any]:
         caller, barrier = self._caller, call.kind is Collective.BARRIER
         source = np.empty(0, np.int32) if barrier else array_of(data, caller)
-        call = whole_call(caller, call, algo, source)
-        target = new_output(call.kind, source, caller.sizing.ranks) if out is None else array_of(out, caller)
+        call = whole_call(caller, with_counts(caller, call, source.size, counts, out_counts), algo, source)
+        target = new_output(caller, call, source) if out is None else array_of(out, caller)
         return prepare(caller, call, source, target)().map(lambda _: None if barrier else target)
 
 
@@ -103,6 +115,8 @@ class Group(Collectives):
         dispatched: Sequence[Dispatched],
         partials: Sequence[Array],
         *,
+        op: Op | str = "sum",
+        out_dtype: Type | None = None,
         algo: str = "switch",
         priority: int = 0,
     ) -> Handle[list[Array]]:
@@ -110,7 +124,8 @@ class Group(Collectives):
         each = zip(
             self._callers, self._each("dispatched", dispatched), self._each("partials", partials), strict=True
         )
-        return self._launch((prepare_combine(*arguments, algo, priority) for arguments in each), "a combine")
+        call = combine_call(algo, priority, op, out_dtype)
+        return self._launch((prepare_combine(*arguments, call) for arguments in each), "a combine")
 
     def moe(
         self,
@@ -118,6 +133,8 @@ class Group(Collectives):
         routing: Routing,
         experts: Array,
         *,
+        op: Op | str = "sum",
+        out_dtype: Type | None = None,
         algo: str = "switch",
         overlap: bool = True,
         priority: int = 0,
@@ -128,13 +145,20 @@ class Group(Collectives):
         if routing.ranks != len(self):
             raise InputError(f"the routing is for {routing.ranks} ranks, and the group has {len(self)}")
         each = zip(self._callers, self._each("tokens", tokens), strict=True)
+        call = combine_call(algo, priority, op, out_dtype)
         if isinstance(experts, np.ndarray) and experts.ndim == 2:
-            hidden, overlap = experts.shape[1], truth("overlap", overlap)
-            algo = choose_for_layer(moe_algo(algo), routing, hidden, self.sizing, overlap=overlap)
-        layers = (prepare_layer(*arguments, routing, experts, algo, overlap, priority) for arguments in each)
+            call, overlap = call.of(DType.BF16, experts.shape[1]), truth("overlap", overlap)
+            call = call._replace(algo=choose_for_layer(call, routing, self.sizing, overlap=overlap))
+        layers = (prepare_layer(*arguments, routing, experts, call, overlap) for arguments in each)
         return self._launch(layers, "a mixture-of-experts layer")
 
-    def _start(self, call: Call, algo: str, data: Any, out: Any) -> Handle[Any]:
+    def _start(
+        self, call: Call, algo: str, data: Any, out: Any, counts: Any = None, out_counts: Any = None
+    ) -> Handle[Any]:
+        if counts is not None or out_counts is not None:
+            return self._start_uneven(
+                call, algo, data, out, counts_by_rank(call, len(self), counts, out_counts)
+            )
         barrier = call.kind is Collective.BARRIER
         rows = self._arrays("data", np.empty((len(self), 0), np.int32) if barrier else data)
         first = rows[0]
@@ -142,12 +166,26 @@ class Group(Collectives):
             sizes = " and ".join(f"{row.size} {row.dtype.name}" for row in (first, odd[0]))
             raise InputError(f"every rank's data must have the same size and type, not {sizes}")
         call = whole_call(self._callers[0], call, algo, first)
-        out = new_output(call.kind, first, len(self), (len(self),)) if out is None else out
+        out = new_output(self._callers[0], call, first, (len(self),)) if out is None else out
         each = zip(self._callers, rows, self._arrays("out", out), strict=True)
         parts = (prepare(caller, call, row, output) for caller, row, output in each)
         return self._launch(parts, f"{call} in group {self.binding.number}").map(
             lambda _: None if barrier else out
         )
+
+    def _start_uneven(
+        self, call: Call, algo: str, data: Any, out: Any, counts: list[tuple[Any, Any]]
+    ) -> Handle[Any]:
+        rows = self._arrays("data", data)
+        if len(types := dict.fromkeys(native(row.dtype).name for row in rows)) > 1:
+            raise InputError(f"every rank's data must have the same type, not {' and '.join(types)}")
+        calls = [
+            whole_call(caller, with_counts(caller, call, row.size, *own), algo, row)
+            for caller, row, own in zip(self._callers, rows, counts, strict=True)
+        ]
+        out = list(map(new_output, self._callers, calls, rows)) if out is None else out
+        parts = map(prepare, self._callers, calls, rows, self._arrays("out", out))
+        return self._launch(parts, f"an uneven {call.kind} in group {self.binding.number}").map(lambda _: out)
 
     def _arrays(self, name: str, items: Any) -> list[Array]:
         return [

@@ -8,7 +8,8 @@ import numpy as np
 
 from upn512.numerics import compress, dtype_of
 from upn512.numerics.formats import Array
-from upn512.protocol import DType, InputError
+from upn512.protocol import DType, InputError, Op
+from upn512.protocol.operands import check_reduction
 from upn512.protocol.shim import MAX_LISTED
 
 from ..collectives.call import Algo, Call, Collective, moe_algo
@@ -18,7 +19,7 @@ from ..moe.tokens import MAX_TOKEN_BYTES, MAX_TOKENS, Destinations, Dispatched, 
 from ..runtime.checks import items_of, truth, whole_number
 from ..runtime.loop import Handle
 from ..runtime.memory import Bytes, as_bytes, native
-from .arguments import checked_priority
+from .arguments import Type, checked_op, checked_out_dtype, checked_priority
 from .caller import Caller, Prepared
 
 NO_DESTINATION = -1
@@ -43,9 +44,18 @@ def prepare_dispatch(
     return launch
 
 
-def prepare_combine(
-    caller: Caller, dispatched: Dispatched, partials: Array, algo: str, priority: int
-) -> Prepared:
+def combine_call(algo: str, priority: int, op: Op | str = Op.SUM, out_dtype: Type | None = None) -> Call:
+    """A combine that has yet to be given its type and length."""
+    return Call(
+        Collective.COMBINE,
+        moe_algo(algo),
+        op=checked_op(op),
+        priority=checked_priority(priority),
+        out_dtype=checked_out_dtype(out_dtype),
+    )
+
+
+def prepare_combine(caller: Caller, dispatched: Dispatched, partials: Array, call: Call) -> Prepared:
     """Check one rank's arguments."""
     if not isinstance(dispatched, Dispatched) or dispatched.rank != caller.rank:
         raise InputError(f"rank {caller.rank} can combine only what its own dispatch returned")
@@ -53,7 +63,7 @@ def prepare_combine(
     origins = dispatched.origins
     if partials.shape[:-1] != (len(origins),):
         raise InputError(f"partials must have a row for each of {len(origins)} tokens, not {partials.shape}")
-    call = _combine_call(caller, dtype_of(partials.dtype), partials.shape[1], algo, priority)
+    call = _whole_combine(caller, call, dtype_of(partials.dtype), partials.shape[1])
 
     def launch() -> Handle[Any]:
         rows = as_bytes(partials).reshape(len(partials), call.nbytes)
@@ -65,7 +75,7 @@ def prepare_combine(
 
 
 def prepare_layer(
-    caller: Caller, tokens: Array, routing: Routing, experts: Array, algo: str, overlap: bool, priority: int
+    caller: Caller, tokens: Array, routing: Routing, experts: Array, combine: Call, overlap: bool
 ) -> Prepared:
     """Check one rank's arguments, and compress its tokens."""
     _row_bytes("tokens", tokens)
@@ -86,10 +96,10 @@ def prepare_layer(
         routing.weights[caller.rank],
     )
     rows = packed.view(np.uint8).reshape(len(ids), packed.itemsize)
-    call = _dispatch_call(caller, _row_bytes("tokens", rows), algo, priority)
+    call = _dispatch_call(caller, _row_bytes("tokens", rows), combine.algo, combine.priority)
     lists = _destinations(caller, routing.destinations(caller.rank), len(rows))
     rest = (
-        _combine_call(caller, DType.BF16, hidden, algo, priority),
+        _whole_combine(caller, combine, DType.BF16, hidden),
         routing,
         experts,
         truth("overlap", overlap),
@@ -110,8 +120,9 @@ def _dispatch_call(caller: Caller, size: int, algo: str, priority: int) -> Call:
     return call
 
 
-def _combine_call(caller: Caller, dtype: DType, elements: int, algo: str, priority: int) -> Call:
-    call = Call(Collective.COMBINE, _algo(algo), dtype, elements, priority=checked_priority(priority))
+def _whole_combine(caller: Caller, call: Call, dtype: DType, elements: int) -> Call:
+    call = call.of(dtype, elements)._replace(algo=_algo(call.algo))
+    check_reduction(dtype, call.op, call.out_dtype)
     caller.check(call)
     return call
 

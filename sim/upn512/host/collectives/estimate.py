@@ -87,6 +87,7 @@ def _last_start(count: int, turn: float, window: int, round_trip: float) -> floa
 
 def estimate(call: Call, sizing: Sizing) -> Estimate:
     """What a collective would take on a fabric with nothing else to do."""
+    call = _of_one_type(call)
     if call.algo is Algo.PULL:
         times = _pull(call, sizing)
     elif call.algo is Algo.SWITCH and (call.kind.reduces or not call.elements):
@@ -103,6 +104,17 @@ def estimate(call: Call, sizing: Sizing) -> Estimate:
     return Estimate(
         round(total), round(times.wire), "link" if times.link >= SATURATED * total else times.held_by
     )
+
+
+def _of_one_type(call: Call) -> Call:
+    """In place of a call with a wider result, a longer one that loads the busiest link as much."""
+    if call.out_dtype is None:
+        return call
+    if call.algo is Algo.DIRECT:
+        growth = 1.5 if call.kind is Collective.ALL_REDUCE else 1
+    else:
+        growth = 1 if call.algo.in_switch and call.kind is Collective.REDUCE_SCATTER else 2
+    return call._replace(elements=ceil(growth * call.elements), out_dtype=None)
 
 
 def _cut(call: Call, elements: int, blocks: int, size: int) -> tuple[int, int]:
@@ -133,7 +145,7 @@ def _slot_time(sizing: Sizing, frames: _Frames, chunks: int = 1, *, scattered: b
         if 0 <= frames.beats - _SHORTEST_TRANSFER <= 1:
             # Frames that take just one match keep the inputs in step, so they ask for the same engine.
             each += 6 * _LOST_REQUEST * crowd * min(1, chunks / ranks)
-    return frames.hop + ranks * each + _ENGINE_CYCLES
+    return frames.hop + ranks * each + _ENGINE_CYCLES + sizing.config.divider_cycles
 
 
 def _agreement(sizing: Sizing) -> float:

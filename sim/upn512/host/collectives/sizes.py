@@ -214,6 +214,9 @@ class Pieces:
     def of_block(self, block: int) -> range:
         return range(block, len(self), self.blocks)
 
+    def block_of(self, index: int) -> int:
+        return index % self.blocks
+
     def start(self, block: int) -> int:
         """The byte at which a block starts."""
         return block_start(self._count, self.blocks, block) * self._itemsize

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import product
 
 from ..collectives.call import Call, name_ranks
 from ..interface.messages import GroupInfo, GroupStatus
@@ -32,17 +33,33 @@ class Inquest:
         errors = {}
         for number in self.calls:
             calls = {
-                rank: view.calls[number]._replace(priority=0)
-                for rank, view in sorted(self._views.items())
-                if number in view.calls
+                rank: view.calls[number] for rank, view in sorted(self._views.items()) if number in view.calls
             }
-            if len(counts := Counter(calls.values())) > 1:
-                usual = counts.most_common(1)[0][0]
-                odd = next(rank for rank, call in calls.items() if call != usual)
-                others = self._name(rank for rank, call in calls.items() if call == usual)
-                difference = f"{self._name([odd])} called {calls[odd]}, but {others} called {usual}"
+            if difference := self._odd_call(calls) or self._odd_count(calls):
                 errors[number] = f"the ranks disagree: {difference}"
         return errors
+
+    def _odd_call(self, calls: dict[int, Call]) -> str | None:
+        usual = Counter(call.shared for call in calls.values()).most_common(1)[0][0]
+        others = [rank for rank, call in calls.items() if call.shared == usual]
+        if len(others) == len(calls):
+            return None
+        odd = min(calls.keys() - others)
+        return f"{self._name([odd])} called {calls[odd]}, but {self._name(others)} called {calls[others[0]]}"
+
+    def _odd_count(self, calls: dict[int, Call]) -> str | None:
+        """In an uneven all-to-all, a block whose receiver expects another length."""
+        sent = {rank: call.counts for rank, call in calls.items() if call.counts and call.out_counts}
+        expected = {rank: call.out_counts for rank, call in calls.items() if call.out_counts}
+        return next(
+            (
+                f"in an all-to-all {self._name([sender])} sends {sent[sender][receiver]} elements "
+                f"to {self._name([receiver])}, which expects {expected[receiver][sender]}"
+                for sender, receiver in product(sent, expected)
+                if sent[sender][receiver] != expected[receiver][sender]
+            ),
+            None,
+        )
 
     def silences(self, diagnosis: Diagnosis, timeout: int, *, starved: bool) -> dict[int, str]:
         """An error for every open collective, unless the oldest may yet move. It is `starved` of slots."""

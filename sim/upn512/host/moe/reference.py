@@ -11,17 +11,29 @@ from upn512.protocol import DType, Op
 from .routing import NO_EXPERT, Routing
 
 
-def reference(tokens: Sequence[Array], routing: Routing, experts: Array) -> list[Array]:
+def reference(
+    tokens: Sequence[Array], routing: Routing, experts: Array, op: Op = Op.SUM, out_dtype: DType | None = None
+) -> list[Array]:
     """Each rank's output, for its `tokens[rank][token, hidden]` and the vectors `experts[expert, hidden]`."""
     return [
-        _outputs(rows, routing.homes(ids), ids, weights, experts)
+        _outputs(
+            rows,
+            routing.homes(ids),
+            ids,
+            weights,
+            experts,
+            op,
+            DType.BF16 if out_dtype is None else out_dtype,
+        )
         for rows, ids, weights in zip(tokens, routing.ids, routing.weights, strict=True)
     ]
 
 
-def _outputs(rows: Array, homes: Array, ids: Array, weights: Array, experts: Array) -> Array:
+def _outputs(
+    rows: Array, homes: Array, ids: Array, weights: Array, experts: Array, op: Op, dtype: DType
+) -> Array:
     values, scales = compress(rows)
-    outputs = convert(np.zeros(rows.shape), DType.BF16)
+    outputs = convert(np.zeros(rows.shape), dtype)
     for token in range(len(rows)):
         seen = widen(values[token]) * np.repeat(widen(scales[token]), BLOCK_VALUES)[: rows.shape[1]]
         gains: dict[int, Array] = {}
@@ -30,5 +42,6 @@ def _outputs(rows: Array, homes: Array, ids: Array, weights: Array, experts: Arr
                 if home != NO_EXPERT:
                     gains[home] = gains.get(home, 0.0) + float(weight) * widen(experts[expert])
             if gains:
-                outputs[token] = reduce(convert(np.stack(list(gains.values())) * seen, DType.BF16), Op.SUM)
+                partials = convert(np.stack(list(gains.values())) * seen, DType.BF16)
+                outputs[token] = reduce(partials, op, out_dtype=dtype)
     return outputs

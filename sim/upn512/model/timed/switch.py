@@ -65,7 +65,8 @@ class _Port:
 
     def reduce(self, contribution: tuple[int, bytes]) -> None:
         """The same for this port's engine, with the frame's ingress."""
-        self.switch.later(self.switch.crossing + latency.RESULT, self.switch.reduce, self, *contribution)
+        cycles = self.switch.crossing + latency.RESULT + self.switch.config.divider_cycles
+        self.switch.later(cycles, self.switch.reduce, self, *contribution)
 
     def room_changed(self, vc: int) -> None:
         self.switch.later(0, self._show_room, vc)

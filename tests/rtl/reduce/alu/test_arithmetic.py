@@ -14,6 +14,7 @@ from upn512.verif.arithmetic.traffic import mixed_traffic
 
 BF16, FP16, FP32, E4M3, E5M2, INT32 = DType
 FLOATS = [BF16, FP16, FP32, E4M3, E5M2]
+PLAIN_OPS = [Op.SUM, Op.MIN, Op.MAX]
 FP32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -70,7 +71,7 @@ def test_signed_zeros(bench, dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("op", Op)
+@pytest.mark.parametrize("op", PLAIN_OPS)
 def test_any_nan_gives_the_canonical_one(bench, dtype, op):
     shape = dtype.format
     assert in_every_order(bench, dtype, op, [1, np.nan, 3, 4]) == {shape.canonical_nan}
@@ -87,7 +88,7 @@ def test_negative_values_are_ordered(bench, dtype):
 
 @pytest.mark.parametrize("dtype", [E4M3, E5M2])
 def test_every_fp8_pair(bench, dtype):
-    assert suite.check(bench, all_pairs(dtype), itertools.product(Op, [False, True])) == 6 * 65536
+    assert suite.check(bench, all_pairs(dtype), itertools.product(PLAIN_OPS, [False, True])) == 6 * 65536
 
 
 @pytest.mark.parametrize("dtype", DType)

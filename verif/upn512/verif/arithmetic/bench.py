@@ -12,8 +12,9 @@ from upn512.export.verilog import convert
 from upn512.model.alu import AluModel, Beat, Outputs, Result
 from upn512.numerics import bits_of, dtype_of, from_bits
 from upn512.numerics.formats import Array
-from upn512.protocol import Op, RunError, SwitchConfig
+from upn512.protocol import DType, Op, RunError, SwitchConfig
 from upn512.protocol.config import ceil_div
+from upn512.protocol.operands import widen_code
 from upn512.rtl.reduce.alu import Alu
 from upn512.tools import verilate_library
 
@@ -37,19 +38,25 @@ class AluBench:
         self.design = convert(self.alu, "alu", config=config)
         beat = [("data", "u1", (config.beat_bytes,)), ("fields", "<u8")]
         self._stimulus = np.dtype([*beat, ("inject", "u1"), ("reset", "u1")])
-        self._response = np.dtype([*beat, ("failed", "<u2"), ("corrected", "u1")])
+        result = [("data", "u1", (len(self.alu.o.data) // 8,)), ("fields", "<u8")]
+        self._response = np.dtype([*result, ("failed", "<u2"), ("corrected", "u1")])
         with tempfile.TemporaryDirectory() as folder:
             library = verilate_library(
                 top=self.design.top,
                 verilog=self.design.write(Path(folder)),
                 cpp=[_DRIVER],
-                cflags=[f"-DBEAT_BYTES={np.dtype(beat).itemsize}"],
+                cflags=[
+                    f"-DBEAT_BYTES={np.dtype(beat).itemsize}",
+                    f"-DRESULT_BYTES={np.dtype(result).itemsize}",
+                ],
             )
         self._play = ctypes.CDLL(str(library)).play
         self._play.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint64]
         self._play.restype = None
 
-    def reduce(self, operands: Array, op: Op, *, saturate: bool = False) -> Array:
+    def reduce(
+        self, operands: Array, op: Op, *, saturate: bool = False, out_dtype: DType | None = None
+    ) -> Array:
         """What the RTL makes of `operands[ranks, elements]`, fed as densely as its spacing allows."""
         dtype, (ranks, elements) = dtype_of(operands.dtype), operands.shape
         element, per_beat, spacing = (
@@ -62,7 +69,12 @@ class AluBench:
         padded[:, :elements] = bits_of(operands)
         rank, word = np.arange(ranks)[:, np.newaxis], np.arange(spacing)
         fields = {"valid": 1, "op": op, "dtype": dtype, "saturate": saturate, "address": word}
-        fields |= {"first": rank == 0, "final": rank == ranks - 1}
+        fields |= {
+            "first": rank == 0,
+            "final": rank == ranks - 1,
+            "earlier": rank,
+            "widen": widen_code(out_dtype),
+        }
 
         stimulus = np.zeros(rounds * ranks * spacing + self.alu.latency, self._stimulus)
         beats = stimulus[: -self.alu.latency].reshape(rounds, ranks, spacing)
@@ -74,7 +86,9 @@ class AluBench:
         results = response["data"][self._unpack(response["fields"], "valid") == 1]
         if len(results) != rounds * spacing:
             raise RunError(f"the ALU gave {len(results)} results for {rounds * spacing} final beats")
-        return from_bits(results.reshape(-1).view(element)[:elements], dtype)
+        out_dtype = dtype if out_dtype is None else out_dtype
+        filled = results[:, : per_beat * out_dtype.itemsize].reshape(-1)
+        return from_bits(filled.view(f"<u{out_dtype.itemsize}")[:elements], out_dtype)
 
     def play(self, cycles: Sequence[Cycle]) -> list[Outputs]:
         """The RTL's outputs in each cycle."""
@@ -121,12 +135,12 @@ class AluBench:
         return response
 
     def _pack(self, fields: Mapping[str, Any]) -> Any:
-        layout = self.alu.i.shape()
-        return sum(value * (1 << layout[name].offset - self.config.width) for name, value in fields.items())
+        offsets = {name: field.offset - self.config.width for name, field in self.alu.i.shape()}
+        return sum(value * (1 << offsets[name]) for name, value in fields.items() if name in offsets)
 
     def _unpack(self, fields: Any, name: str) -> Any:
         field = self.alu.o.shape()[name]
-        return fields >> field.offset - self.config.width & (1 << field.width) - 1
+        return fields >> field.offset - len(self.alu.o.data) & (1 << field.width) - 1
 
     def _outputs(self, record: Any) -> Outputs:
         valid, address, tag = (

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 
-from upn512.numerics import from_bits
-from upn512.numerics.formats import Array
+from upn512.numerics import bits_of, convert, from_bits
+from upn512.numerics.formats import Array, widen
 from upn512.protocol import DType
 from upn512.protocol.operands import FloatFormat
 
@@ -139,6 +139,28 @@ def aimed_operands(rng: Generator, dtype: DType, ranks: int, count: int) -> Arra
     each = (ranks, count // len(PATTERNS) + 1)
     bits = np.hstack([pattern(rng, dtype.format, each) for pattern in PATTERNS])
     return from_bits(bits[:, rng.permutation(bits.shape[1])[:count]], dtype)
+
+
+def near_ties(rng: Generator, dtype: DType, result: DType, ranks: int, divisor: int, count: int) -> Array:
+    """Cases whose sum over `divisor` is on or beside a tie of the type `result`, if `ranks` can hold it.
+
+    Each operand takes what those before have left of that sum. The last may be a far lower bit.
+    """
+    shape, fine = dtype.format, result.format
+    assert shape is not None and fine is not None
+    value = widen(
+        from_bits(np.hstack([each(rng, shape, (1, count))[0] for each in (spread, subnormals)]), dtype)
+    )
+    value = rng.permutation(value)[:count] * rng.uniform(0.5, 1, count) / rng.choice([1, divisor], count)
+    place = np.maximum(np.frexp(value)[1] - 1, 1 - fine.bias) - fine.fraction_bits
+    rest = np.ldexp(np.floor(np.ldexp(value, -place)) + 0.5, place) * divisor
+    rows = []
+    for _ in range(ranks - 1):
+        rows.append(convert(rest, dtype, saturate=True))
+        rest = rest - widen(rows[-1])
+    crumb = convert(np.ldexp(rng.integers(-1, 2, count), place - rng.integers(2, 60, count)), dtype)
+    last = np.where(rest == 0, bits_of(crumb), bits_of(convert(rest, dtype, saturate=True)))
+    return from_bits(rng.permuted(np.vstack([*map(bits_of, rows), last]), axis=0), dtype)
 
 
 def all_pairs(dtype: DType) -> Array:

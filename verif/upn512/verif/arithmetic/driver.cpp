@@ -5,7 +5,7 @@
 
 #include "Vupn_alu.h"
 
-// The records of bench.py. BEAT_BYTES is the data and eight bytes for the other fields.
+// The records of bench.py. BEAT_BYTES and RESULT_BYTES are the data and eight bytes for the other fields.
 struct __attribute__((packed)) Stimulus {
     uint8_t i[BEAT_BYTES];
     uint8_t inject;
@@ -13,7 +13,7 @@ struct __attribute__((packed)) Stimulus {
 };
 
 struct __attribute__((packed)) Response {
-    uint8_t o[BEAT_BYTES];
+    uint8_t o[RESULT_BYTES];
     uint16_t failed;
     uint8_t corrected;
 };
@@ -31,7 +31,7 @@ extern "C" void play(const Stimulus* stimulus, Response* response, uint64_t cycl
     context.randReset(2);
     context.randSeed(1);
     Vupn_alu alu(&context);
-    static_assert(sizeof alu.i <= BEAT_BYTES && sizeof alu.o <= BEAT_BYTES);
+    static_assert(sizeof alu.i <= BEAT_BYTES && sizeof alu.o <= RESULT_BYTES);
     alu.clk = 0;
     alu.rst = 1;
     alu.eval();

@@ -8,6 +8,7 @@ from upn512.model.alu import Beat
 from upn512.numerics import bits_of
 from upn512.numerics.formats import Array
 from upn512.protocol import DType, Op
+from upn512.protocol.operands import widen_code
 
 from .bench import AluBench, Cycle
 from .cases import aimed_operands
@@ -51,6 +52,7 @@ def beats_of(operands: Array, dtype: DType, op: Op, address: int = 0, saturate: 
             rank == 0,
             rank == len(rows) - 1,
             saturate,
+            earlier=rank,
         )
         for rank, row in enumerate(rows)
     ]
@@ -59,12 +61,16 @@ def beats_of(operands: Array, dtype: DType, op: Op, address: int = 0, saturate: 
 def _reduction(bench: AluBench, rng: np.random.Generator, address: int) -> list[Beat]:
     """Some are read out on the way, and some abandoned without a final beat."""
     config = bench.config
-    dtype, op = config.dtypes[rng.integers(len(config.dtypes))], Op(rng.choice([Op.SUM, *Op]))
+    dtype = config.dtypes[rng.integers(len(config.dtypes))]
+    op, widens = Op(rng.choice([Op.SUM, *config.ops(dtype)])), [0, *map(widen_code, config.wider(dtype))]
     ranks = int(rng.integers(min(bench.alu.operands, _MOST_OPERANDS))) + 1
     operands = aimed_operands(rng, dtype, ranks, config.beat_bytes // dtype.itemsize)
     return [
         beat._replace(
-            final=beat.final != (rng.random() < 0.1), saturate=rng.random() < 0.5, tag=int(rng.integers(256))
+            final=beat.final != (rng.random() < 0.1),
+            saturate=rng.random() < 0.5,
+            tag=int(rng.integers(256)),
+            widen=int(rng.choice(widens)),
         )
         for beat in beats_of(operands, dtype, op, address)
     ]

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from upn512.model.alu import LATENCY, SPACING, AluModel, Beat, Result
+from upn512.model.alu import SPACING, AluModel, Beat, Result
 from upn512.numerics import bits_of
 from upn512.protocol import DType, Op
+from upn512.protocol.operands import widen_code, widened_to
 from upn512.rtl.reduce.alu import Alu
 from upn512.verif.agents.agent import Agent
-from upn512.verif.arithmetic.cases import aimed_operands
+from upn512.verif.arithmetic.cases import aimed_operands, near_ties
 from upn512.verif.kit.bench import Bench
 from upn512.verif.kit.environment import Environment
 from upn512.verif.kit.pins import Pin, StructPin
@@ -24,6 +25,7 @@ class AluAgent(Agent[Beat | None]):
 
     def __init__(self, name: str, parent: Any, layout: Any) -> None:
         super().__init__(name, parent)
+        self._fields = layout.members.keys() & set(Beat._fields)
         self._pin, self._inject, self._bits = (
             StructPin(self.dut, "i", layout),
             Pin(self.dut, "ecc_inject"),
@@ -41,7 +43,8 @@ class AluAgent(Agent[Beat | None]):
     def drive(self) -> None:
         self.beat, self.injected = self._queue.popleft() if self._queue else None, self.inject
         junk = self.random.getrandbits(self._bits) & ~self._pin.pack(valid=1)
-        self._pin.drive(self._pin.pack(valid=1, **self.beat._asdict()) if self.beat else junk)
+        fields = {name: getattr(self.beat, name) for name in self._fields} if self.beat else {}
+        self._pin.drive(self._pin.pack(valid=1, **fields) if self.beat else junk)
         self._inject.drive(self.inject)
 
     def waits(self) -> Iterable[str]:
@@ -100,24 +103,29 @@ class AluEnv(Environment):
         )
         if expected.data is None:
             return
-        bits = 8 * final.dtype.itemsize
+        wider, size = widened_to(final.widen), final.dtype.itemsize
+        types = final.dtype.label + ("" if wider is None else f"_to_{wider.label}")
+        result_size = size if wider is None else wider.itemsize
 
-        def elements(word: int) -> dict[str, int]:
-            return {
-                f"element {i}": word >> i * bits & (1 << bits) - 1 for i in range(self.config.width // bits)
-            }
+        def elements(word: int, itemsize: int) -> dict[str, int]:
+            bits, count = 8 * itemsize, self.config.beat_bytes // size
+            return {f"element {i}": word >> i * bits & (1 << bits) - 1 for i in range(count)}
 
+        results = elements(expected.data, result_size)
         self.compare(
-            f"{final.dtype.label} {final.op.name.lower()}",
-            elements(expected.data),
-            elements(self._out.field("data")),
+            f"{types} {final.op.name.lower()}", results, elements(self._out.field("data"), result_size)
         )
-        self.cover(f"alu.{final.dtype.label}.{final.op.name.lower()}")
+        if self.config.mixed_precision:
+            self.compare("`wide`", wider is not None, bool(self._out.field("wide")))
+            self.compare(
+                "bits above the result", 0, self._out.field("data") >> 8 * result_size * len(results)
+            )
+        self.cover(f"alu.{types}.{final.op.name.lower()}")
         self.cover(
             *["A10.one_operand"] * final.first, *["A10.every_port"] * (len(operands) == self.config.ports)
         )
         for result, *column in zip(
-            *(elements(word).values() for word in (expected.data, *operands)), strict=True
+            results.values(), *(elements(word, size).values() for word in operands), strict=True
         ):
             self.cover(*arithmetic_bins(final, column, result))
 
@@ -139,22 +147,44 @@ class AluEnv(Environment):
     def _reduction(self, address: int, dtype: DType, op: Op) -> list[Beat]:
         random, ports = self.random, self.config.ports
         count, saturate = random.choice([1, 2, ports, ports, random.randint(1, ports)]), random.random() < 0.4
-        values = aimed_operands(self._aim, dtype, count, self.config.beat_bytes // dtype.itemsize)
+        lanes, wider = (
+            self.config.beat_bytes // dtype.itemsize,
+            random.choice([None, *self.config.wider(dtype)]),
+        )
+        if (op == Op.AVG or wider is not None) and random.random() < 0.3:
+            result, divisor = dtype if wider is None else wider, count if op == Op.AVG else 1
+            values = near_ties(self._aim, dtype, result, count, divisor, lanes)
+        else:
+            values = aimed_operands(self._aim, dtype, count, lanes)
         words = [
             int.from_bytes(row.tobytes(), "little") for row in bits_of(values).astype(f"<u{dtype.itemsize}")
         ]
         return [
-            Beat(address, word, op, dtype, index == 0, index == count - 1, saturate, random.getrandbits(8))
+            Beat(
+                address,
+                word,
+                op,
+                dtype,
+                index == 0,
+                index == count - 1,
+                saturate,
+                random.getrandbits(8),
+                widen_code(wider),
+                index,
+            )
             for index, word in enumerate(words)
         ]
 
     def modes(self, rounds: int) -> list[tuple[DType, Op]]:
         """Every type and operation, `rounds` times over, in random order. Sums come three times as often."""
-        modes = [(dtype, op) for dtype in self.config.dtypes for op in (Op.SUM, Op.SUM, *Op)] * rounds
+        config = self.config
+        modes = [
+            (dtype, op) for dtype in config.dtypes for op in (Op.SUM, Op.SUM, *config.ops(dtype))
+        ] * rounds
         return self.random.sample(modes, len(modes))
 
 
-BENCH = Bench("alu", Alu, AluEnv, ("small", "five"))
+BENCH = Bench("alu", Alu, AluEnv, ("small", "five", "mixed"))
 
 
 @BENCH.test()
@@ -167,11 +197,11 @@ async def every_mode(env: AluEnv) -> None:
 @BENCH.test()
 async def reset_in_flight(env: AluEnv) -> None:
     """A reset at any stage of the pipeline lets no result out."""
-    for stage in range(LATENCY + 2):
+    for stage in range(env.model.latency + 2):
         await env.agent.play(env.reductions(env.modes(1)[:10]))
         await env.cycles(stage + 1)
         await env.reset()
-        await env.cycles(LATENCY + 1)
+        await env.cycles(env.model.latency + 1)
     env.cover("A9.reset_in_flight")
 
 
@@ -179,6 +209,14 @@ async def reset_in_flight(env: AluEnv) -> None:
 async def many_sums(env: AluEnv) -> None:
     """Hundreds of Sums of each type, aimed at the corners of rounding, are exact in every position."""
     modes = [(dtype, Op.SUM) for dtype in env.config.dtypes] * 400
+    await env.agent.play(env.reductions(env.random.sample(modes, len(modes))))
+    await env.drain(20_000)
+
+
+@BENCH.test(suite="nightly", variants=("mixed", "mixed_ecc"), mixed_precision=True)
+async def many_means(env: AluEnv) -> None:
+    """Hundreds of means of each type, and of each wider type, are rounded once in every position."""
+    modes = [(dtype, Op.AVG) for dtype in env.config.dtypes if dtype.format] * 300
     await env.agent.play(env.reductions(env.random.sample(modes, len(modes))))
     await env.drain(20_000)
 
@@ -195,13 +233,14 @@ async def every_exponent(env: AluEnv) -> None:
             [random.choice([0, 0xFF, 1 << random.randrange(8)]) for _ in range(dtype.itemsize - 1)]
         )
         word = int.from_bytes((element + bytes([value])) * (size // dtype.itemsize), "little")
-        beats += [Beat(next(addresses), word, op, dtype, True, True, False, value)]
-        beats += [None] * (SPACING - 1) * (env.model.words < SPACING)
+        for widen in (0, *map(widen_code, env.config.wider(dtype))):
+            beats += [Beat(next(addresses), word, op, dtype, True, True, False, value, widen)]
+            beats += [None] * (SPACING - 1) * (env.model.words < SPACING)
     await env.agent.play(beats)
     await env.drain(20_000)
 
 
-@BENCH.test(variants=("ecc",), ecc=True)
+@BENCH.test(variants=("ecc", "mixed_ecc"), ecc=True)
 async def flipped_bits(env: AluEnv) -> None:
     """One flipped bit in an accumulator is corrected, and two are reported with the beat's tag."""
     await env.agent.play(env.reductions(env.modes(8)))

@@ -103,7 +103,7 @@ def collective(rng: Random, group: Group, nbytes: int = 0) -> Iterator[Operation
         (nbytes or _size(rng, 24_000)) // dtype.itemsize // (ranks if kind is Collective.ALL_GATHER else 1)
     )
     data = _tensor(rng, (ranks, elements - elements % ranks if kind.splits else elements), dtype)
-    op = rng.choice((Op.SUM, *Op)) if kind.reduces else Op.SUM
+    op = rng.choice((Op.SUM, *group.sizing.config.ops(dtype))) if kind.reduces else Op.SUM
     call = Call(kind, algo, op=op, root=rng.randrange(ranks) if kind.rooted else 0, priority=rng.randrange(4))
     expected = reference(call, data).tobytes()
     in_place = kind.output_count(data.shape[1], ranks) == data.shape[1] and rng.random() < 0.5

@@ -33,6 +33,11 @@ VARIANTS: dict[str, Mapping[str, Any]] = {
         "packed_starts": True,
         "ordered_sets": True,
     },
+    "mixed": {"ports": 5, "width": 128, "mixed_precision": True},
+    "mixed_ecc": {
+        **{"ports": 3, "width": 512, "dtypes": ("fp16", "fp8e4m3", "int32"), "slots": 3, "slot_bytes": 64},
+        **{"mixed_precision": True, "ecc": True},
+    },
     "many": {"ports": 33, "dtypes": ("int32",)},
     "tiled": {"ports": 5, "tile_ports": 2, "width": 128, "dtypes": ("fp16", "int32"), "ecc": True},
     "one-tile": {"ports": 4, "tile_ports": 32, "width": 512, "dtypes": ("int32",), "traffic_classes": 3},

@@ -14,6 +14,7 @@ from .mutants import count_operators
 
 MAX_MUTANTS = 10_000
 _LINK_PARTS = ("llr_sender", "llr_receiver", "credit_sender", "credit_receiver")
+_MIXED = (("mixed_precision", True),)
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,14 @@ class Target:
 
 TARGETS = (
     Target("link", "link", spared=_LINK_PARTS),
-    Target("parser", "parser"),
+    Target("parser", "parser", settings=_MIXED),
     Target("buffer", "buffer"),
     Target("crossbar", "crossbar"),
     Target("crossbar", "crossbar", settings=(("tile_ports", 2),)),
     Target("egress", "egress"),
     Target("egress", "output_queue"),
-    Target("engine", "engine", spared=("alu",)),
-    Target("alu", "alu"),
+    Target("engine", "engine", spared=("alu",), settings=_MIXED),
+    Target("alu", "alu", settings=_MIXED),
     Target("registers", "registers", settings=(("ports", 2),)),
     *(Target("link", bench) for bench in _LINK_PARTS),
 )

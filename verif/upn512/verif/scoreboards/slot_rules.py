@@ -61,3 +61,6 @@ class RuleWatch:
         )
         if length and fields["kind"] != Kind.REQUEST:
             yield f"reduce.{DType(fields['dtype']).label}.{Op(fields['op']).name.lower()}"
+            if config.mixed_precision and fields["widen"]:
+                yield f"S16.{'whole_slot' if 2 * length == config.slot_bytes else 'part'}"
+                yield f"S16.{Kind(fields['kind']).name.lower()}"

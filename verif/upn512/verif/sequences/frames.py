@@ -7,6 +7,7 @@ from typing import Any
 from upn512.protocol import DType, Op, SwitchConfig
 from upn512.protocol.config import FCS_BYTES, MAX_PAYLOAD_OFFSET
 from upn512.protocol.ethernet import MIN_LENGTH, ethernet_frame, group_address, port_address
+from upn512.protocol.operands import widen_code
 from upn512.protocol.shim import FIELDS, HEADER_BYTES, MAX_LISTED, Computation, Kind
 
 IPV4 = 0x0800
@@ -83,7 +84,12 @@ class Frames:
         """The fields on which the contributions to one generation agree, and a priority."""
         random = self.random
         dtype = DType(fixed.get("dtype", random.choice(self.config.dtypes)))
-        most, per_beat = self.config.slot_bytes // dtype.itemsize, self.config.beat_bytes // dtype.itemsize
+        widens = [0, *map(widen_code, self.config.wider(dtype))]
+        if fixed.get("length", 0) > self.config.slot_bytes // 2:
+            widens = [0]
+        widen = fixed.get("widen", random.choice(widens))
+        most = self.config.slot_bytes // dtype.itemsize // (2 if widen else 1)
+        per_beat = self.config.beat_bytes // dtype.itemsize
         elements = random.choice(
             [0, 1, per_beat - 1, per_beat + 1, most, most, *random.choices(range(most), k=3)]
         )
@@ -92,9 +98,10 @@ class Frames:
             for name in ("total_length", "chunk", "collective", "tag")
         }
         return {
-            "op": random.choice([Op.SUM, *Op]),
+            "op": random.choice([Op.SUM, *self.config.ops(dtype)]),
             "dtype": dtype,
             "saturate": random.random() < 0.3,
+            "widen": widen,
             "length": min(elements, most) * dtype.itemsize,
             "priority": random.randrange(8),
             **free,

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from upn512.protocol import DType
+from upn512.protocol import DType, Op
 from upn512.protocol.config import MAX_PAYLOAD_OFFSET
 from upn512.protocol.ethernet import GROUP_PREFIX, MIN_LENGTH, PORT_PREFIX
+from upn512.protocol.operands import widen_code
 from upn512.protocol.shim import FIELDS, HEADER_BYTES, MAX_LISTED, Kind, payload_offset
 
 from .frames import Frames, with_fields
@@ -113,7 +114,7 @@ class IngressProbes:
         yield "P3.dispatch_to_port", with_fields(self.dispatch(), target_prefix=PORT_PREFIX, target=self.port)
         yield "P3.dispatch_to_other_group", self.flipped(self.dispatch(), "target")
         yield "P3.dispatch_to_nobody", with_fields(self.dispatch(), listed=0)
-        yield "P3.before_P4", self.flipped(with_fields(push(), op=3), "group")
+        yield "P3.before_P4", self.flipped(with_fields(push(), dtype=7), "group")
 
     def _layouts(self) -> Iterator[tuple[str, bytes]]:
         beat, push = self.config.beat_bytes, self.contribution
@@ -142,7 +143,7 @@ class IngressProbes:
 
     def _operands(self) -> Iterator[tuple[str, bytes]]:
         config, push = self.config, self.contribution
-        yield "P3.op_unknown", with_fields(push(), op=3)
+        yield from self._mixed_precision() if config.mixed_precision else self._plain_arithmetic()
         yield "P3.dtype_unknown", with_fields(push(), dtype=self.random.choice([6, 7]))
         if absent := [dtype for dtype in DType if dtype not in config.dtypes]:
             yield "P3.dtype_not_generated", with_fields(push(length=4), dtype=self.random.choice(absent))
@@ -152,6 +153,22 @@ class IngressProbes:
             dtype = self.random.choice(wide)
             yield "P3.part_of_an_element", push(Kind.REQUEST, dtype=dtype, length=dtype.itemsize * 3 // 2)
         yield "P3.passes_dispatch_with_any_operands", with_fields(self.dispatch(), op=3, dtype=7, slot=255)
+
+    def _plain_arithmetic(self) -> Iterator[tuple[str, bytes]]:
+        push = self.contribution
+        yield "P3.op_unknown", with_fields(push(), op=Op.AVG)
+        yield "P3.passes_ignored_widen", with_fields(push(), widen=self.random.randint(1, 3))
+
+    def _mixed_precision(self) -> Iterator[tuple[str, bytes]]:
+        push, half = self.contribution, self.config.slot_bytes // 2
+        for dtype in self.config.dtypes:
+            yield "P3.passes_mean" if dtype.format else "P3.mean_of_integers", push(dtype=dtype, op=Op.AVG)
+            for widen in (1, 2, 3):
+                if widen in map(widen_code, dtype.wider):
+                    yield "P3.passes_widest_result", push(dtype=dtype, widen=widen, length=half)
+                    yield "P3.result_too_long", push(dtype=dtype, widen=widen, length=half + dtype.itemsize)
+                else:
+                    yield "P3.no_such_result", push(dtype=dtype, widen=widen)
 
     def _groups(self) -> Iterator[tuple[str, bytes]]:
         config, push, frames = self.config, self.contribution, self.frames

@@ -1,13 +1,14 @@
 """Contributions that walk an engine through every slot rule."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
 from upn512.model.portsets import ports_in
 from upn512.model.slots import ReductionEngine, Slot
-from upn512.protocol import DType, Op
-from upn512.protocol.shim import FIELDS, SIGNATURE, TO_GROUP, Kind
+from upn512.protocol import DType
+from upn512.protocol.operands import widen_code
+from upn512.protocol.shim import FIELDS, TO_GROUP, Kind, signature_fields
 
 from .frames import Frames
 
@@ -119,18 +120,24 @@ class SlotTraffic:
             case "mode" if started:
                 return rank, Kind.PUSH if started.pull else Kind.REQUEST
             case "signature" if started:
-                self.disagree(fields, random.choice(SIGNATURE))
-            case _ if action in SIGNATURE:
+                self.disagree(fields, random.choice(signature_fields(self.frames.config)))
+            case _ if action in signature_fields(self.frames.config):
                 self.disagree(fields, action)
         return rank, kind
 
     def disagree(self, fields: dict[str, Any], name: str) -> None:
         """Change one field of a signature to another that the parser passes, if there is one."""
         config, value, size = self.frames.config, fields[name], DType(fields["dtype"]).itemsize
-        legal: dict[str, list[int]] = {
-            "op": list(Op),
-            "dtype": [dtype for dtype in config.dtypes if fields["length"] % dtype.itemsize == 0],
-            "length": [n for n in (value - size, value + size) if 0 <= n <= config.slot_bytes],
-        }
-        others = legal.get(name, [value ^ 1 << bit for bit in range(FIELDS[name].bits)])
-        fields[name] = self.random.choice([other for other in others if other != value] or [value])
+        every: dict[str, Sequence[int]] = {"op": range(4), "widen": range(4), "dtype": config.dtypes}
+        every["length"] = value - size, value + size
+        others = every.get(name, [value ^ 1 << bit for bit in range(FIELDS[name].bits)])
+        legal = [other for other in others if other != value and self._reducible(fields | {name: other})]
+        fields[name] = self.random.choice(legal or [value])
+
+    def _reducible(self, fields: Mapping[str, Any]) -> bool:
+        config, dtype, widen = self.frames.config, DType(fields["dtype"]), fields.get("widen", 0)
+        return (
+            fields["op"] in config.ops(dtype)
+            and widen in (0, *map(widen_code, config.wider(dtype)))
+            and fields["length"] in range(0, config.slot_bytes // (2 if widen else 1) + 1, dtype.itemsize)
+        )

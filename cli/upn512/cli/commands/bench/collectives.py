@@ -73,7 +73,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Report:
-    testbed = fabric.testbed_from(args)
+    testbed = fabric.testbed_from(args, collective.config_from(args))
     sweep.check_file_options(args)
     calls = plan_calls(
         testbed.config.ports,
@@ -85,6 +85,7 @@ def run(args: Namespace) -> Report:
         saturate=args.saturate,
         root=args.root,
         priority=args.priority,
+        out_dtype=args.out_dtype,
     )
     with progress("collectives", len(calls)) as update:
         rows = sweep_collectives(testbed, calls, sweep.compared(args), update)

@@ -13,7 +13,17 @@ SEEN = data.StructLayout({"positive": 1, "plus_infinity": 1, "minus_infinity": 1
 """What the operands so far included. A NaN counts as both infinities, whose sum it is."""
 
 
-class Accumulator:
+class Formats:
+    """The sizes of a datapath that serves each float among `dtypes` in turn."""
+
+    def __init__(self, dtypes: Iterable[DType]) -> None:
+        self.formats = float_formats(dtypes)
+        self.element_bits = 8 * max(dtype.itemsize for dtype in self.formats)
+        self.exponent_bits = max(shape.exponent_bits for shape in self.formats.values())
+        self.precision = 1 + max(shape.fraction_bits for shape in self.formats.values())
+
+
+class Accumulator(Formats):
     """The sizes of one two's complement sum that serves each of `dtypes` in turn.
 
     Every type's significand is padded below to the longest, so the hidden bit of each type's least
@@ -22,10 +32,7 @@ class Accumulator:
     """
 
     def __init__(self, dtypes: Iterable[DType], operands: int) -> None:
-        self.formats = float_formats(dtypes)
-        self.element_bits = 8 * max(dtype.itemsize for dtype in self.formats)
-        self.exponent_bits = max(shape.exponent_bits for shape in self.formats.values())
-        self.precision = 1 + max(shape.fraction_bits for shape in self.formats.values())
+        super().__init__(dtypes)
         self._guard_bits = ceil_log2(operands)
         self.width = max(map(self.sum_bits, self.formats))
         self.state = data.StructLayout({"seen": SEEN, "total": self.width})

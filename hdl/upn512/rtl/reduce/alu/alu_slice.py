@@ -9,26 +9,23 @@ from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from upn512.protocol import DType, Op
+from upn512.protocol import DType
 from upn512.rtl.common.data_ram import DataRam, EccSignature
 
 from .accumulator import Accumulator
 from .float_sum import FloatSum
 from .pipeline import Pipeline
 from .unit import (
-    COMMAND,
     READ_CYCLE,
-    RESULT_CYCLE,
     SLICE_BITS,
     STORED_CYCLE,
     WRITE_CYCLE,
+    Options,
     Unit,
     float_formats,
     is_one_of,
 )
 from .word_unit import WordUnit
-
-LATENCY = RESULT_CYCLE + 1
 
 
 class _Placement(NamedTuple):
@@ -56,23 +53,25 @@ class AluSlice(wiring.Component):
     address
         The accumulator word.
     result
-        The rounded elements, `LATENCY` cycles after a final beat.
+        The rounded elements of a final beat, one cycle after the units give them.
+    wide_result
+        With `mixed_precision`: in place of `result`, if the beat asked for a wider type.
     ecc
         The accumulator RAM's error injection and events.
     """
 
-    def __init__(self, dtypes: Iterable[DType], *, operands: int, words: int, ecc: bool) -> None:
+    def __init__(self, dtypes: Iterable[DType], options: Options, *, words: int) -> None:
         self.dtypes = tuple(dtypes)
-        self.operands = operands
+        self.options = options
         self.words = words
-        self.protected = ecc
         super().__init__(
             {
                 "valid": In(1),
-                "command": In(COMMAND),
+                "command": In(options.command),
                 "address": In(range(words)),
                 "operand": In(SLICE_BITS),
                 "result": Out(SLICE_BITS),
+                **({"wide_result": Out(2 * SLICE_BITS)} if options.mixed_precision else {}),
                 "ecc": Out(EccSignature),
             }
         )
@@ -81,7 +80,7 @@ class AluSlice(wiring.Component):
         m = Module()
         placements = self._placements()
         width = max(placement.state.stop for placement in placements)
-        m.submodules.accumulators = ram = DataRam(width, self.words, ecc=self.protected)
+        m.submodules.accumulators = ram = DataRam(width, self.words, ecc=self.options.ecc)
         wiring.connect(m, wiring.flipped(self.ecc), ram.ecc)
 
         users = Cat(placement.selected for placement in placements)
@@ -113,6 +112,9 @@ class AluSlice(wiring.Component):
         m.d.sync += self.result.eq(
             reduce(or_, (placement.unit.result << placement.data_offset for placement in placements))
         )
+        if self.options.mixed_precision:
+            wide = (placement.unit.wide_result << 2 * placement.data_offset for placement in placements)
+            m.d.sync += self.wide_result.eq(reduce(or_, wide))
         return m
 
     def _placements(self) -> list[_Placement]:
@@ -122,22 +124,22 @@ class AluSlice(wiring.Component):
         is short, so the even byte's unit borrows the rest of its RAM bits.
         """
         command, floats = self.command, float_formats(self.dtypes)
-        summing = (command.op == Op.SUM) & is_one_of(command.dtype, floats)
+        summing = self.options.adds(command.op) & is_one_of(command.dtype, floats)
         placements: list[_Placement] = []
         free = spare = 0
         for byte in reversed(range(SLICE_BITS // 8)):
             served = [dtype for dtype in floats if (byte + 1) % dtype.itemsize == 0]
             if not served:
                 continue
-            accumulator = Accumulator(served, self.operands)
+            accumulator = Accumulator(served, self.options.operands)
             offset = free if byte % 2 else spare
-            selected = (command.op == Op.SUM) & is_one_of(command.dtype, served)
+            selected = self.options.adds(command.op) & is_one_of(command.dtype, served)
             low = 8 * (byte + 1) - accumulator.element_bits
-            unit = FloatSum(accumulator, cleared=self.protected)
+            unit = FloatSum(accumulator, self.options)
             placements.append(_Placement(f"sum{byte}", unit, low, offset, selected))
             free = max(free, offset + accumulator.state.size)
             spare = offset + max((accumulator.state_bits(d) for d in served if d.itemsize == 1), default=0)
         return [
             *placements,
-            _Placement("fold", WordUnit(self.dtypes, cleared=self.protected), 0, 0, ~summing),
+            _Placement("fold", WordUnit(self.dtypes, self.options), 0, 0, ~summing),
         ]

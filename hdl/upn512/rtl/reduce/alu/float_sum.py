@@ -1,4 +1,4 @@
-"""The exact Sum of one floating-point element."""
+"""The exact Sum or mean of one floating-point element."""
 
 from typing import Any
 
@@ -10,8 +10,8 @@ from upn512.protocol.config import ceil_div
 
 from .accumulator import SEEN, Accumulator
 from .pipeline import Pipeline
-from .rounding import round_sum
-from .unit import STORED_CYCLE, WRITE_CYCLE, Unit, by_type, fill, is_nan, is_special, pad_below
+from .rounding import Rounder
+from .unit import STORED_CYCLE, WRITE_CYCLE, Options, Unit, by_type, fill, is_nan, is_special, pad_below
 
 SHORTEST_WORD = 16
 LONGEST_CARRY = 160
@@ -21,10 +21,10 @@ LONGEST_CARRY = 160
 class FloatSum(Unit):
     """Adds the element at the top of `operand` to a fixed-point sum, and rounds the final one."""
 
-    def __init__(self, accumulator: Accumulator, *, cleared: bool) -> None:
+    def __init__(self, accumulator: Accumulator, options: Options) -> None:
         self.accumulator = accumulator
         self._word_bits = max(SHORTEST_WORD, 1 << ceil_log2(accumulator.precision))
-        super().__init__(accumulator.element_bits, accumulator.state.size, cleared=cleared)
+        super().__init__(accumulator.element_bits, accumulator.state.size, options)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -34,10 +34,12 @@ class FloatSum(Unit):
             self._add(pipe)
             assert pipe.cycle == WRITE_CYCLE
             command, state = pipe["command"], self.accumulator.state(pipe["state"])
-            m.d.comb += [
-                self.updated.eq(state),
-                self.result.eq(round_sum(m, self.accumulator, pipe.valid & command.final, command, state)),
-            ]
+            m.d.comb += self.updated.eq(state)
+            rounder = Rounder(self.accumulator, self.options)
+            element, narrow, wide = rounder.round(m, pipe.valid & command.final, command, state)
+            m.d.comb += self.result.eq(Mux(narrow, element[-len(self.result) :], 0))
+            if self.options.mixed_precision:
+                m.d.comb += self.wide_result.eq(Mux(wide, pad_below(element, len(self.wide_result)), 0))
         return m
 
     def _unpack(self, pipe: Pipeline) -> None:
@@ -97,4 +99,4 @@ class FloatSum(Unit):
             addend = self._addend(pipe, cut, width)
             pipe.advance("add_high", seen=seen, low=low[: cut + 1], old=stored.total[cut:], addend=addend)
             total = Cat(pipe["low"][:cut], pipe["old"] + pipe["addend"] + pipe["low"][cut])[:width]
-        pipe.advance("write", reset=self.cleared, state=Cat(pipe["seen"], total))
+        pipe.advance("write", reset=self.options.ecc, state=Cat(pipe["seen"], total))

@@ -9,7 +9,19 @@ from amaranth.lib import data
 from upn512.protocol import DType, Op
 
 from .pipeline import Pipeline
-from .unit import RESULT_CYCLE, SLICE_BITS, STORED_CYCLE, WRITE_CYCLE, Unit, by_type, fill, is_nan
+from .unit import (
+    SLICE_BITS,
+    STORED_CYCLE,
+    WRITE_CYCLE,
+    Options,
+    Unit,
+    by_type,
+    conversion_code,
+    fill,
+    is_nan,
+    is_special,
+    pad_below,
+)
 
 _STATE = data.StructLayout({"word": SLICE_BITS, "nans": SLICE_BITS // 8})
 """The elements so far, and for each byte whether its element has met a NaN."""
@@ -18,9 +30,9 @@ _STATE = data.StructLayout({"word": SLICE_BITS, "nans": SLICE_BITS // 8})
 class WordUnit(Unit):
     """Works on all the elements of a slice at once."""
 
-    def __init__(self, dtypes: Iterable[DType], *, cleared: bool) -> None:
+    def __init__(self, dtypes: Iterable[DType], options: Options) -> None:
         self.dtypes = tuple(dtypes)
-        super().__init__(SLICE_BITS, _STATE.size, cleared=cleared)
+        super().__init__(SLICE_BITS, _STATE.size, options)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -28,17 +40,39 @@ class WordUnit(Unit):
             pipe.wait_until(STORED_CYCLE)
             self._compare(pipe)
             word = _replace_bytes(pipe["kept"], pipe["offered"], pipe["replace"])
-            pipe.advance("write", reset=self.cleared, state=Cat(word, pipe["nans"]))
+            pipe.advance("write", reset=self.options.ecc, state=Cat(word, pipe["nans"]))
             assert pipe.cycle == WRITE_CYCLE
             command, state = pipe["command"], _STATE(pipe["state"])
             m.d.comb += self.updated.eq(state)
 
-            depth = RESULT_CYCLE - WRITE_CYCLE
+            depth = self.options.result_cycle - WRITE_CYCLE
             with Pipeline(m, "finish", pipe.valid & command.final, depth) as finish:
-                finish.advance("canonical", word=self._with_nans(command.dtype, state))
-                finish.wait_until(depth)
-                m.d.comb += self.result.eq(Mux(finish.valid, finish["word"], 0))
+                word = self._with_nans(command.dtype, state)
+                if any(self.options.mixed_precision and dtype.wider for dtype in self.dtypes):
+                    finish.advance("canonical", word=word, dtype=command.dtype, widen=command.widen)
+                    finish.wait_until(depth - 1)
+                    self._widen(m, finish)
+                else:
+                    finish.advance("canonical", word=word)
+                    finish.wait_until(depth)
+                    m.d.comb += self.result.eq(Mux(finish.valid, finish["word"], 0))
         return m
+
+    def _widen(self, m: Module, pipe: Pipeline) -> None:
+        """The last stage: each element in a wider type too, which holds it exactly."""
+        words = {
+            conversion_code(dtype, wider): Cat(
+                _widened(element, dtype, wider) for element in _elements(pipe["word"], dtype)
+            )
+            for dtype in self.dtypes
+            for wider in dtype.wider
+        }
+        code = Cat(pipe["dtype"], pipe["widen"])
+        pipe.advance("result", wide_word=by_type(code, words), wide=pipe["widen"].any())
+        m.d.comb += [
+            self.result.eq(Mux(pipe.valid & ~pipe["wide"], pipe["word"], 0)),
+            self.wide_result.eq(Mux(pipe.valid & pipe["wide"], pipe["wide_word"], 0)),
+        ]
 
     def _compare(self, pipe: Pipeline) -> None:
         """Decide for each byte whether the word on offer replaces the kept one."""
@@ -84,6 +118,27 @@ def _replace_bytes(word: Any, other: Any, which: Any) -> Any:
 def _elements(word: Any, dtype: DType) -> list[Any]:
     bits = 8 * dtype.itemsize
     return [word[low : low + bits] for low in range(0, SLICE_BITS, bits)]
+
+
+def _widened(element: Any, dtype: DType, wider: DType) -> Any:
+    """An element, whose NaN is canonical, in a wider type."""
+    shape, wide = dtype.format, wider.format
+    assert shape is not None and wide is not None
+    offset = wide.bias - shape.bias
+    if not offset:
+        return pad_below(element, 2 * len(element))
+
+    def pack(fraction: Any, exponent: Any) -> Any:
+        return Cat(pad_below(fraction, wide.fraction_bits), exponent[: wide.exponent_bits])
+
+    fraction, exponent = element[: shape.fraction_bits], element[shape.fraction_bits : -1]
+    subnormal = Const(0)
+    for bit, leads in enumerate(fraction):
+        lowered = Const(offset + 1 + bit - len(fraction), wide.exponent_bits)
+        subnormal = Mux(leads, pack(fraction[:bit], lowered), subnormal)
+    finite = Mux(exponent.any(), pack(fraction, exponent + Const(offset, wide.exponent_bits)), subnormal)
+    special = Mux(fraction.any(), wide.canonical_nan, wide.highest)
+    return Cat(Mux(is_special(element, shape), special, finite), element[-1])
 
 
 def _is_below(new: Any, old: Any, dtype: DType) -> Any:

@@ -24,10 +24,10 @@ class Combine(Operation):
     """Partial rows may be supplied before or after it starts. A token with no ranks sums to zero."""
 
     def __init__(self, member: Membership, number: int, call: Call, destinations: Destinations) -> None:
-        sums = np.zeros((len(destinations), call.elements), numpy_dtype(call.dtype))
+        sums = np.zeros((len(destinations), call.elements), numpy_dtype(call.result_dtype))
         super().__init__(member, number, call, sums)
         self._destinations = destinations
-        self._rows = as_bytes(self.value).reshape(len(destinations), call.nbytes)
+        self._rows = as_bytes(self.value).reshape(len(destinations), call.nbytes * call.growth)
         self._pieces = Pieces(call.elements, call.dtype.itemsize, 1, self._piece_bytes())
         self._local = {token for token, ranks in enumerate(destinations) if ranks == (self.rank,)}
         self._remote = [
@@ -53,7 +53,7 @@ class Combine(Operation):
 
     def _store(self, index: int, data: bytes | Bytes) -> None:
         token, piece = divmod(index, len(self._pieces))
-        self._rows[token, self._pieces.span(piece)] = np.frombuffer(data, np.uint8)
+        self._rows[token, self.widened(self._pieces.span(piece))] = np.frombuffer(data, np.uint8)
 
 
 class SwitchCombine(Pulling, Combine):
@@ -70,7 +70,7 @@ class SwitchCombine(Pulling, Combine):
         self.begin_pulls(self._each_request(), len(self._remote) * len(self._pieces), self.node.config.slots)
 
     def _piece_bytes(self) -> int:
-        return self.node.config.slot_bytes
+        return self.node.config.slot_bytes // self.call.growth
 
     def _each_request(self) -> Iterator[Computation]:
         ports, pieces = self.group.ports, len(self._pieces)

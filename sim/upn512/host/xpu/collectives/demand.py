@@ -1,6 +1,6 @@
 """How many slots an elastic group asks the manager for."""
 
-from ...collectives.call import Algo, Call
+from ...collectives.call import Algo, Call, Collective
 from ...interface.messages import Demand
 from ...interface.work import CollectiveWork, CombineWork, LayerWork
 from .membership import Membership
@@ -60,12 +60,19 @@ class Demands:
             return 0, 1
         if call.algo is Algo.PULL:
             return call.nbytes, sizing.pull_slots
-        return call.nbytes, sizing.slots * (_SHARED_ROUND_TRIPS if self._node.shared else 1)
+        return call.nbytes, sizing.slots * slot_factor(call) * (
+            _SHARED_ROUND_TRIPS if self._node.shared else 1
+        )
 
     def _ask(self, slots: int) -> None:
         if slots != self._asked:
             self._asked = slots
             self._node.tell(Demand(self._member.group.space, slots))
+
+
+def slot_factor(call: Call) -> int:
+    """A wider result halves the chunks. If operands set the pace, twice as many must be in flight."""
+    return call.growth if call.kind is Collective.REDUCE_SCATTER else 1
 
 
 def slot_call(work: CollectiveWork) -> Call | None:

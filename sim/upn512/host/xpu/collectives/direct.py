@@ -1,11 +1,10 @@
 """Reductions over plain unicast, with the exact arithmetic done on the xPUs."""
 
-from itertools import product
+from itertools import chain, zip_longest
 
 from upn512.protocol.config import ceil_div
 
 from ...collectives.call import Collective
-from ...collectives.sizes import Pieces
 from ...runtime.memory import Bytes
 from .operation import Phase, Symmetric
 from .pairwise import Pairwise
@@ -21,30 +20,32 @@ class DirectReduction(Symmetric):
         one_shot = call.kind is Collective.ALL_REDUCE and sizing.one_shot(call.nbytes)
         blocks = 1 if one_shot or call.kind is Collective.REDUCE else self.ranks
         block = ceil_div(call.nbytes, blocks)
-        size = sizing.direct_segment(block, self.ranks - 1)
-        self._pieces = pieces = Pieces(call.elements, call.itemsize, blocks, size)
         self._returns = call.kind is Collective.ALL_REDUCE and not one_shot
+        growth = call.growth if self._returns else 1
+        size = sizing.direct_segment(block * growth, self.ranks - 1) // growth
+        self._pieces = pieces = self.cut(call.elements, blocks, size)
+        self._own = pieces.of_block(self.rank % blocks)
         self._operands: dict[int, list[bytes]] = {}
         self._reduced: set[int] = set()
         self._pairwise = None
-        if blocks > 1 and sizing.goes_pairwise(block):
+        if blocks > 1 and call.counts is None and sizing.goes_pairwise(block):
             phases = [Phase.OPERAND, Phase.RESULT][: 1 + self._returns]
-            self._pairwise = Pairwise(self, phases, pieces.per_block, size, self._segment)
+            self._pairwise = Pairwise(self, phases, len(self._own), size, self._segment)
             self._pairwise.advance()
         elif call.kind is not Collective.REDUCE or self.rank != call.root:
             self._send_operands([call.root] if call.kind is Collective.REDUCE else self.peers)
         if call.kind is Collective.REDUCE:
             self.call_the_roll()
-        self.owed += self._returns * (self.ranks - 1) * pieces.per_block
+        self.owed += self._returns * (len(pieces) - len(self._own))
         if call.kind is not Collective.REDUCE or self.rank == call.root:
-            self.owed += self.ranks * pieces.per_block
-            for index in pieces.of_block(self.rank % blocks):
+            self.owed += self.ranks * len(self._own)
+            for index in self._own:
                 self.receive(self.rank, Phase.OPERAND, index, self.source[pieces.span(index)].tobytes())
 
     def _send_operands(self, owners: list[int]) -> None:
         pieces = self._pieces
-        for piece, owner in product(range(pieces.per_block), owners):
-            index = piece * pieces.blocks + owner % pieces.blocks
+        each = ([(owner, index) for index in pieces.of_block(owner % pieces.blocks)] for owner in owners)
+        for owner, index in filter(None, chain.from_iterable(zip_longest(*each))):
             self.send([owner], Phase.OPERAND, index, self.source[pieces.span(index)])
 
     def _segment(self, phase: Phase, peer: int, piece: int) -> tuple[int, Bytes] | None:
@@ -52,7 +53,9 @@ class DirectReduction(Symmetric):
             index = piece * self.ranks + peer
             return index, self.source[self._pieces.span(index)]
         index = piece * self.ranks + self.rank
-        return (index, self.target[self._pieces.span(index)]) if index in self._reduced else None
+        return (
+            (index, self.target[self.widened(self._pieces.span(index))]) if index in self._reduced else None
+        )
 
     def receive(self, rank: int, phase: int, index: int, data: bytes) -> None:
         if phase == Phase.RESULT:
@@ -66,7 +69,7 @@ class DirectReduction(Symmetric):
                 )
                 self._reduced.add(index)
                 if self._returns and not self._pairwise:
-                    more = len(self._reduced) < self._pieces.per_block
+                    more = len(self._reduced) < len(self._own)
                     self.send(self.peers, Phase.RESULT, index, result, followed=more)
         if self._pairwise:
             self._pairwise.advance(rank != self.rank)

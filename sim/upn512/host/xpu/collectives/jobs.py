@@ -17,6 +17,8 @@ class Pushes:
     """A chunk's signature and operand. It is asked for once, when the chunk first leaves."""
     reduced: Callable[[int, bytes], None]
     """Called once for each chunk, with the result, or with nothing if that went to another rank."""
+    slot_factor: int = 1
+    """How many times the group's usual slots it needs to fill a link."""
     lacking: set[int] = field(init=False)
     copies: dict[int, Computation] = field(default_factory=dict)
     """What was sent, for as long as any member may lack its result (H2)."""

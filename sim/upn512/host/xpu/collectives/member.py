@@ -23,6 +23,7 @@ from .copying import Copying
 from .demand import Demands, slot_call
 from .direct import DirectReduction
 from .dispatch import Dispatch
+from .exchange import UnevenExchange
 from .layer import Layer
 from .membership import Membership
 from .multicast import Multicast
@@ -231,4 +232,6 @@ def _algorithm(call: Call) -> type[Symmetric]:
         return Ring
     if call.kind.reduces:
         return _REDUCTIONS[call.algo]
-    return Multicast if call.algo.in_switch and call.kind is not Collective.ALL_TO_ALL else Copying
+    if call.algo.in_switch and call.kind is not Collective.ALL_TO_ALL:
+        return Multicast
+    return Copying if call.counts is None else UnevenExchange

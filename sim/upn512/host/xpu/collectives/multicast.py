@@ -1,5 +1,7 @@
 """All-gather, broadcast and barrier through the switch: each byte goes up once, and the switch copies it."""
 
+from itertools import accumulate
+
 from upn512.protocol.config import ceil_div
 
 from ...collectives.call import Collective
@@ -12,21 +14,20 @@ class Multicast(Symmetric):
     def start(self) -> None:
         call, sizing = self.call, self.sizing
         rooted = call.kind is Collective.BROADCAST
-        sends = not rooted or self.rank == call.root
-        self._size = sizing.direct_segment(call.nbytes, 1 if rooted else self.ranks - 1)
-        senders = int(not sends) if rooted else self.ranks - 1
-        self._end, self._sent = call.nbytes * sends, 0
-        self._expected, self._received = call.nbytes * senders, 0
-        self._steps = senders * ceil_div(call.nbytes, self._size)
+        counts = call.counts or [
+            call.elements * (not rooted or rank == call.root) for rank in range(self.ranks)
+        ]
+        blocks = [count * call.itemsize for count in counts]
+        self._places = list(accumulate(blocks, initial=0))
+        self._size = sizing.direct_segment(max(blocks), 1 if rooted else self.ranks - 1)
+        self._end, self._sent = blocks[self.rank], 0
+        self._expected, self._received = sum(blocks) - self._end, 0
+        self._steps = sum(ceil_div(blocks[peer], self._size) for peer in self.peers)
         """The arrivals count as this many things owed."""
         self.owed += self._steps
-        if sends:
-            self.target[self._place(self.rank) :][: call.nbytes] = self.source
+        self.target[self._places[self.rank] :][: self._end] = self.source[: self._end]
         self.agree(self._send_more)
         self._send_up_to(sizing.eager_segments(self._size) * self._size)
-
-    def _place(self, sender: int) -> int:
-        return 0 if self.call.kind is Collective.BROADCAST else sender * self.call.nbytes
 
     @property
     def _segment(self) -> int:
@@ -38,12 +39,12 @@ class Multicast(Symmetric):
 
         Running ahead would fill this xPU's ingress buffer, and hold up its other work behind that.
         """
-        if self.call.kind is not Collective.ALL_GATHER or self.ranks == 1:
+        if self.call.kind is not Collective.ALL_GATHER or not self._expected:
             self._send_up_to(self._end)
             return
         sizing, size, shared = self.sizing, self._segment, self.node.shared
         window = sizing.gather_window(size, shared=shared)
-        self._send_up_to(window * size + self._received // (self.ranks - 1))
+        self._send_up_to(window * size + self._end * self._received // self._expected)
         if not shared and window > sizing.planes * sizing.credited_segments:
             # Credits hold it back sooner than that window would, and do not tie it to the slowest rank.
             self._send_up_to(self._sent + (window - self.unsent) * size)
@@ -55,7 +56,7 @@ class Multicast(Symmetric):
             self._sent = end
 
     def receive(self, rank: int, phase: int, index: int, data: bytes) -> None:
-        start, before = self._place(rank) + index, self._steps_done
+        start, before = self._places[rank] + index, self._steps_done
         self.store(slice(start, start + len(data)), data)
         self._received += len(data)
         self.member.progress()

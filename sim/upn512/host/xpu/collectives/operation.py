@@ -7,9 +7,13 @@ from typing import Any
 import numpy as np
 
 from upn512.numerics import numpy_dtype, reduce
+from upn512.protocol import Op
+from upn512.protocol.operands import widen_code
 from upn512.protocol.shim import Computation, Kind
 
 from ...collectives.call import NOTE, Call
+from ...collectives.sizes import Pieces
+from ...collectives.uneven import UnevenPieces
 from ...interface.work import SymmetricWork
 from ...runtime.loop import Handle
 from ...runtime.memory import Bytes
@@ -102,8 +106,13 @@ class Operation:
 
     def reduce(self, operands: Iterable[bytes | Bytes]) -> Bytes:
         """Reduce on the xPU, with the switch's arithmetic."""
-        rows = np.stack([np.frombuffer(operand, numpy_dtype(self.call.dtype)) for operand in operands])
-        return reduce(rows, self.call.op, saturate=self.call.saturate).view(np.uint8)
+        call = self.call
+        rows = np.stack([np.frombuffer(operand, numpy_dtype(call.dtype)) for operand in operands])
+        return reduce(rows, call.op, saturate=call.saturate, out_dtype=call.out_dtype).view(np.uint8)
+
+    def widened(self, span: slice) -> slice:
+        """The bytes of the result for these bytes of an operand."""
+        return slice(span.start * self.call.growth, span.stop * self.call.growth)
 
     # Segments
 
@@ -177,9 +186,11 @@ class Operation:
 
     def agree(self, then: Callable[[], None], pulls: Pulls | None = None) -> None:
         """Push an empty first chunk, which completes when all ranks have made this very call."""
-        # The engines need not support the call's type, so the chunk's index stands for it.
+        # The engines need not support the call's arithmetic, so the chunk's index stands for it.
         dtype = self.node.config.dtypes[0]
-        empty = self.signature(Kind.PUSH)._replace(dtype=dtype, chunk=self.call.arithmetic)
+        empty = self.signature(Kind.PUSH)._replace(
+            op=Op.SUM, dtype=dtype, widen=0, chunk=self.call.arithmetic
+        )
 
         def agreed(_chunk: int, _result: bytes) -> None:
             self.agreed = True
@@ -201,7 +212,8 @@ class Operation:
             op=call.op,
             dtype=call.dtype,
             saturate=call.saturate,
-            total_length=call.nbytes,
+            widen=widen_code(call.out_dtype),
+            total_length=call.extent,
             collective=self.number,
             tag=call.tag,
         )
@@ -215,6 +227,13 @@ class Symmetric(Operation):
         self.source = work.source
         self.target = work.target
 
+    def cut(self, count: int, blocks: int, size: int) -> Pieces | UnevenPieces:
+        """`count` elements as `blocks` near-equal blocks, or the call's uneven ones, in pieces of `size`."""
+        call = self.call
+        if call.counts is None:
+            return Pieces(count, call.itemsize, blocks, size)
+        return UnevenPieces(call.counts, call.itemsize, size)
+
     def store(self, span: slice, data: bytes | Bytes) -> None:
-        """Write part of the output."""
-        self.target[span] = np.frombuffer(data, np.uint8)
+        """Write part of the output. `span` counts as if the output had the input's type."""
+        self.target[self.widened(span)] = np.frombuffer(data, np.uint8)

@@ -7,7 +7,6 @@ from upn512.protocol.config import ceil_div
 from upn512.protocol.shim import Computation, Kind
 
 from ...collectives.call import Collective
-from ...collectives.sizes import Pieces
 from .jobs import Advance
 from .operation import Operation, Phase, Symmetric
 
@@ -90,16 +89,17 @@ class PullReduction(Pulling, Symmetric):
 
     def start(self) -> None:
         call = self.call
-        size = min(self.sizing.chunk(call.nbytes), self.sizing.largest_segment)
-        self._chunks = chunks = Pieces(call.elements, call.itemsize, self.ranks, size)
+        size = min(self.sizing.chunk(call.nbytes * call.growth), self.sizing.largest_segment) // call.growth
+        self._chunks = chunks = self.cut(call.elements, self.ranks, size)
+        own = chunks.of_block(self.rank)
         self._keeps = call.kind is not Collective.REDUCE or self.rank == call.root
         if self._keeps and call.kind is not Collective.REDUCE_SCATTER:
-            self.owed += len(chunks) - chunks.per_block
+            self.owed += len(chunks) - len(own)
         requests = (
             self.request(chunk, len(self.source[chunks.span(chunk)]))._replace(whole_group=True)
-            for chunk in chunks.of_block(self.rank)
+            for chunk in own
         )
-        self.begin_pulls(requests, chunks.per_block, self.sizing.pull_slots)
+        self.begin_pulls(requests, len(own), self.sizing.pull_slots)
 
     def operand(self, plane: int, pull: Computation) -> bytes:
         return self.source[self._chunks.span(pull.chunk)].tobytes()

@@ -3,7 +3,7 @@
 from upn512.protocol.shim import TO_GROUP, Computation, Kind
 
 from ...collectives.call import Collective
-from ...collectives.sizes import Pieces
+from .demand import slot_factor
 from .jobs import Pushes
 from .operation import Symmetric
 
@@ -14,15 +14,17 @@ class PushReduction(Symmetric):
     def start(self) -> None:
         call = self.call
         blocks = self.ranks if call.kind is Collective.REDUCE_SCATTER else 1
-        self._chunks = Pieces(call.elements, call.itemsize, blocks, self.sizing.chunk(call.nbytes))
+        size = self.sizing.chunk(call.nbytes * call.growth) // call.growth
+        self._chunks = self.cut(call.elements, blocks, size)
         self._header = self.signature(Kind.PUSH)
         self.owed += len(self._chunks)
-        self.member.slots.submit(Pushes(self.number, len(self._chunks), self._contribution, self._reduced))
+        pushes = Pushes(self.number, len(self._chunks), self._contribution, self._reduced, slot_factor(call))
+        self.member.slots.submit(pushes)
 
     def _destination(self, chunk: int) -> int:
         if self.call.kind is Collective.ALL_REDUCE:
             return TO_GROUP
-        rank = self.call.root if self.call.kind is Collective.REDUCE else chunk % self.ranks
+        rank = self.call.root if self.call.kind is Collective.REDUCE else self._chunks.block_of(chunk)
         return self.group.ports[rank]
 
     def _contribution(self, chunk: int) -> Computation:

@@ -265,7 +265,7 @@ class Slots:
 
         A chunk that later ones have passed always goes, since other ranks may have no room for those.
         """
-        window = len(self.epochs) * len(self._numbers) * self._group.slots
+        window = len(self.epochs) * len(self._numbers) * self._group.slots * self._jobs[chunk[0]].slot_factor
         return self._node.shared or len(self.unanswered) < window or chunk < self._newest
 
     def _request(self, plane: int, pulls: Pulls) -> bytes | None:

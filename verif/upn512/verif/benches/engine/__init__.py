@@ -5,7 +5,8 @@ from itertools import cycle, permutations, product
 from upn512.protocol import DType, Op
 from upn512.protocol.config import MAX_PAYLOAD_OFFSET
 from upn512.protocol.ethernet import MIN_LENGTH
-from upn512.protocol.shim import HEADER_BYTES, SIGNATURE, TO_GROUP, Computation, Kind, payload_offset
+from upn512.protocol.operands import widen_code
+from upn512.protocol.shim import HEADER_BYTES, TO_GROUP, Computation, Kind, payload_offset, signature_fields
 from upn512.verif.sequences.slots import ADVANCING, GENERATIONS, MISMATCHING, REPEATING, RETRYING
 
 from .environment import BENCH, EngineEnv
@@ -34,10 +35,24 @@ async def every_type(env: EngineEnv) -> None:
     """Pushes and pulls of every type and operation, back to back, give the exact result."""
     await env.bind(0, range(env.config.ports))
     for dtype in env.config.dtypes:
-        for op in Op:
+        for op in env.config.ops(dtype):
             length = dtype.itemsize * env.random.randint(1, env.config.slot_bytes // dtype.itemsize)
             await env.send(env.traffic(dtype=dtype, op=op, length=length, pull=False).generation(0), gaps=[0])
             await env.drain()
+
+
+@BENCH.test(variants=("mixed", "mixed_ecc"), mixed_precision=True)
+async def means_and_wider_results(env: EngineEnv) -> None:
+    """In all slots at once, a mean divides by the ranks that were added, and a wider result leaves whole."""
+    config, slots = env.config, range(env.config.slots)
+    floats = [dtype for dtype in config.dtypes if dtype.format]
+    for dtype, pull in product(floats, (False, True)):
+        for widen in (0, *map(widen_code, dtype.wider)):
+            for slot in slots:
+                await env.bind(slot, env.random.choice([None, range(config.ports)]))
+            traffic = env.traffic(dtype=dtype, op=Op.AVG, widen=widen, pull=pull, destination=TO_GROUP)
+            await env.send(traffic.sequence(4 * config.ports, RETRYING))
+            await env.settle()
 
 
 @BENCH.test(variants=("ecc", "small", "five", "wide"))
@@ -124,13 +139,15 @@ async def each_disagreement(env: EngineEnv) -> None:
     """Any field of the signature, or the other mode, freezes the slot; it still serves its kept result."""
     slots = cycle(range(env.config.slots))
     for action, pull in [
-        *((name, env.random.random() < 0.5) for name in SIGNATURE),
+        *((name, env.random.random() < 0.5) for name in signature_fields(env.config)),
         ("mode", False),
         ("mode", True),
     ]:
         slot = next(slots)
         await env.bind(slot, range(env.config.ports))
-        traffic = env.traffic(pull=pull, length=8)
+        traffic = env.traffic(
+            pull=pull, length=8, **{"dtype": env.config.dtypes[0]} if action == "widen" else {}
+        )
         await env.send(traffic.generation(slot))
         await env.send([traffic.step(slot, "advance", whole_group=pull), traffic.step(slot, action)])
         await env.drain()
@@ -334,7 +351,7 @@ async def reset_in_a_reduction(env: EngineEnv) -> None:
     raise env.hang("the result of an undisturbed reduction")
 
 
-@BENCH.test(variants=("ecc",), ecc=True)
+@BENCH.test(variants=("ecc", "mixed_ecc"), ecc=True)
 async def single_errors(env: EngineEnv) -> None:
     """One flipped bit in every accumulator, template and result changes no reply, and is counted."""
     env.pins["ecc_inject"].drive(1)
@@ -345,7 +362,7 @@ async def single_errors(env: EngineEnv) -> None:
     env.cover("ecc.engine.corrected")
 
 
-@BENCH.test(variants=("ecc",), ecc=True)
+@BENCH.test(variants=("ecc", "mixed_ecc"), ecc=True)
 async def double_errors(env: EngineEnv) -> None:
     """Two flipped bits at any moment give a poisoned result or the right one, and a new binding is clean."""
     env.may_poison = True

@@ -229,4 +229,4 @@ class EngineEnv(Environment):
         yield from self.debts.waits()
 
 
-BENCH = Bench("engine", Engine, EngineEnv, ("small", "ecc", "five", "wide"))
+BENCH = Bench("engine", Engine, EngineEnv, ("small", "ecc", "five", "wide", "mixed", "mixed_ecc"))

@@ -142,4 +142,4 @@ def _pin_values(route: Route) -> dict[str, int]:
     )
 
 
-BENCH = Bench("parser", Parser, ParserEnv, ("small", "five", "wide"))
+BENCH = Bench("parser", Parser, ParserEnv, ("small", "five", "wide", "mixed"))
