@@ -76,6 +76,12 @@ def test_the_bounded_proof_is_deep_enough_to_catch_a_scheduler_that_waits_too_lo
         Prover("lenient", build(starvation_limit=32)).prove(depth=depth)
 
 
+def test_the_fences_proof_catches_a_deadline_that_is_one_cycle_off(monkeypatch):
+    monkeypatch.setattr("upn512.rtl.crossbar.fence.DONE_TO_LAST", 7)
+    with pytest.raises(RunError, match=r"fence-contributions: \w+ does not hold"):
+        formal.run("fence-contributions")
+
+
 @pytest.mark.parametrize("name", formal.PROOFS)
 def test_every_harness_still_fits_its_block(name):
     harness = formal.PROOFS[name].harness()

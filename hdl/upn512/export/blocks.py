@@ -31,13 +31,20 @@ BLOCKS = {
     "reduce": Block("upn512.rtl.reduce", "Engine", "one port's reduction engine"),
     "alu": Block("upn512.rtl.reduce.alu", "Alu", "the exact arithmetic of the reduction engine"),
 }
+_WITH_CONTROL_RAMS = ("link", "parser", "reduce")
+"""The blocks whose control RAMs a port protects, and which alone need `Protected` for that."""
 
 
 def build_block(block: str, config: SwitchConfig) -> Any:
     """The Amaranth component of a block."""
     if block not in BLOCKS:
         raise InputError(f"the block must be one of {', '.join(BLOCKS)}, not {block!r}")
-    return getattr(import_module(BLOCKS[block].module), BLOCKS[block].name)(config)
+    component = getattr(import_module(BLOCKS[block].module), BLOCKS[block].name)(config)
+    if config.ecc and block in _WITH_CONTROL_RAMS:
+        from upn512.rtl.common.protection import Protected
+
+        return Protected(component)
+    return component
 
 
 def convert_block(

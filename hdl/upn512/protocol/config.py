@@ -92,7 +92,7 @@ class SwitchConfig:
     max_frame_bytes: int = 4224
     """The largest frame, with its FCS."""
     ecc: bool = False
-    """Protect the data RAMs with SECDED."""
+    """Protect every RAM with SECDED."""
     tile_ports: int = 0
     """Build the crossbars from pipelined tiles of this many ports. With 0 they are flat."""
     packed_starts: bool = False

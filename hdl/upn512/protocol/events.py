@@ -22,7 +22,7 @@ ENGINE_EVENTS = {
     "reduce_missing": "Reports of missing ranks sent",
 }
 ECC_EVENTS = {
-    "ecc_corrected": "Cycles in which a data RAM corrected one bit",
-    "ecc_failed": "Cycles in which a data RAM found two flipped bits",
+    "ecc_corrected": "Cycles in which a RAM corrected one bit",
+    "ecc_failed": "Cycles in which a RAM found two flipped bits",
 }
 SWITCH_EVENTS = PARSER_EVENTS | BUFFER_EVENTS | ENGINE_EVENTS | ECC_EVENTS

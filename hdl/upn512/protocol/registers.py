@@ -37,8 +37,8 @@ IRQ_CAUSES = {
     "violation": "A frame failed the source, group or tenant check",
     "mismatch": "A frame froze a slot, or met a frozen one",
     "missing": "The engine reported missing ranks; see `missing`",
-    "ecc_corrected": "A data RAM corrected one bit",
-    "ecc_failed": "A data RAM found two flipped bits",
+    "ecc_corrected": "A RAM corrected one bit",
+    "ecc_failed": "A RAM found two flipped bits",
 }
 IRQ_EVENTS = {
     "link_flush": tuple(event.name for event in LINK_EVENTS if event.name.startswith("flush")),
@@ -218,6 +218,13 @@ def port_registers(config: SwitchConfig) -> dict[str, Register]:
             SWITCH_COUNTERS, Access.COUNTER, ((name, 32, doc, 0) for name, doc in SWITCH_EVENTS.items())
         ),
     ]
+    if config.ecc:
+        inject = "As `ecc_inject`, for every other RAM. 2 halts the port"
+        registers += [
+            Register("ecc_inject_control", 0x030, Access.SETTING, 2, inject),
+            Register("halted", 0x0B4, status, 1, "Two flipped bits in a control RAM have halted the port"),
+        ]
+    registers.sort(key=lambda register: register.offset)
     by_name = {register.name: register for register in registers}
     if len(by_name) != len(registers):
         raise ValueError("two registers of a port have the same name")

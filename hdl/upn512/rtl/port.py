@@ -13,6 +13,8 @@ from .common.data_ram import EccSignature, join_ecc
 from .common.events import join_events
 from .common.interfaces import bundle
 from .common.pipeline import delay
+from .common.protection import Halt, protect
+from .containment import RUNNING, drain_sink, fence_source, send_remote_fault
 from .control.port_registers import ControlBus, PortRegisters
 from .crossbar import Geometry, PathSink, Sink, Source
 from .crossbar.input_mux import InputMux
@@ -74,7 +76,7 @@ class Port(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: Any) -> Module:
+    def elaborate(self, platform: Any) -> Any:
         m = Module()
         config = self.config
         m.submodules.link = link = Link(config, contiguous=True)
@@ -141,4 +143,20 @@ class Port(wiring.Component):
             registers.events.ecc_corrected.eq(ecc.corrected),
             registers.events.ecc_failed.eq(ecc.failed),
         ]
-        return m
+        if not config.ecc:
+            return m
+
+        # Check bits on all other RAMs, and what the port shows once an error there has halted it.
+        halt, events = Halt(), registers.events
+        halted = halt.halted
+        fence_source(m, halted, self.forwarding, input_mux.o, self.forward_in)
+        fence_source(m, halted, self.contributing, contributions.crossbar, self.contribute_in)
+        drain_sink(m, halted, self.forwarding, self.forward_out, events.llr_tx_discard)
+        drain_sink(m, halted, self.contributing, self.contribute_out, events.reduce_drop_epoch)
+        send_remote_fault(m, halted, self.txd, self.txc)
+        m.d.comb += [
+            registers.halted.eq(halted),
+            events.ecc_corrected.eq(ecc.corrected | halt.corrected),
+            events.ecc_failed.eq(ecc.failed | halt.failed),
+        ]
+        return protect(m, platform, halt, registers.ecc_inject_control, RUNNING)

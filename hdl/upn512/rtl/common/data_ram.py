@@ -47,6 +47,28 @@ def _check_bits(word: Any) -> Any:
     return Cat((word & mask).xor() for mask in masks)
 
 
+def encode(word: Any) -> Any:
+    """A word with check bits after each `WORD_BITS` of it."""
+    bits = Value.cast(word)
+    parts = (bits[low : low + WORD_BITS] for low in range(0, len(bits), WORD_BITS))
+    return Cat(Cat(part, _check_bits(part)) for part in parts)
+
+
+def decode(m: Module, encoded: Any, shape: Any) -> tuple[Any, Any, Any]:
+    """The word of `shape` in `encoded`, and whether a part of it had one bit flipped, and whether two."""
+    width, repaired, singles, doubles, low = Shape.cast(shape).width, [], [], [], 0
+    for index, start in enumerate(range(0, width, WORD_BITS)):
+        word = encoded[low : low + min(WORD_BITS, width - start)]
+        checks, columns = _columns(len(word))
+        low += len(word) + checks
+        syndrome = Signal(checks, name=f"syndrome{index}")
+        m.d.comb += syndrome.eq(_check_bits(word) ^ encoded[low - checks : low])
+        repaired.append(word ^ Cat(syndrome == column for column in columns))
+        singles.append(syndrome.xor())
+        doubles.append(syndrome.any() & ~syndrome.xor())
+    return Cat(repaired), Cat(singles).any(), Cat(doubles).any()
+
+
 class DataRam(Ram):
     """A `Ram` that, with `ecc`, corrects one flipped bit in a word and detects two.
 
@@ -63,32 +85,19 @@ class DataRam(Ram):
         if not self.protected:
             return super().elaborate(platform)
         m = Module()
-        written = Value.cast(self.write_data)
-        width = Shape.cast(self.shape).width
-        parts = [written[low : low + WORD_BITS] for low in range(0, width, WORD_BITS)]
-        encoded = Cat(Cat(part, _check_bits(part)) for part in parts)
+        encoded = encode(self.write_data)
         m.submodules.words = words = Ram(len(encoded), self.depth)
         flips = Cat(self.ecc.inject.any(), self.ecc.inject[1])
         m.d.comb += words.write(self.write_address, encoded ^ flips, self.write_enable)
         m.d.comb += words.read(self.read_address, self.read_enable)
-
-        repaired, singles, doubles, low = [], [], [], 0
-        for index, part in enumerate(parts):
-            checks, columns = _columns(len(part))
-            word = words.read_data[low : low + len(part)]
-            low += len(part) + checks
-            syndrome = Signal(checks, name=f"syndrome{index}")
-            m.d.comb += syndrome.eq(_check_bits(word) ^ words.read_data[low - checks : low])
-            repaired.append(word ^ Cat(syndrome == column for column in columns))
-            singles.append(syndrome.xor())
-            doubles.append(syndrome.any() & ~syndrome.xor())
+        repaired, single, double = decode(m, words.read_data, self.shape)
 
         fresh = Signal()
         m.d.sync += fresh.eq(self.read_enable)
         m.d.comb += [
-            self.read_data.eq(Cat(repaired)),
-            self.ecc.corrected.eq(fresh & Cat(singles).any()),
-            self.ecc.failed.eq(fresh & Cat(doubles).any()),
+            self.read_data.eq(repaired),
+            self.ecc.corrected.eq(fresh & single),
+            self.ecc.failed.eq(fresh & double),
         ]
         return m
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Module
+from amaranth.hdl import Const, Module
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -32,6 +32,7 @@ class Ram(wiring.Component):
             raise ValueError(f"a RAM needs at least one word, not {depth}")
         self.shape = shape
         self.depth = max(depth, 2)
+        self.checked: Any = Const(1)
         super().__init__(
             {
                 "write_enable": In(1),
@@ -50,6 +51,13 @@ class Ram(wiring.Component):
     def read(self, address: Any, enable: Any = 1) -> list[Any]:
         """Combinational statements that drive the read port."""
         return [self.read_enable.eq(enable), self.read_address.eq(address)]
+
+    def check_only(self, written: Any) -> None:
+        """Say that some reads meet a word not written since reset, on which check bits would raise an alarm.
+
+        In the cycle after a read, `written` must be low for such a word, and high for one that will be used.
+        """
+        self.checked = written
 
     def elaborate(self, platform: Any) -> Any:
         if hasattr(platform, "get_ram"):

@@ -64,6 +64,7 @@ class Counters(wiring.Component):
                 m.d.sync += cleared.eq(cleared | wraps)
 
         m.d.comb += totals.read(visited, fetching)
+        totals.check_only(cleared)
         total = latch_on(m, taking, gate(cleared, totals.read_data), "total")
         low = latch_on(m, taking, Array(recent)[visited], "low")
         with m.If(self.events.any()):

@@ -85,6 +85,8 @@ class PortRegisters(wiring.Component):
         The registers of these names.
     weights
         The `class_weight` registers.
+    halted, ecc_inject_control
+        With `ecc`: the registers of these names.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -101,6 +103,7 @@ class PortRegisters(wiring.Component):
                 "cut_through": Out(1),
                 "weights": Out(data.ArrayLayout(WEIGHT_BITS, config.traffic_classes)),
                 "ecc_inject": Out(2),
+                **({"halted": In(1), "ecc_inject_control": Out(2)} if config.ecc else {}),
             }
         )
 
@@ -129,6 +132,11 @@ class PortRegisters(wiring.Component):
             page["slots_busy"].eq(engine.busy),
             page["missing"].eq(engine.missing),
         ]
+        if config.ecc:
+            m.d.comb += [
+                page["halted"].eq(self.halted),
+                self.ecc_inject_control.eq(page["ecc_inject_control"]),
+            ]
 
         # Commands.
         with m.If(page.written("reach_load")):

@@ -207,6 +207,8 @@ class Scheduler(wiring.Component):
             invariant(m, asking[2], "an input wins only when it has asked: outputs {:#x}", won)
         with m.If(self.turn.probe):
             waits = Array(self.waiting)[cos].bit_select(self.output, 1)
+            if shape.config.ecc:
+                waits |= ~self.waiting.as_value().any()  # a port that halts drops its queues
             invariant(m, waits, "a request is for a waiting frame: output {}, CoS {}", self.output, cos)
             others = won & ~one_hot(self.output, ports)
             invariant(m, ~others.any(), "a unicast wins only its own output: {:#x}", won)

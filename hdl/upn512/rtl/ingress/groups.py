@@ -67,6 +67,7 @@ class GroupTable(wiring.Component):
         m.d.comb += entries.read(read, self.look_up)
         being_written = command.bind & (written == read)
         present = latch_on(m, self.look_up, in_use.bit_select(read, 1) & ~being_written, "present")
+        entries.check_only(present)
         wanted = latch_on(m, self.look_up, self.group, "wanted")
         m.d.comb += [
             self.found.eq(present & (entries.read_data.group == wanted)),

@@ -194,7 +194,7 @@ class Parser(wiring.Component):
             groups.own.eq(own),
             groups.command.eq(self.group_command),
             groups.members.eq(self.members),
-            groups.look_up.eq(captured.valid),
+            groups.look_up.eq(captured.valid & captured.last & ~captured.bad),
             groups.group.eq(Mux(to_group, field("target"), field("group"))),
         ]
 

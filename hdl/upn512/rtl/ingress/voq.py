@@ -65,6 +65,7 @@ class VirtualOutputQueues(wiring.Component):
         m.d.comb += push_tails.read(Value.cast(self.queue), self.push)
         occupied = Array(waiting)[self.queue.cos].bit_select(self.queue.port, 1)
         behind = latch_on(m, self.push, occupied & ~(emptying & (popped == self.queue)), "behind")
+        push_tails.check_only(behind)
         pushing = flop(m, self.push, "pushing")
         pushed = latch_on(m, self.push, self.queue, "pushed")
         frame = latch_on(m, self.push, self.frame, "pushed_frame")

@@ -43,6 +43,7 @@ class OwedTable(wiring.Component):
         update = latch_on(m, request.valid, request, "current")
         updating = flop(m, request.valid, "updating")
         follows = flop(m, updating & (update.slot == request.slot), "follows")
+        rows.check_only(~update.cleared.all())  # a slot's first update empties every set
         before = Signal.like(sets)
         m.d.comb += before.eq(Mux(follows, latch_on(m, updating, sets, "written"), rows.read_data))
         for reply in Reply:

@@ -172,6 +172,10 @@ class Replier(wiring.Component):
                     m.next = "PICK"
 
         is_result, is_missing = prepared == Kind.RESULT, prepared == Kind.MISSING
+        still_owed = self.owed.sets[row].any()  # if not, the bank may never have been used
+        headings.check_only(still_owed)
+        templates.check_only(still_owed & is_result)
+        awaited.check_only(still_owed & is_missing)
         m.d.comb += [
             self.offer.ports.eq(lacking),
             reply.kind.eq(prepared),

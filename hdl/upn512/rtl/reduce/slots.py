@@ -128,6 +128,13 @@ class Slots(wiring.Component):
         }
         flags |= {"kept": kept, "accumulating": accumulating, "bank": self.status.open_banks}
         was = {name: note(FETCH, f"was_{name}", bits.bit_select(wanted, 1)) for name, bits in flags.items()}
+        for flag, rams in (
+            ("bound", (bindings, generations)),
+            ("started", (signatures, awaited)),
+            ("kept", (receivers,)),
+        ):
+            for ram in rams:
+                ram.check_only(was[flag])
         slot, members = header.slot[:slot_bits], bindings.read_data.members
 
         # Compare the header with it.
@@ -219,7 +226,7 @@ class Slots(wiring.Component):
         repeats_finished = gate(rule["S3"], asks_again)
         had_result = gate(was["kept"], receivers.read_data)
         m.d.comb += [
-            owed.valid.eq(commit | rebinding),
+            owed.valid.eq((commit & ~rule["S1"]) | rebinding),  # a slot that was never bound has no row
             owed.slot.eq(target),
             owed.clear.eq(-1),
             owed.cleared.eq(gate(completed | rebinding, -1)),

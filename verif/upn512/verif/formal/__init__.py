@@ -11,6 +11,7 @@ from upn512.protocol import DType, InputError, SwitchConfig
 from .credits import CreditHarness
 from .crossbar import ArbiterHarness, CrossbarHarness
 from .equivalence import prove_equivalent
+from .fence import FenceHarness
 from .harness import Harness
 from .llr import LlrHarness
 from .sby import Prover
@@ -61,6 +62,13 @@ PROOFS = {
         "With tiles, at most 8 frames pass one that waits.",
         partial(CrossbarHarness, ports=3, forwarding=False, tile_ports=2, most_passed=8, starvation_limit=1),
         depth=46,
+    ),
+    "fence-frames": Proof(
+        "A halted port finishes every grant on time, with poison only.",
+        partial(FenceHarness, forwarding=True),
+    ),
+    "fence-contributions": Proof(
+        "The same for contributions, which never shrink.", partial(FenceHarness, forwarding=False)
     ),
 }
 

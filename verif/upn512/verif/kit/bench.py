@@ -98,7 +98,7 @@ class Bench:
     variants: tuple[str, ...]
     suite: str = "blocks"
     backdoor: bool = False
-    """Whether tests may write the `words` of its RAMs. Otherwise Verilator shows them only the pins."""
+    """Whether tests may write its RAMs' `words`, as with `ecc`. Otherwise Verilator shows only the pins."""
     tests: dict[str, Test] = field(default_factory=dict)
 
     @property

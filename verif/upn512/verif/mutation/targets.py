@@ -44,6 +44,8 @@ TARGETS = (
     Target("buffer", "buffer"),
     Target("crossbar", "crossbar"),
     Target("crossbar", "crossbar", settings=(("tile_ports", 2),)),
+    Target("crossbar", "fence"),
+    Target("crossbar", "contribution_fence"),
     Target("egress", "egress"),
     Target("egress", "output_queue"),
     Target("engine", "engine", spared=("alu",), settings=_MIXED),

@@ -97,7 +97,7 @@ def _command(case: Case, bench: Bench, files: FileList, options: Options, folder
             waves=options.waves,
             line_coverage=options.line_coverage,
             seed=case.seed,
-            backdoor=bench.backdoor,
+            backdoor=bench.backdoor or bool(case.config and case.config.ecc),
         )
     return commercial.command(case.simulator, files, _ENTRY_MODULE, folder, waves=options.waves)
 

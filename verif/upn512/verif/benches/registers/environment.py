@@ -32,6 +32,8 @@ class PortStub(Part):
     def __init__(self, port: int, parent: Any, model: SwitchModel) -> None:
         super().__init__(f"p{port}", parent)
         self.port, self._model = port, model
+        self._inputs = STATUS_INPUTS | ({"halted": "halted"} if self.config.ecc else {})
+        self._injections = ("ecc_inject", *["ecc_inject_control"] * self.config.ecc)
         names = (
             "events",
             "engine_binding",
@@ -42,8 +44,8 @@ class PortStub(Part):
             "engine_ethertype",
             "cut_through",
             "weights",
-            "ecc_inject",
-            *STATUS_INPUTS.values(),
+            *self._injections,
+            *self._inputs.values(),
         )
         self.pins = {name: Pin(self.dut, f"p{port}_{name}") for name in names}
         self._status = StructPin(self.dut, f"p{port}_link_status", STATUS_LAYOUT)
@@ -59,13 +61,13 @@ class PortStub(Part):
         self.commands: list[tuple[str, dict[str, int]]] = []
         self.binding = 0
         """Cycles that the present bind still takes."""
-        self.show(dict.fromkeys([*STATUS_INPUTS, *STATUS_LAYOUT.members], 0))
+        self.show(dict.fromkeys([*self._inputs, *STATUS_LAYOUT.members], 0))
         self.drive()
 
     def show(self, values: dict[str, int]) -> None:
         """Drive every status input."""
         self._status.drive(self._status.pack(**{field.name: values[field.name] for field in LINK_STATUS}))
-        for name, pin in STATUS_INPUTS.items():
+        for name, pin in self._inputs.items():
             self.pins[pin].drive(values[name])
 
     def sample(self) -> None:
@@ -109,7 +111,7 @@ class PortStub(Part):
             "engine_ethertype": settings["shim_ethertype"],
             "cut_through": settings["cut_through"],
             "weights": sum(settings[f"class_weight{c}"] << 8 * c for c in range(self.config.traffic_classes)),
-            "ecc_inject": settings.get("ecc_inject", 0),
+            **{name: settings.get(name, 0) for name in self._injections},
         }
         self.compare("settings", expected, {name: self.pins[name].read() for name in expected}, self.port)
         wanted = {name: settings[name] for name in ParserSettings.members}

@@ -1,6 +1,16 @@
 """Tests of the whole switch."""
 
-from . import forwarding, line_rate, reduction, robustness, scheduling, smoke
+from . import forwarding, line_rate, ram_errors, reduction, robustness, scheduling, smoke
 from .environment import BENCH, SwitchEnv
 
-__all__ = ["BENCH", "SwitchEnv", "forwarding", "line_rate", "reduction", "robustness", "scheduling", "smoke"]
+__all__ = [
+    "BENCH",
+    "SwitchEnv",
+    "forwarding",
+    "line_rate",
+    "ram_errors",
+    "reduction",
+    "robustness",
+    "scheduling",
+    "smoke",
+]
