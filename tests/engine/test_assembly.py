@@ -19,7 +19,7 @@ def test_every_pin_has_one_driver_of_its_width_and_resets_pass_three_stages():
     assert len(drivers) == len(netlist.drivers) and netlist.parts.count("upn_port") == 5
     for (part, pin), pieces in drivers.items():
         if part is not None:
-            assert sum(piece.width for piece in pieces) == netlist.pins[netlist.parts[part]][pin]
+            assert sum(piece.width for piece in pieces) == netlist.kinds[netlist.parts[part]].pins[pin]
 
     def stages(part):
         (source,) = drivers[part, "rst"]

@@ -33,12 +33,18 @@ class Piece(NamedTuple):
     width: int
 
 
+class Kind(NamedTuple):
+    """One kind of part: its Verilog, the width of each pin but the clock, and each RAM's width and words."""
+
+    verilog: CachedVerilog
+    pins: dict[str, int]
+    rams: list[tuple[int, int]]
+
+
 class Parts(NamedTuple):
     """`drivers` has each input of each part, and with no part each output of the switch, low bits first."""
 
-    kinds: dict[str, CachedVerilog]
-    pins: dict[str, dict[str, int]]
-    """For each kind of part, the width of each pin but the clock."""
+    kinds: dict[str, Kind]
     parts: list[str]
     """The kind of each."""
     drivers: list[tuple[int | None, str, list[Piece]]]
@@ -48,10 +54,9 @@ def cached_parts(config: SwitchConfig) -> Parts:
     """The parts of a switch, converted only if its sources have changed."""
     key = [source_digest("protocol", "rtl", "export/verilog"), Path(__file__), config]
     folder = cached("parts", key, lambda folder: _write(config, folder))
-    pins, parts, drivers = json.loads((folder / _INDEX).read_text())
+    kinds, parts, drivers = json.loads((folder / _INDEX).read_text())
     return Parts(
-        {kind: CachedVerilog(kind, folder / kind) for kind in pins},
-        pins,
+        {kind: Kind(CachedVerilog(kind, folder / kind), *facts) for kind, facts in kinds.items()},
         parts,
         [(part, pin, [Piece(*piece) for piece in pieces]) for part, pin, pieces in drivers],
     )
@@ -69,14 +74,15 @@ def _write(config: SwitchConfig, folder: Path) -> None:
         *((part, pin, pieces()) for part, pin, pieces in wiring.inputs),
         *((None, pin, outputs(pin)) for pin in switch.outputs),
     )
-    pins = {}
+    kinds = {}
     for kind in dict.fromkeys(wiring.parts):
         ports = design.modules[kind].ports
         if any(port.output and design.paths[kind].inputs_behind(port.name, 0, port.width) for port in ports):
             raise RunError(f"{kind} has a combinational path through it, so it cannot be simulated apart")
-        pins[kind] = {"rst": 1} | {port.name: port.width for port in ports}
-        write_for_verilator(_below(design, kind), folder / kind)
-    (folder / _INDEX).write_text(json.dumps([pins, wiring.parts, drivers]))
+        write_for_verilator(alone := _below(design, kind), folder / kind)
+        rams = [(ram.width, ram.depth * ram.copies) for ram in alone.rams()]
+        kinds[kind] = {"rst": 1} | {port.name: port.width for port in ports}, rams
+    (folder / _INDEX).write_text(json.dumps([kinds, wiring.parts, drivers]))
 
 
 def _below(design: "Design", top: str) -> "Design":

@@ -11,6 +11,7 @@ from upn512.protocol.config import VCS
 
 from ..common.assertions import invariant
 from ..common.bitsets import gate, one_hot
+from ..common.pipeline import flop
 from ..common.ram import Ram
 from ..crossbar.interface import Geometry
 
@@ -107,8 +108,8 @@ class Traversal(wiring.Signature):
 
     Members
     -------
-    cell
-        The cell being read.
+    reading, cell
+        A cell is being read, and which.
     successor
         The cell after `cell`, one cycle later.
     released
@@ -117,7 +118,14 @@ class Traversal(wiring.Signature):
 
     def __init__(self, geometry: Geometry) -> None:
         cell = range(cell_count(geometry))
-        super().__init__({"cell": Out(cell), "successor": In(cell), "released": Out(chain_layout(geometry))})
+        super().__init__(
+            {
+                "reading": Out(1),
+                "cell": Out(cell),
+                "successor": In(cell),
+                "released": Out(chain_layout(geometry)),
+            }
+        )
 
 
 class FreeList(wiring.Component):
@@ -158,11 +166,11 @@ class FreeList(wiring.Component):
             )
             m.d.comb += links.write(address, successor, released.valid | sweeping)
 
-        cell = Signal(range(cells))
+        cell, relinked = Signal(range(cells)), flop(m, writer_links.write_enable, "relinked")
         m.d.comb += cell.eq(
             Mux(writer.drop, writer.front, Mux(writer.step, writer_links.read_data, writer.cell))
         )
-        m.d.comb += writer_links.read(cell)
+        m.d.comb += writer_links.read(cell, writer.step | writer.drop | relinked)
         m.d.sync += writer.cell.eq(cell)
         with m.If(writer.keep):
             m.d.sync += writer.front.eq(writer_links.read_data)
@@ -170,7 +178,10 @@ class FreeList(wiring.Component):
             writer.free + gate(released.valid, released.count) - gate(writer.keep, writer.taken)
         )
 
-        m.d.comb += [*reader_links.read(self.reader.cell), self.reader.successor.eq(reader_links.read_data)]
+        m.d.comb += [
+            *reader_links.read(self.reader.cell, self.reader.reading),
+            self.reader.successor.eq(reader_links.read_data),
+        ]
         self._check(m)
         return m
 

@@ -75,6 +75,7 @@ class Reader(wiring.Component):
         short = self.start & (self.frame.beats != 0) & (self.frame.beats <= MATCH_CYCLES)
         m.d.comb += [
             self.address.eq(Cat(offset, cell)),
+            self.free_list.reading.eq(self.reading),
             self.ending.taken.eq(self.reading & ~sized & self.ending.valid),
         ]
         continues = self.continues if self.geometry.runs else Const(0)

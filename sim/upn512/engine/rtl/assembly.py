@@ -21,17 +21,14 @@ _Addresses = dict[tuple[int | None, str | int], int]
 def assemble(fabric: ctypes.CDLL, config: SwitchConfig, seed: int) -> int:
     """A switch for the fabric whose library this is."""
     netlist = cached_parts(config)
-    libraries = {
-        kind: load_parts(part_library(config, verilog, netlist.pins[kind]))
-        for kind, verilog in netlist.kinds.items()
-    }
+    libraries = {name: load_parts(part_library(config, kind)) for name, kind in netlist.kinds.items()}
     top = [*CONTROL_PINS, *(f"p{port}_{pin}" for port in range(config.ports) for pin in _PORT_PINS)]
     switch: int = fabric.upn_assembled_new(config.ports, listed := (c_uint64 * len(top))())
     addresses: _Addresses = {(None, pin): address for pin, address in zip(top, listed, strict=True)}
     driven, kinds = {(part, pin) for part, pin, _ in netlist.drivers}, []
     for kind, library in libraries.items():
         parts = [part for part, its_kind in enumerate(netlist.parts) if its_kind == kind]
-        pins = [(part, pin) for part in parts for pin in netlist.pins[kind]]
+        pins = [(part, pin) for part in parts for pin in netlist.kinds[kind].pins]
         kinds.append(library.upn_parts_new(len(parts), seed, listed := (c_uint64 * (2 * len(pins)))()))
         for pin, address, size in zip(pins, listed[::2], listed[1::2], strict=True):
             addresses[pin] = address
@@ -70,7 +67,7 @@ def _wires(netlist: Parts, addresses: _Addresses) -> tuple[list[bytes], list[byt
 
 
 def _whole(netlist: Parts, part: int, pin: str) -> Piece:
-    return Piece(part, pin, 0, netlist.pins[netlist.parts[part]][pin])
+    return Piece(part, pin, 0, netlist.kinds[netlist.parts[part]].pins[pin])
 
 
 def _piece_wires(target: int, low: int, source: int, piece: Piece) -> Iterator[bytes]:

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from upn512.engine.media import CODEWORD_BYTES
-from upn512.export.blocks import CachedVerilog, cached_verilog
+from upn512.export.blocks import cached_verilog
+from upn512.export.parts import Kind
 from upn512.protocol import SwitchConfig
+from upn512.protocol.config import ceil_div
 from upn512.protocol.link import GAP_BYTES, LINK_EVENTS, LOCAL_FAULT, Char, keeps_mean_gap
 from upn512.tools import cached, verilate_library
 
@@ -46,16 +48,29 @@ def switch_library(config: SwitchConfig, *, waves: bool = False) -> Path:
     )
 
 
-def part_library(config: SwitchConfig, verilog: CachedVerilog, pins: Iterable[str]) -> Path:
+def part_library(config: SwitchConfig, kind: Kind) -> Path:
     """One kind of a switch's parts, built now if it is not in the cache."""
-    model = {"MODEL": f"V{verilog.top}", "MODEL_HEADER": f'"V{verilog.top}.h"', "EACH_PIN(X)": _each(pins)}
+    verilog, model = kind.verilog, f"V{kind.verilog.top}"
+    macros = {
+        "BEAT_BYTES": config.beat_bytes,
+        "MODEL": model,
+        "MODEL_HEADER": f'"{model}.h"',
+        "STATE_HEADER": f'"{model}__Syms.h"',
+        "EACH_PIN(X)": _each(kind.pins),
+        "RAM_BYTES": sum(words * _stored_bytes(width) for width, words in kind.rams),
+    }
     return verilate_library(
         top=verilog.top,
         verilog=verilog.sources,
         vlt=[verilog.vlt],
-        cpp=[_HERE / "part.cpp", _SHARED, _sizes({"BEAT_BYTES": config.beat_bytes, **model})],
+        cpp=[_HERE / "part.cpp", _SHARED, _sizes(macros)],
         flags=(*_RANDOM_START, *_SHARE_CODE),
     )
+
+
+def _stored_bytes(bits: int) -> int:
+    """What Verilator takes for a vector."""
+    return 4 * ceil_div(bits, 32) if bits > 16 else ceil_div(bits, 8)
 
 
 def fabric_library(config: SwitchConfig) -> Path:

@@ -5,8 +5,11 @@
 
 #include "verilated_block.h"
 #include MODEL_HEADER
+#include STATE_HEADER
 
 namespace {
+
+constexpr size_t CACHE_LINE = 64;
 
 class VerilatedParts final : public Parts {
   public:
@@ -21,7 +24,14 @@ class VerilatedParts final : public Parts {
     ~VerilatedParts() override { Verilated::threadContextp(context.get()); }
 
     void clock() override {
-        for (auto& model : models) rising_edge(*model);
+        for (auto& model : models) {
+            // A large switch outgrows the caches, and reading a part's registers in order is much faster than
+            // missing them one by one. Verilator puts them before the RAMs.
+            const auto* state = model->rootp->vlSymsp;
+            for (size_t byte = 0; byte + RAM_BYTES < sizeof *state; byte += CACHE_LINE)
+                static_cast<void>(reinterpret_cast<const volatile char*>(state)[byte]);
+            rising_edge(*model);
+        }
     }
 
     // The address and the bytes of each pin of each model.
