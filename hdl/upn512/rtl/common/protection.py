@@ -26,7 +26,7 @@ class ControlRam(Ram):
     """A control RAM with check bits. The latency stays one cycle.
 
     A read of the word being written is not checked. Corrections in consecutive cycles are reported once,
-    because some users read one word for as long as they are idle.
+    because some users read one word again and again.
     """
 
     def __init__(self, plain: Ram, inject: Any) -> None:
@@ -91,7 +91,7 @@ class Halt(wiring.Component):
 
 
 def protect(m: Module, platform: Any, halt: Halt, inject: Any, running: Container[str] = ()) -> Fragment:
-    """Elaborate `m` with every control RAM in it protected. They must be in the domain `sync`.
+    """Elaborate `m` with every control RAM in it protected, but for submodules with clocks of their own.
 
     `halt` is added to it, and then holds each submodule in reset but those named in `running`. `inject` flips
     that many bits (1 or 2) in every word that is written.
@@ -99,7 +99,7 @@ def protect(m: Module, platform: Any, halt: Halt, inject: Any, running: Containe
     fragment, hold = Fragment.get(m, platform), _Hold(halt)
     fragment.add_statements("comb", halt.errors.eq(_add_check_bits(fragment, platform, inject)))
     fragment.subfragments = [
-        (child if name in running else hold(child), name, place)
+        (child if name in running or child.domains else hold(child), name, place)
         for child, name, place in fragment.subfragments
     ]
     fragment.add_subfragment(Fragment.get(halt, platform), "halt")
@@ -111,6 +111,8 @@ def _add_check_bits(fragment: Fragment, platform: Any, inject: Any) -> Any:
     found = []
     for index, (child, name, place) in enumerate(fragment.subfragments):
         ram = next((origin for origin in child.origins or () if isinstance(origin, Ram)), None)
+        if child.domains:
+            continue
         if ram is None:
             found.append(_add_check_bits(child, platform, inject))
         elif not (isinstance(ram, DataRam) and ram.protected):

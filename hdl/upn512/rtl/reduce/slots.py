@@ -291,6 +291,7 @@ class Slots(wiring.Component):
         verdict = self.verdict
         m.submodules.added = added = Ram(verdict.earlier.shape(), self.config.slots)
         m.d.comb += added.read(wanted, self.arrived)
+        added.check_only(accumulating)
         with m.If(step[JUDGE]):
             m.d.sync += verdict.earlier.eq(gate(accumulating, added.read_data))
         m.d.comb += added.write(verdict.place.slot, verdict.earlier + 1, step[COMMIT] & verdict.add)

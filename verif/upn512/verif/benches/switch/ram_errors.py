@@ -22,7 +22,7 @@ from .environment import BENCH, SwitchEnv
 from .forwarding import mixed_traffic
 
 VICTIM = 1
-_SHAPES = ("ecc", "tiled")
+_SHAPES = ("ecc", "tiled", "mixed_ecc")
 _MOST_ROUNDS = 12
 _FAILED_CAUSE = 1 << list(IRQ_CAUSES).index("ecc_failed")
 
@@ -73,7 +73,6 @@ class _Workload:
     async def round(self) -> None:
         env, frames = self.env, self.env.frames
         binding = await env.bind_slot(env.ports, 0, self.group, env.ports)
-        lone = await env.bind_slot([VICTIM], 1, self.group, self.others[:2])
         runs = [SlotRun(frames, owner, env.ports, 2, pull=owner == 0, **binding) for owner in env.ports]
         react = reactor(runs, env.links.enqueue)
 
@@ -97,6 +96,7 @@ class _Workload:
 
         # A repeat is told who is missing, and later gets the kept result.
         if not self.stopped:
+            lone = await env.bind_slot([VICTIM], env.config.slots - 1, self.group, self.others[:2])
             one, other = SlotRun(frames, VICTIM, self.others[:2], 1, pull=False, **lone).start()
             for items in ([one, one], [other], [one]):
                 await self._play(items)
@@ -119,7 +119,7 @@ async def _check_quiet(env: SwitchEnv, ports: Sequence[int]) -> None:
             await env.bus.check(name, port)
 
 
-@BENCH.test(variants=_SHAPES, ecc=True, least_ports=3, slots=2)
+@BENCH.test(variants=_SHAPES, ecc=True, least_ports=3)
 async def no_false_alarms(env: SwitchEnv) -> None:
     """Words that were never written raise no alarm: of unbound slots, unknown groups and empty queues."""
     frames = env.frames
@@ -135,7 +135,7 @@ async def no_false_alarms(env: SwitchEnv) -> None:
     env.cover("M2.quiet")
 
 
-@BENCH.test(variants=_SHAPES, ecc=True, least_ports=3, slots=2)
+@BENCH.test(variants=_SHAPES, ecc=True, least_ports=3)
 async def control_single_errors(env: SwitchEnv) -> None:
     """With a bit flipped in the words of every control RAM, all frames, sums and counters are right."""
     work = await _begin(env)
@@ -152,7 +152,7 @@ async def control_single_errors(env: SwitchEnv) -> None:
     env.cover("M1.corrected", "M3.one_bit")
 
 
-@BENCH.test(suite="nightly", variants=_SHAPES, cycles=2_000_000, ecc=True, least_ports=3, slots=2)
+@BENCH.test(suite="nightly", variants=_SHAPES, cycles=2_000_000, ecc=True, least_ports=3)
 async def control_double_errors(env: SwitchEnv) -> None:
     """Two flipped bits in any control RAM halt that port. Nothing wrong leaves, and the rest go on."""
     rams = control_rams(env.config)
@@ -168,7 +168,7 @@ async def control_double_errors(env: SwitchEnv) -> None:
     env.cover("M4.every_ram")
 
 
-@BENCH.test(variants=_SHAPES, ecc=True, least_ports=3, slots=2)
+@BENCH.test(variants=_SHAPES, ecc=True, least_ports=3)
 async def provoked_halt(env: SwitchEnv) -> None:
     """`ecc_inject_control` halts a port in the middle of its traffic, and a reset brings it back."""
 
@@ -214,7 +214,7 @@ async def _halt(env: SwitchEnv, work: _Workload, damaging: Any, *, counts: bool 
     before = [await env.bus.read(name, VICTIM) for name in counters]
     binding = await env.bind_slot(others, 0, work.group, others)
     doomed = [Transmit(port, env.frames.plain(port, VICTIM), port % 2) for port in others * 3]
-    doomed += SlotRun(env.frames, VICTIM, others, 1, pull=False, **binding | {"slot": 1}).start()
+    doomed += SlotRun(env.frames, VICTIM, others, 1, pull=False, **binding).start()
     await links.play(doomed)
     await env.settle_with_losses()
     after = [await env.bus.read(name, VICTIM) for name in counters]
