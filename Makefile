@@ -6,12 +6,14 @@ BIN = $(VENV)/bin
 UPN = $(BIN)/upn
 WORKERS = 2
 OUT = build/verilog
+# Not torch: which of its builds suits a machine is for pip to say.
+LOCKED_EXTRAS = chakra cluster dev
 
 # $(call option,--flag,VALUE) is nothing when VALUE is empty.
 option = $(if $(2),$(1) '$(subst ','\'',$(2))')
 SWITCH = $(call option,--config,$(CONFIG)) $(call option,--ports,$(PORTS)) $(call option,--width,$(WIDTH))
 
-.PHONY: help demo test test-install test-netlist test-matrix test-release verilog regress nightly formal mutation arithmetic faults soak lint format docs lock setup clean venv venv-dev
+.PHONY: help demo test test-install test-netlist test-matrix test-release test-torch verilog regress nightly formal mutation arithmetic faults soak lint format docs lock setup clean venv venv-dev
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -34,6 +36,10 @@ test-matrix: venv-dev setup ## Test more switch builds: every type at two widths
 
 test-release: venv-dev setup ## Check the whole released interface, with the JSON keys of the slow commands
 	$(BIN)/pytest -m 'release or not release' tests/release $(ARGS)
+
+test-torch: venv-dev setup ## Install torch, test its backend, and train a transformer through the RTL
+	@$(PYTHON) scripts/bootstrap.py $(VENV) dev torch
+	$(BIN)/pytest -m torch tests/torch $(ARGS)
 
 verilog: venv ## Write the switch's Verilog [OUT=build/verilog CONFIG= PORTS= WIDTH=]
 	$(strip $(UPN) generate $(call option,--out,$(OUT)) $(SWITCH))
@@ -66,7 +72,7 @@ docs: venv ## Rewrite the tables of docs/registers.md
 
 lock: ## Rewrite requirements.lock from pyproject.toml [ARGS=--upgrade]
 	@test -x $(BIN)/uv || $(MAKE) venv-dev
-	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python $(BIN)/python --python-version 3.11 \
+	$(BIN)/uv pip compile pyproject.toml $(LOCKED_EXTRAS:%=--extra %) --universal --python $(BIN)/python --python-version 3.11 \
 		--quiet --custom-compile-command 'make lock' --no-annotate --output-file requirements.lock $(ARGS)
 
 setup: venv ## Install the Python packages and the EDA tools
