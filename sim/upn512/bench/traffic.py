@@ -133,6 +133,8 @@ def run_traffic(
         progress(min(fabric.now, closes) - began, closes - began)
     speed = (fabric.now - began) / (perf_counter() - clock)
 
+    # A frame is booked for the mean time of its kind, so at an end of the window two may overlap.
+    busy = {port: min(time, cycles) for port, time in busy.items()}
     occupied = sum(busy.values()) / len(busy) / cycles
     unpadded = line_cycles(config, frame_bytes) / frame_cycles
     throughput = occupied * unpadded

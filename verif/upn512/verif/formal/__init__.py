@@ -60,7 +60,20 @@ PROOFS = {
     ),
     "tiled-starvation": Proof(
         "With tiles, at most 8 frames pass one that waits.",
-        partial(CrossbarHarness, ports=3, forwarding=False, tile_ports=2, most_passed=8, starvation_limit=1),
+        partial(CrossbarHarness, ports=2, forwarding=False, tile_ports=2, most_passed=8, starvation_limit=1),
+        depth=46,
+    ),
+    "tiled-turns": Proof(
+        "With tiles, an input that waits for one output is passed by at most 4 frames.",
+        partial(
+            CrossbarHarness,
+            ports=3,
+            forwarding=False,
+            tile_ports=2,
+            most_passed=4,
+            starvation_limit=32,
+            alone=True,
+        ),
         depth=46,
     ),
     "fence-frames": Proof(

@@ -26,6 +26,7 @@ class CrossbarHarness(Harness):
     The solver chooses when frames arrive in each queue and how long they are. With `forwarding` it also
     offers multicast frames. Room comes and goes, unless `most_passed` is given: then, while input 0 waits
     for the last output, at most that many frames may leave that input or be granted that output.
+    With `alone`, input 0 has frames for no other output.
     """
 
     def __init__(
@@ -36,11 +37,12 @@ class CrossbarHarness(Harness):
         tile_ports: int = 0,
         most_passed: int | None = None,
         starvation_limit: int = 2,
+        alone: bool = False,
     ) -> None:
         config = SwitchConfig(ports=ports, traffic_classes=1, tile_ports=tile_ports)
         self.tiled = bool(tile_ports)
         self.crossbar = build_crossbar(config, forwarding=forwarding, starvation_limit=starvation_limit)
-        self.ports, self.most_passed = ports, most_passed
+        self.ports, self.most_passed, self.alone = ports, most_passed, alone
         shape = self.crossbar.geometry
         choices = {"arrive": ports * ports * shape.cos_count, "long": ports, "room": ports * shape.vcs}
         choices |= {"offer": ports * ports} if forwarding else {}
@@ -108,7 +110,10 @@ class CrossbarHarness(Harness):
         probed = later(m, f"probed{port}_", turn.queue)
         popped = Signal.like(waiting, name=f"popped{port}")
         m.d.comb += popped.eq(turn.start << (probed.cos * count + probed.port))
-        m.d.sync += waiting.eq(waiting & ~popped | self.arrive.word_select(port, len(waiting)))
+        arriving = self.arrive.word_select(port, len(waiting))
+        m.d.sync += waiting.eq(
+            waiting & ~popped | arriving & (1 << count - 1 if self.alone and not port else -1)
+        )
         starts = turn.start | turn.start_multicast.any()
         legal = ~turn.start | ((waiting & popped).any() & (turn.served == 1 << probed.port))
         if shape.forwarding:
