@@ -27,7 +27,7 @@ _TO_GATES = (
     "opt_expr; opt_merge; opt_dff; opt_clean",
 )
 # Balance for depth, map, then buffer and size.
-_ABC = "strash; &get -n; &sopb -C 16 -R 1; &st; &nf; &put"
+_ABC = "strash; &get -n; &sopb -C 16 -R 1; &st; &sopb -C 16 -R 1; &st; &put; map -G 400"
 _ABC_BUFFERS = f"topo; buffer -p -N {FANOUT}; upsize; dnsize"
 _PROBE = "module probe(input c, a, b, output reg q); always @(posedge c) q <= a ^ b; endmodule\n"
 

@@ -139,7 +139,9 @@ class TiledScheduler(wiring.Component):
         of_class += [gate(of == tclass, movable[shape.cos_count + i]) for i, of in enumerate(noted_classes)]
         ready = Cat(columns.any() for columns in of_class)
         next_source = RoundRobin(m, ready, "source")
-        next_column = RoundRobin(m, Array(of_class)[next_source.choice].as_unsigned(), "column")
+        # Each source picks its column while the source is picked: one after the other takes too long.
+        later_columns = Signal(len(self._spans))
+        next_columns = Array(index_of(first_in_turn(each.as_unsigned(), later_columns)) for each in of_class)
         vc_bits = len(choice.vc)
         next_source.served(
             Mux(from_queue, request.vc, request.source - shape.cos_count + shape.vcs)[
@@ -147,7 +149,8 @@ class TiledScheduler(wiring.Component):
             ],
             in_turn,
         )
-        next_column.served(request.column, in_turn & from_queue)
+        with m.If(in_turn & from_queue):
+            m.d.sync += later_columns.eq(after(request.column, len(self._spans)))
         starved_outputs = flop(m, guard.frame.ports, "starved_outputs")
         m.d.sync += [choice.valid.eq(guard.urgent | ready.any()), choice.urgent.eq(guard.urgent)]
         with m.If(guard.urgent):
@@ -159,7 +162,7 @@ class TiledScheduler(wiring.Component):
             m.d.sync += [
                 choice.source.eq(Array(sources)[next_source.choice]),
                 choice.vc.eq(Array([*range(shape.vcs), *noted_vcs])[next_source.choice]),
-                choice.column.eq(next_column.choice),
+                choice.column.eq(next_columns[next_source.choice]),
                 choice.tclass.eq(tclass),
             ]
         m.d.comb += self.tclass.eq(one_hot(choice.tclass, shape.classes))
