@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from amaranth.hdl import Cat, Module, Signal
+from amaranth.hdl import Cat, ClockDomain, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -68,6 +68,21 @@ class Stored(Block):
         m.d.sync += address.eq(self.i)
         m.d.comb += [first.i.eq(store.read_data[32:]), second.i.eq(first.o), self.o.eq(store.read_data)]
         m.d.comb += [*store.read(address), *store.write(address, second.o << 32)]
+        return m
+
+
+class TwoClocks(Block):
+    __module__ = Block.__module__
+
+    line_clk: In(1)
+
+    def elaborate(self, platform):
+        m = Module()
+        m.domains.line = line = ClockDomain(reset_less=True, local=True)
+        taken, squared = Signal(8), Signal(8, reset_less=True)
+        m.d.comb += [line.clk.eq(self.line_clk), self.o.eq(squared)]
+        m.d.sync += taken.eq(self.i)
+        m.d.line += squared.eq((taken * squared + 1)[4:])
         return m
 
 
@@ -168,6 +183,12 @@ def test_a_large_module_is_mapped_apart_and_a_rams_pins_end_paths(monkeypatch):
     assert {"first.o", "second.o"} <= set(result.path.through)
     assert result.blocks["first"] == result.blocks["second"] and result.blocks["first"].gates > 20
     assert (result.area.macros, result.area.ram_bits, result.area.ffs) == (1, 40 * 200, 8)
+
+
+@needs_osu
+def test_registers_on_another_clock_are_counted_and_timed():
+    result = timed(TwoClocks())
+    assert result.area.ffs == 16 and result.path.end.startswith("squared[")
 
 
 @needs_osu

@@ -99,7 +99,7 @@ class Netlist:
                 for index, bit in enumerate(bits):
                     names.setdefault(bit, f"{net}[{index}]" if len(bits) > 1 else net)
 
-        clock = self.ports["clk"]["bits"]
+        clocks = [port["bits"] for pin, port in self.ports.items() if pin == "clk" or pin.endswith("_clk")]
         self._inputs: dict[str, list[int]] = {}
         self._drivers: dict[int, str] = {}
         self._clocked: set[str] = set()
@@ -108,7 +108,7 @@ class Netlist:
             for pin, bits in body["connections"].items():
                 if body["port_directions"][pin] == "output":
                     self._drivers |= dict.fromkeys(bits, cell)
-                elif bits == clock:
+                elif bits in clocks:
                     self._clocked.add(cell)
                 else:
                     self._inputs[cell] += bits
