@@ -137,9 +137,11 @@ HIDDEN = [
 HOST_BOUND = [*kernel(0, 0, 100), *collective(5, 100, 150), *kernel(400, 400, 500)]
 SYNCHRONIZED = [*HOST_BOUND, event("cuda_runtime", "cudaStreamSynchronize", 20, 155)]
 GLOO = [
-    event("cpu_op", "aten::mm", 0, 100),
+    event("cpu_op", "aten::mm", 0, 99),
+    event("cpu_op", "c10d::allreduce_", 99, 100),
     annotation("gloo:all_reduce", 100, 400, [8], "float", thread=2),
     event("cpu_op", "aten::mm", 100, 200),
+    event("cpu_op", "aten::copy_", 390, 399, thread=2),
     event("cpu_op", "aten::add_", 400, 450),
 ]
 
@@ -287,5 +289,5 @@ def test_a_chakra_trace_that_cannot_be_used_is_refused(chakra, content, cause):
 
 def test_chakra_without_its_extra_says_how_to_get_it(chakra, monkeypatch):
     monkeypatch.setitem(sys.modules, "google.protobuf.message", None)
-    with pytest.raises(InputError, match=r"upn512\[chakra\]"):
+    with pytest.raises(InputError, match="pip install protobuf"):
         chakra(et(node(0, 4)))

@@ -117,6 +117,8 @@ def _text(result: Replay) -> str:
         ("fabric", str(result.testbed)),
         ("xPU memory", f"{xpu.memory_bandwidth:g} GB/s"),
     ]
+    if len(listed := summary["listed_by_rank"]) > 1:
+        head.insert(2, (f"{len(listed)} ranks list", f"{sum(listed.values()):,} transfers"))
     if job.xpus > result.testbed.config.ports:
         head.append(
             ("scale-out", f"{xpu.scale_out_gbps:g} Gb/s for each xPU, {xpu.scale_out_us:g} us a step")

@@ -148,6 +148,7 @@ class Replay:
             "rank": first.rank,
             "steps": first.steps,
             "collectives": job.collectives,
+            "listed_by_rank": {each.rank: len(each.listed) for each in job.programs},
             "step_us": {side: step.us for side, step in sides},
             "speedup": self.speedup,
             "measured_us": first.measured_us,

@@ -176,7 +176,9 @@ def _messages(data: bytes) -> Iterator[Any]:
         from google.protobuf.message import DecodeError
         from google.protobuf.proto import parse_length_prefixed
     except ImportError as error:
-        raise InputError("reading Chakra traces needs an extra: pip install 'upn512[chakra]'") from error
+        raise InputError(
+            "Chakra traces need upn512's extra `chakra`, which is: pip install protobuf"
+        ) from error
     stream, classes = io.BytesIO(data), _classes()
     while (start := stream.tell()) < len(data):
         try:

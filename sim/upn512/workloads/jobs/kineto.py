@@ -108,7 +108,10 @@ class _Trace:
             self._notes.append(f"{kept} collectives have no size in the trace, and keep their measured time.")
         if not any(call.kernel for call in self._calls):
             self._notes.append("The trace has no kernels of collectives, so overlap is judged on the host.")
-            work = [event for event in events.host if event.name.startswith("aten::")]
+            workers = {call.event.thread for call in self._calls} - {each.thread for each in self._operators}
+            work = [
+                each for each in events.host if each.name.startswith("aten::") and each.thread not in workers
+            ]
         steps = [event for event in events.host if event.name.startswith("ProfilerStep#")]
         updates = [event.start for event in events.host if event.name.startswith("Optimizer.step")]
         seen = [*(steps or events.host), *work, *(call.event for call in self._calls)]
@@ -157,7 +160,7 @@ class _Trace:
             listings.append(range(first, first + checked_xpus(size) * stride, stride))
         members = next((each for each in listings if each and size in (0, len(each))), None)
         if members is None:
-            if size != self.xpus:
+            if size != self.xpus and len(self._members) != 1:
                 self._notes.append(
                     "The trace does not give the members of groups, so they are taken as adjacent xPUs, "
                     "and as all xPUs unless it shows a group's size."
