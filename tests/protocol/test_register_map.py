@@ -12,7 +12,7 @@ from upn512.protocol.registers import (
 )
 
 SMALLEST = SwitchConfig(ports=2, slots=1, traffic_classes=1)
-LARGEST = SwitchConfig(ports=1024, slots=64, traffic_classes=8, ecc=True)
+LARGEST = SwitchConfig(ports=1024, slots=64, traffic_classes=8, ecc=True, pause_frames=True)
 
 
 @pytest.mark.parametrize("page", [global_registers, port_registers])

@@ -29,8 +29,8 @@ def _table(title: str, registers: Iterable[Register]) -> Iterator[str]:
 
 
 def with_tables(page: str) -> str:
-    """The page with everything after `MARK` written afresh, for the default configuration with `ecc`."""
-    config = SwitchConfig(ecc=True)
+    """The page with everything after `MARK` written afresh, for the defaults with all optional registers."""
+    config = SwitchConfig(ecc=True, pause_frames=True)
     port = port_registers(config).values()
     lines = [
         *_table("Global page", global_registers(config).values()),

@@ -99,6 +99,8 @@ class SwitchConfig:
     """Ports wider than 64 bits start frames on any 8-byte boundary, and not only in lane 0."""
     ordered_sets: bool = False
     """Control words are ordered sets, which a 64b/66b block can carry. Both ends of a link must agree."""
+    pause_frames: bool = False
+    """Ports can send and obey PAUSE and priority flow control, for partners without credits."""
     mixed_precision: bool = False
     """The reduction engines also give the mean, and results of a wider type."""
 

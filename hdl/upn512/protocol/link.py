@@ -162,7 +162,7 @@ class Word:
         `ordered_sets` is the generation option of that name. It does not change preambles.
         """
         values = {name: getattr(self, name, 0) for name in _fields(self.type)}
-        body = PLAIN_BODY if self.type is WordType.PLAIN else _pack(_fields(self.type), values)
+        body = PLAIN_BODY if self.type is WordType.PLAIN else pack_fields(_fields(self.type), values)
         lead = _lead(self.type)
         data = word_data(body, ordered_set=ordered_sets and lead == Char.WORD)
         return (lead | data << 8).to_bytes(WORD_BYTES, "little")
@@ -173,7 +173,7 @@ class Word:
         data, ordered_set = int.from_bytes(raw[1:], "little"), ordered_sets and raw[:1] == bytes([Char.WORD])
         high = data >> O_CODE_AT + O_CODE_BITS * ordered_set
         body = (data % (1 << O_CODE_AT) | high << O_CODE_AT) % (1 << BODY_BITS)
-        number = _unpack(SEQ_FIELDS, body)["type"]
+        number = unpack_fields(SEQ_FIELDS, body)["type"]
         if (
             len(raw) != WORD_BYTES
             or data != word_data(body, ordered_set=ordered_set)
@@ -185,7 +185,7 @@ class Word:
             return None
         if word_type is WordType.PLAIN:
             return cls(word_type) if body == PLAIN_BODY else None
-        values = _unpack(_fields(word_type), body)
+        values = unpack_fields(_fields(word_type), body)
         return cls(
             word_type, **{name: value for name, value in values.items() if name not in ("type", "reserved")}
         )
@@ -199,7 +199,8 @@ def _lead(word_type: WordType) -> int:
     return Char.START if word_type in (WordType.PLAIN, WordType.FRAME) else Char.WORD
 
 
-def _pack(fields: Mapping[str, int], values: Mapping[str, int]) -> int:
+def pack_fields(fields: Mapping[str, int], values: Mapping[str, int]) -> int:
+    """`values` side by side from bit 0, each with the bits that `fields` gives it."""
     packed = 0
     for name, bits in reversed(list(fields.items())):
         if not 0 <= values[name] < 1 << bits:
@@ -208,7 +209,8 @@ def _pack(fields: Mapping[str, int], values: Mapping[str, int]) -> int:
     return packed
 
 
-def _unpack(fields: Mapping[str, int], packed: int) -> dict[str, int]:
+def unpack_fields(fields: Mapping[str, int], packed: int) -> dict[str, int]:
+    """The inverse of `pack_fields`."""
     values, packed = {}, index(packed)
     for name, bits in fields.items():
         packed, values[name] = divmod(packed, 1 << bits)
@@ -401,9 +403,9 @@ def pack_settings(settings: Mapping[str, int]) -> int:
     fields = {setting.name: setting.bits for setting in LINK_SETTINGS}
     if odd := settings.keys() ^ fields.keys():
         raise InputError(f"link settings are unknown or missing: {', '.join(sorted(odd))}")
-    return _pack(fields, settings)
+    return pack_fields(fields, settings)
 
 
 def unpack_status(status: int) -> dict[str, int]:
     """The fields of the link's `status` port."""
-    return _unpack({field.name: field.bits for field in LINK_STATUS}, status)
+    return unpack_fields({field.name: field.bits for field in LINK_STATUS}, status)

@@ -13,6 +13,7 @@ from .config import SwitchConfig, ceil_div
 from .errors import InputError
 from .events import SWITCH_EVENTS
 from .link import LINK_EVENTS, LINK_SETTINGS, LINK_STATUS, reset_settings
+from .pause import CLASS_SETTINGS, PAUSE_EVENTS, PAUSE_SETTINGS, PAUSE_STATUS, reset_pause_settings
 from .shim import SHIM_ETHERTYPE
 
 PAGE_BYTES = 0x1000
@@ -27,6 +28,7 @@ WEIGHT_BYTES = 256
 
 LINK_COUNTERS = 0x800
 SWITCH_COUNTERS = 0xA00
+PAUSE_COUNTERS = 0xB00
 
 IRQ_CAUSES = {
     "link_flush": "The link flushed its replay buffer",
@@ -55,6 +57,20 @@ IRQ_EVENTS = {
 """The counters whose events raise each cause."""
 
 COUNTERS = {event.name: event.doc for event in LINK_EVENTS} | SWITCH_EVENTS
+"""The counters that every configuration has."""
+
+
+def counter_blocks(config: SwitchConfig) -> dict[int, dict[str, str]]:
+    """The names and meanings in each run of a port's counters, by the run's offset, lowest first."""
+    blocks = {LINK_COUNTERS: {event.name: event.doc for event in LINK_EVENTS}, SWITCH_COUNTERS: SWITCH_EVENTS}
+    if config.pause_frames:
+        blocks[PAUSE_COUNTERS] = {event.name: event.doc for event in PAUSE_EVENTS}
+    return blocks
+
+
+def port_counters(config: SwitchConfig) -> list[str]:
+    """The names of all of a port's counters, in the order of their offsets."""
+    return [name for block in counter_blocks(config).values() for name in block]
 
 
 class Access(Enum):
@@ -213,11 +229,14 @@ def port_registers(config: SwitchConfig) -> dict[str, Register]:
             0x400, Access.SETTING, ((s.name, s.bits, s.doc, link_reset[s.name]) for s in LINK_SETTINGS)
         ),
         *_in_a_row(0x600, status, ((s.name, s.bits, s.doc, 0) for s in LINK_STATUS)),
-        *_in_a_row(LINK_COUNTERS, Access.COUNTER, ((e.name, 32, e.doc, 0) for e in LINK_EVENTS)),
-        *_in_a_row(
-            SWITCH_COUNTERS, Access.COUNTER, ((name, 32, doc, 0) for name, doc in SWITCH_EVENTS.items())
-        ),
     ]
+    for offset, block in counter_blocks(config).items():
+        registers += _in_a_row(offset, Access.COUNTER, ((name, 32, doc, 0) for name, doc in block.items()))
+    if config.pause_frames:
+        reset = reset_pause_settings(config)
+        for offset, fields in ((0x500, PAUSE_SETTINGS), (0x540, CLASS_SETTINGS)):
+            registers += _in_a_row(offset, Access.SETTING, ((*field, reset[field.name]) for field in fields))
+        registers += _in_a_row(0x680, status, ((*field, 0) for field in PAUSE_STATUS))
     if config.ecc:
         inject = "As `ecc_inject`, for every other RAM. 2 halts the port"
         registers += [

@@ -8,11 +8,12 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
+from upn512.protocol.pause import PFC_QUEUE_BEATS
 
 from .common.data_ram import EccSignature, join_ecc
 from .common.events import join_events
 from .common.interfaces import bundle
-from .common.pipeline import delay
+from .common.pipeline import delay, flop
 from .common.protection import Halt, protect
 from .containment import RUNNING, drain_sink, fence_source, send_remote_fault
 from .control.port_registers import ControlBus, PortRegisters
@@ -20,6 +21,7 @@ from .crossbar import Geometry, PathSink, Sink, Source
 from .crossbar.input_mux import InputMux
 from .egress import Egress, OutputQueue
 from .ingress import Buffer, CreditReturn, Parser
+from .ingress.class_occupancy import ClassOccupancy
 from .ingress.parser import PARSER_LATENCY, Parsed
 from .link import Link
 from .reduce import Engine
@@ -143,6 +145,24 @@ class Port(wiring.Component):
             registers.events.ecc_corrected.eq(ecc.corrected),
             registers.events.ecc_failed.eq(ecc.failed),
         ]
+
+        # PAUSE and PFC.
+        if config.pause_frames:
+            m.submodules.classes = classes = ClassOccupancy(config)
+            connect(m, parsed, classes.i)
+            connect(m, frames.credits, classes.frames)
+            connect(m, contributions.credits, classes.contributions)
+            join_events(m, registers.events, link.pause.events)
+            m.d.comb += [
+                classes.settings.eq(registers.class_settings),
+                link.pause.settings.eq(registers.pause_settings),
+                link.pause.congested.eq(classes.congested),
+                registers.pause_status.eq(link.pause.status),
+                egress.paused.eq(link.pause.status.pfc_received),
+            ]
+            # What waits in the link still leaves after its class has been paused, so let little wait.
+            with m.If(flop(m, registers.pause_settings.pfc_obey.any(), "obeys_pfc")):
+                m.d.comb += link.settings.queue_bytes_max.eq(PFC_QUEUE_BEATS * config.beat_bytes)
         if not config.ecc:
             return m
 

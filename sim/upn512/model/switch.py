@@ -8,7 +8,6 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES
 from upn512.protocol.ethernet import MIN_LENGTH
 from upn512.protocol.registers import (
-    COUNTERS,
     FIRST_PORT_PAGE,
     GLOBAL_PAGE,
     IRQ_CAUSES,
@@ -17,6 +16,7 @@ from upn512.protocol.registers import (
     Access,
     Register,
     global_registers,
+    port_counters,
     port_registers,
 )
 
@@ -42,7 +42,7 @@ class PortState:
     def __init__(self, config: SwitchConfig, port: int, irq_changed: Callable[[int, bool], None]) -> None:
         registers = port_registers(config)
         self.settings = _reset_values(registers)
-        self.counters = dict.fromkeys(COUNTERS, 0)
+        self.counters = dict.fromkeys(port_counters(config), 0)
         self.status: dict[str, int] = defaultdict(int)
         """Registers that only a timed model knows: the link's status and `buffer_cells`."""
         self.irq_cause = 0

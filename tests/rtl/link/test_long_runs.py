@@ -13,6 +13,9 @@ from upn512.verif.link.soak import small_config, soak
 
 CONFIG = SwitchConfig()
 LARGEST = CONFIG.max_frame_bytes - 4
+PACKED = replace(
+    small_config(512, packed_starts=True, ordered_sets=True), buffer_bytes=16384, replay_bytes=8192
+)
 
 
 def pair():
@@ -44,11 +47,11 @@ def test_rate_with_both_directions_saturated(length, least):
 
 
 @pytest.mark.parametrize(
-    ("framed", "least"), [(64, 0.65), (127, 0.99), (256, 0.86), (261, 0.87), (1020, 0.99)]
+    ("framed", "least"), [(64, 0.65), (127, 0.99), (256, 0.86), (261, 0.87), (500, 0.99)]
 )
 def test_packed_starts_keep_up_with_the_line_or_the_receiver_in_both_directions(framed, least):
-    config = SwitchConfig(width=512, packed_starts=True)
-    rig = Rig(*(PushEnd(config, fabric_settings(config, 16)) for _ in range(2)))
+    config = PACKED
+    rig = Rig(*(PushEnd(config, fabric_settings(config, 4)) for _ in range(2)), delay=4)
     rig.bring_up()
     count = round(1000 / wire_cycles(config, framed - 4))
     for end in (rig.a, rig.b):
@@ -86,8 +89,9 @@ def test_a_blocked_vc_never_blocks_the_other():
     assert rig.b.violations == []
 
 
-@pytest.mark.parametrize(("form", "width"), [(PushEnd, 64), (StreamEnd, 128), (PushEnd, 512)])
-def test_a_short_soak(form, width):
-    config = small_config(width)
+@pytest.mark.parametrize(
+    ("form", "config"), [(PushEnd, small_config(64)), (StreamEnd, small_config(128)), (PushEnd, PACKED)]
+)
+def test_a_short_soak(form, config):
     partner = LinkPartner(replace(config, buffer_bytes=6144))
     assert min(soak(form(config), partner, seed=2, rounds=6).values()) > 0

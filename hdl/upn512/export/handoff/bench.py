@@ -1,5 +1,7 @@
 """A plain-Verilog bench that runs an all-reduce through the switch, with link errors."""
 
+from dataclasses import replace
+
 from upn512.export.blocks import build_block
 from upn512.export.verilog import FILE_LIST, Design, convert
 from upn512.protocol import SwitchConfig
@@ -23,7 +25,8 @@ _GROUP, _EPOCH = 5, 1
 
 def bench_files(design: Design, config: SwitchConfig) -> dict[str, str]:
     """The bench and the link blocks that stand for its xPUs, by file name."""
-    link = convert(build_block("link", config), "link", prefix=f"{design.prefix}_xpu", config=config)
+    xpu = replace(config, pause_frames=False)  # the xPUs use credits
+    link = convert(build_block("link", xpu), "link", prefix=f"{design.prefix}_xpu", config=xpu)
     ports = sorted({*range(min(_RANKS, config.ports) - 1), config.ports - 1})
     chunk_bytes, dtype = min(_CHUNK_BYTES, config.slot_bytes), config.dtypes[0]
     header_bytes = payload_offset(config.beat_bytes)

@@ -7,13 +7,12 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
-from upn512.protocol.link import LINK_EVENTS
 from upn512.protocol.registers import (
-    COUNTERS,
     IRQ_CAUSES,
     IRQ_EVENTS,
     LINK_COUNTERS,
-    SWITCH_COUNTERS,
+    counter_blocks,
+    port_counters,
     port_registers,
 )
 
@@ -22,8 +21,10 @@ from ..common.bitsets import gate
 from ..common.events import events_layout
 from ..common.pipeline import flop, latch_on
 from ..egress.deficit_round_robin import WEIGHT_BITS
+from ..ingress.class_occupancy import CLASS_SETTINGS_LAYOUT
 from ..ingress.parser import ParserControl
 from ..link import SETTINGS_LAYOUT, STATUS_LAYOUT
+from ..link.pause import PAUSE_SETTINGS_LAYOUT, PAUSE_STATUS_LAYOUT
 from ..reduce.layouts import EngineControl
 from .bus import AccessLayout, RegisterPage, SharedLayout
 from .counters import Counters
@@ -87,14 +88,21 @@ class PortRegisters(wiring.Component):
         The `class_weight` registers.
     halted, ecc_inject_control
         With `ecc`: the registers of these names.
+    pause_settings, pause_status, class_settings
+        With `pause_frames`: the registers of PAUSE and PFC.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
         self.config = config
+        pause = {
+            "pause_settings": Out(PAUSE_SETTINGS_LAYOUT),
+            "pause_status": In(PAUSE_STATUS_LAYOUT),
+            "class_settings": Out(CLASS_SETTINGS_LAYOUT),
+        }
         super().__init__(
             {
                 "control": Out(ControlBus(config)),
-                "events": In(events_layout(COUNTERS)),
+                "events": In(events_layout(port_counters(config))),
                 "link_settings": Out(SETTINGS_LAYOUT),
                 "link_status": In(STATUS_LAYOUT),
                 "parser": Out(ParserControl(config)),
@@ -104,6 +112,7 @@ class PortRegisters(wiring.Component):
                 "weights": Out(data.ArrayLayout(WEIGHT_BITS, config.traffic_classes)),
                 "ecc_inject": Out(2),
                 **({"halted": In(1), "ecc_inject_control": Out(2)} if config.ecc else {}),
+                **(pause if config.pause_frames else {}),
             }
         )
 
@@ -137,6 +146,12 @@ class PortRegisters(wiring.Component):
                 page["halted"].eq(self.halted),
                 self.ecc_inject_control.eq(page["ecc_inject_control"]),
             ]
+        if config.pause_frames:
+            m.d.comb += [
+                self.pause_settings.eq(page.struct(PAUSE_SETTINGS_LAYOUT)),
+                self.class_settings.eq(page.struct(CLASS_SETTINGS_LAYOUT)),
+                *(page[name].eq(self.pause_status[name]) for name in PAUSE_STATUS_LAYOUT.members),
+            ]
 
         # Commands.
         with m.If(page.written("reach_load")):
@@ -160,22 +175,23 @@ class PortRegisters(wiring.Component):
         ]
 
         # Counters.
-        m.submodules.counters = counters = Counters(len(COUNTERS))
+        position = {name: index for index, name in enumerate(port_counters(config))}
+        m.submodules.counters = counters = Counters(len(position))
         events = flop(m, self.events.as_value(), "happened")
-        link_words, switch_words, word = LINK_COUNTERS // 4, SWITCH_COUNTERS // 4, access.word
+        word = access.word
+        skipped: Any = LINK_COUNTERS // 4  # the words below `word` that are not counters
+        for offset, block in list(counter_blocks(config).items())[1:]:
+            skipped = Mux(word < offset // 4, skipped, offset // 4 - position[next(iter(block))])
         m.d.comb += counters.events.eq(events)
         with m.If(go):
-            m.d.sync += counters.read.eq(~access.write & (word >= link_words))
-            m.d.sync += counters.index.eq(
-                word - Mux(word < switch_words, link_words, switch_words - len(LINK_EVENTS))
-            )
+            m.d.sync += counters.read.eq(~access.write & (word >= LINK_COUNTERS // 4))
+            m.d.sync += counters.index.eq(word - skipped)
         with m.If(counters.done):
             m.d.sync += [counters.read.eq(0), bus.read_data.eq(counters.value)]
         m.d.sync += bus.busy.eq(bus.selected | go | slot.go | engine.binding | counters.read)
         invariant(m, ~(bus.selected & bus.busy), "an access starts after the one before has finished")
 
         # Interrupts. If an event comes in the same cycle as a clear, its cause stays set.
-        position = {name: index for index, name in enumerate(COUNTERS)}
         raised = Cat(Cat(events[position[name]] for name in IRQ_EVENTS[cause]).any() for cause in IRQ_CAUSES)
         cause = page["irq_cause"]
         m.d.sync += cause.eq(cause & ~gate(page.written("irq_cause"), access.data) | raised)

@@ -2,14 +2,16 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
+from upn512.protocol.pause import PRIORITIES
 
 from ..common.beats import beat_layout, check_stream
+from ..common.pipeline import flop
 from ..crossbar.interface import Geometry, Sink
 from .deficit_round_robin import WEIGHT_BITS, DeficitRoundRobin
 
@@ -27,6 +29,8 @@ class Egress(wiring.Component):
         The output of the forwarding crossbar.
     link_room
         The VCs on which the link takes a largest frame.
+    paused
+        With `pause_frames`: the priorities that the partner has paused. A class waits if any of its own is.
     o
         The frames, to the link.
     """
@@ -38,6 +42,7 @@ class Egress(wiring.Component):
                 "weights": In(data.ArrayLayout(WEIGHT_BITS, config.traffic_classes)),
                 "crossbar": Out(Sink(Geometry(config, forwarding=True))),
                 "link_room": In(VCS),
+                **({"paused": In(PRIORITIES)} if config.pause_frames else {}),
                 "o": Out(beat_layout(config)),
             }
         )
@@ -64,5 +69,10 @@ class Egress(wiring.Component):
             room.blocked.eq(blocked),
             self.o.eq(beat),
         ]
+        if self.config.pause_frames:
+            top = self.config.traffic_classes - 1
+            m.d.comb += room.classes.eq(
+                drr.eligible & ~flop(m, Cat(self.paused[:top], self.paused[top:].any()), "paused_classes")
+            )
         check_stream(m, beat, "o")
         return m

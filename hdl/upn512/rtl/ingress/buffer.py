@@ -116,6 +116,8 @@ class Buffer(wiring.Component):
             self.credits.released_vc.eq(released.vc),
             self.events.eq(writer.events),
         ]
+        if config.pause_frames:
+            m.d.comb += self.credits.released_class.eq(released.tclass)
         m.d.sync += self.in_use.eq(usable_cells(shape) - writer.free_list.free)
         join_ecc(m, self.ecc, words.ecc)
         return m

@@ -58,6 +58,7 @@ def chain_layout(geometry: Geometry) -> data.StructLayout:
             "last": cell,
             "count": range(geometry.config.max_frame_cells + 1),
             "vc": 1,
+            **({"tclass": range(geometry.classes)} if geometry.config.pause_frames else {}),
             "charged": 1,  # the frame holds credits
             "valid": 1,
         }

@@ -26,11 +26,16 @@ class BufferCredits(wiring.Signature):
         With a last beat: the frame's size in cells, whether it is kept or not.
     released, released_vc
         The credits of a frame that has just left, and their VC. 0 in any other cycle.
+    released_class
+        With `pause_frames`: that frame's traffic class.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
         cells = range(config.max_frame_cells + 1)
-        super().__init__({"kept": Out(1), "cells": Out(cells), "released": Out(cells), "released_vc": Out(1)})
+        members = {"kept": Out(1), "cells": Out(cells), "released": Out(cells), "released_vc": Out(1)}
+        if config.pause_frames:
+            members["released_class"] = Out(range(config.traffic_classes))
+        super().__init__(members)
 
 
 class CreditReturn(wiring.Component):

@@ -101,6 +101,8 @@ class Reader(wiring.Component):
             m.d.sync += [released.first.eq(frame.cell), released.last.eq(cell)]
             m.d.sync += [released.count.eq(cells), released.vc.eq(frame.vc)]
             m.d.sync += released.charged.eq(charged)
+            if config.pause_frames:
+                m.d.sync += released.tclass.eq(frame.tclass)
 
         # The RAM takes one cycle, and the output register another.
         # Once a word is damaged, `bad` stays high to the frame's end.

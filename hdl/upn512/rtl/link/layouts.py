@@ -77,6 +77,18 @@ def head_signature(config: SwitchConfig) -> wiring.Signature:
     return wiring.Signature({"beat": Out(beat_layout(config)), "take": In(1)})
 
 
+def inspection_signature(config: SwitchConfig) -> wiring.Signature:
+    """Received beats two cycles before they are passed up, so that a frame can be kept from the user."""
+    return wiring.Signature(
+        {
+            "data": Out(config.width),
+            "first": Out(1),  # a frame's other beats follow in consecutive cycles
+            "claimed": In(1),  # from the cycle after a frame's first 16 bytes: pass it up as bad
+            "taken": Out(1),  # the claimed frame has ended, and was good and without LLR
+        }
+    )
+
+
 def chars_signature(config: SwitchConfig) -> wiring.Signature:
     """A beat of XGMII characters, and the control bit of each."""
     return wiring.Signature({"chars": Out(config.width), "control": Out(config.beat_bytes)})

@@ -18,7 +18,7 @@ from amaranth.lib.wiring import In, Out
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
-from upn512.protocol.link import RxState
+from upn512.protocol.link import RxState, TxState
 
 from ..common.beats import beat_layout
 from ..common.data_ram import EccSignature
@@ -28,6 +28,7 @@ from .credits import CreditReceiver, CreditSender
 from .layouts import EVENTS_LAYOUT, SETTINGS_LAYOUT, STATUS_LAYOUT, chars_signature, free_layout
 from .llr_receiver import LlrReceiver
 from .llr_sender import LlrSender
+from .pause import PauseControl, PauseReceiver, PauseSender
 from .replay_buffer import ReplayBuffer, depth_bits
 from .rx_decoder import RxDecoder
 from .rx_framer import RxFramer
@@ -48,6 +49,7 @@ def common_ports(config: SwitchConfig) -> dict[str, Any]:
         "status": Out(STATUS_LAYOUT),
         "events": Out(EVENTS_LAYOUT),
         "ecc": Out(EccSignature),
+        **({"pause": Out(PauseControl())} if config.pause_frames else {}),
     }
 
 
@@ -82,6 +84,8 @@ class Link(wiring.Component):
         A one-cycle pulse for each event, to be counted.
     ecc
         Error injection and error events of the replay buffer.
+    pause
+        With `pause_frames`: the settings, status and events of PAUSE and PFC.
     tx
         The frames to send, without FCS.
     tx_room
@@ -159,8 +163,14 @@ class Link(wiring.Component):
 
         # Send.
         wiring.connect(m, sender.window, buffer.window)
-        wiring.connect(m, buffer.head, scheduler.head)
-        wiring.connect(m, sender.departure, scheduler.departure)
+        head, departure, tagged = buffer.head, sender.departure, settings.mode_remote | settings.credit_enable
+        if config.pause_frames:
+            pauser = self._add_pause(m, framer, sender, credit_receiver, monitor)
+            wiring.connect(m, head, pauser.stored)
+            wiring.connect(m, departure, pauser.permit)
+            head, departure, tagged = pauser.head, pauser.departure, tagged & ~pauser.inserting
+        wiring.connect(m, head, scheduler.head)
+        wiring.connect(m, departure, scheduler.departure)
         _arbitrate(m, scheduler.llr, sender.word_tx, receiver.word_tx)
         _arbitrate(m, scheduler.credit, credit_sender.word_tx, credit_receiver.word_tx)
         wiring.connect(m, scheduler.schedule, encoder.schedule)
@@ -186,7 +196,7 @@ class Link(wiring.Component):
             credit_sender.enable.eq(credits_on),
             credit_sender.first_count.eq(settings.init_credit),
             scheduler.enable.eq(settings.port_enable),
-            scheduler.tagged.eq(settings.mode_remote | settings.credit_enable),
+            scheduler.tagged.eq(tagged),
             sender.signal_lost.eq(monitor.signal_lost),
         ]
 
@@ -198,6 +208,39 @@ class Link(wiring.Component):
         m.d.sync += self.events.llr_tx_discard.eq(sender.events.llr_tx_discard | buffer.window.refused)
         self._report(m, monitor, sender, receiver, credit_sender, credit_receiver)
         return m
+
+    def _add_pause(
+        self,
+        m: Module,
+        framer: RxFramer,
+        sender: LlrSender,
+        credit_receiver: CreditReceiver,
+        monitor: SignalMonitor,
+    ) -> PauseSender:
+        """Add both halves of PAUSE and PFC. Return the one that must go before the scheduler."""
+        pause, settings = self.pause, self.settings
+        m.submodules.pause_receiver = pause_receiver = PauseReceiver(self.config)
+        m.submodules.pause_sender = pause_sender = PauseSender(self.config)
+        wiring.connect(m, framer.inspection, pause_receiver.frames)
+        m.d.comb += [
+            pause_receiver.settings.eq(pause.settings),
+            pause_sender.settings.eq(pause.settings),
+            pause_sender.enable.eq(settings.port_enable & ~settings.credit_enable),
+            pause_sender.in_service.eq(settings.port_enable),
+            pause_sender.congested.eq(pause.congested),
+            pause_sender.signal_lost.eq(monitor.signal_lost),
+            # A replay goes on: its frames were sent before the pause, and holding it up would end in a flush.
+            pause_sender.hold.eq(pause_receiver.paused & (sender.state != TxState.REPLAY)),
+            pause.status.pause_received.eq(pause_receiver.paused),
+            pause.status.pfc_received.eq(pause_receiver.paused_priorities),
+            pause.status.pause_sent.eq(pause_sender.pause_sent),
+            pause.status.pfc_sent.eq(pause_sender.pfc_sent),
+        ]
+        m.d.sync += [
+            pause_sender.held.eq(sum(credit_receiver.held)),
+            pause.events.eq(pause_receiver.events.as_value() | pause_sender.events.as_value()),
+        ]
+        return pause_sender
 
     def _count_cells(self, m: Module, credit_receiver: CreditReceiver) -> None:
         """Tell the credit receiver the cells of each charged frame, and the cells given back."""

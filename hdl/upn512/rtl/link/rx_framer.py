@@ -13,7 +13,7 @@ from upn512.protocol.link import POISON, Char
 from ..common.assertions import invariant
 from ..common.beats import beat_layout, check_stream
 from .checks import FCS_BITS, FCS_START, bytes_of, fcs_advance, fcs_after, lane_of, table
-from .layouts import EVENTS_LAYOUT, Arrival
+from .layouts import EVENTS_LAYOUT, Arrival, inspection_signature
 from .rx_decoder import aligned_signature
 
 
@@ -41,6 +41,8 @@ class RxFramer(wiring.Component):
         With a last beat: the frame holds credits.
     events
         A pulse for each event that this block sees.
+    inspection
+        With `pause_frames`: an early view of the frames, by which PAUSE and PFC frames are claimed.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -52,6 +54,7 @@ class RxFramer(wiring.Component):
                 "rx": Out(beat_layout(config)),
                 "charged": Out(1),
                 "events": Out(EVENTS_LAYOUT),
+                **({"inspection": Out(inspection_signature(config))} if config.pause_frames else {}),
             }
         )
         self.sideband = data.StructLayout(
@@ -98,6 +101,8 @@ class RxFramer(wiring.Component):
             self.arrival.good.eq(legal & (state == residue)),
             self.arrival.poisoned.eq(legal & (state == poisoned_residue)),
         ]
+        if self.config.pause_frames:
+            m.d.comb += [self.inspection.data.eq(crc_data), self.inspection.first.eq(crc.first)]
         self._pass_up(m, checked, checked_data, crc)
         check_stream(m, self.rx, "rx")
         invariant(m, ~self.charged | (self.rx.valid & self.rx.last), "a frame is charged with its last beat")
@@ -158,6 +163,10 @@ class RxFramer(wiring.Component):
         was_passing = Signal()
         passing = Mux(beat.first, wanted, was_passing)
         good = wanted & arrival.good
+        if self.config.pause_frames:
+            claimed = self.inspection.claimed & ~llr
+            m.d.comb += self.inspection.taken.eq(good & claimed)
+            good &= ~claimed
         charged = good | (wanted & llr & arrival.poisoned)
         m.d.sync += was_passing.eq(passing)
         m.d.comb += [

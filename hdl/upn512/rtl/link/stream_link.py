@@ -48,6 +48,8 @@ class StreamLink(wiring.Component):
         A one-cycle pulse for each event, to be counted.
     ecc
         Error injection and error events of the replay buffer.
+    pause
+        With `pause_frames`: the settings, status and events of PAUSE and PFC.
     s_axis_tdata, s_axis_tvalid, s_axis_tready, s_axis_tlast
         The frames to send, without FCS.
     s_axis_tkeep
@@ -90,6 +92,8 @@ class StreamLink(wiring.Component):
         m = Module()
         m.submodules.link = link = _PacedLink(self.config, contiguous=False)
         wiring.connect(m, wiring.flipped(self.ecc), link.ecc)
+        if self.config.pause_frames:
+            wiring.connect(m, wiring.flipped(self.pause), link.pause)
         rx = link.rx
         m.d.comb += [
             link.rxd.eq(self.rxd),

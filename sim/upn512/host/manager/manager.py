@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from upn512.protocol import InputError, RunError
-from upn512.protocol.registers import COUNTERS, port_registers
+from upn512.protocol.registers import Access, port_registers
 
 from ..interface import messages
 from ..interface.hardware import Switches
@@ -129,7 +129,11 @@ class Manager:
 
     def counters(self, port: int, plane: int = 0) -> dict[str, int]:
         """All of a port's counters."""
-        return {name: self.read(name, port, plane) for name in COUNTERS}
+        return {
+            name: self.read(name, port, plane)
+            for name, register in self._registers.items()
+            if register.access is Access.COUNTER
+        }
 
     def switch_replays(self) -> int:
         """Replays that the switches have begun. A reset loses those since the last call."""

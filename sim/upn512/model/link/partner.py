@@ -23,6 +23,7 @@ from upn512.protocol.link import (
 
 from .credits import CreditReceiver, CreditSender
 from .llr import LlrReceiver, LlrSender, Outgoing
+from .pause import PauseFlow
 from .xgmii import Decoder, Encoder, Verdict, WireFrame, with_fcs
 
 
@@ -62,6 +63,7 @@ class LinkPartner:
     - Credits go back at once, except on a VC whose `hold` entry is set; `release` gives those back.
     - `tamper_tx` and `tamper_rx` damage what this end sends and receives.
     - With `packed`, a wide port begins frames and words on any 8-byte boundary.
+    - `pause` sends and obeys PAUSE and PFC. Frames wait behind one whose priority is paused.
     - `counters` has the link's events by name. `violations` lists the far end's breaches of credits,
       lanes and gaps.
     """
@@ -72,6 +74,7 @@ class LinkPartner:
         self.received: deque[Delivery] = deque()
         self.poisoned: deque[Delivery] = deque()
         self.counters: Counter[str] = Counter()
+        self.pause = PauseFlow(config, self.counters)
         self.hold = [False] * VCS
         self.tamper_tx: Tamper | None = None
         self.tamper_rx: Tamper | None = None
@@ -88,6 +91,7 @@ class LinkPartner:
         self._encoder, self._decoder = Encoder(self.config), Decoder(self.config, self.cycle)
         self._queues: list[deque[tuple[int, Outgoing]]] = [deque() for _ in range(VCS)]
         self._words: deque[Word] = deque()
+        self.pause.reset()
         self._offered = self._flushes = 0
         self._llr_rest = self._credit_rest = 0
         self._sending = self._may_have_leaked = False
@@ -180,6 +184,9 @@ class LinkPartner:
             receiver.state, receiver.due = RxState.OFF, False
         self.credit_receiver.due |= spaced
         credits_on = bool(settings["credit_enable"] and settings["port_enable"])
+        self.pause.tick(
+            sum(self.credit_receiver.held), may_send=bool(settings["port_enable"]) and not credits_on
+        )
         if not credits_on:
             self.credit_sender.consumed = [settings["init_credit"]] * VCS
             self.credit_sender.synced = self.credit_receiver.synced = False
@@ -226,6 +233,8 @@ class LinkPartner:
             preamble.llr and not self.receiver.accepts(preamble.seq, intact=good or poisoned)
         ):
             return
+        if good and not preamble.llr and self.pause.take(frame.data):
+            return
         size = self.config.beat_bytes
         if good or poisoned:
             delivery = Delivery(frame.data, preamble.vc, poisoned, frame.start // size, frame.end // size)
@@ -249,7 +258,7 @@ class LinkPartner:
         self._llr_rest, self._credit_rest = max(self._llr_rest - 1, 0), max(self._credit_rest - 1, 0)
         while True:
             word = self._word(idle=False)
-            if not word and (choice := self.sender.next_frame() or self._admit()):
+            if not word and (choice := self._pause_frame() or self.sender.next_frame() or self._admit()):
                 return self._put_frame(*choice)
             if not (word := word or self._word(idle=True)):
                 return None
@@ -271,12 +280,18 @@ class LinkPartner:
             return None
         return self.credit_receiver.word(idle=idle) or (self.credit_sender.word() if idle else None)
 
+    def _pause_frame(self) -> tuple[Word, Outgoing] | None:
+        frame = self.pause.next_frame()
+        return (Word(WordType.PLAIN), Outgoing(with_fcs(frame), 0, Char.TERMINATE)) if frame else None
+
     def _admit(self) -> tuple[Word, Outgoing] | None:
         """Charge the oldest frame that has credit, and give it a preamble."""
         settings, sender = self.settings, self.sender
         if self.credit_sender.paused or not (sender.llr_active or self._sends_without_llr()):
             return None
         for _, frame in sorted(queue[0] for queue in self._queues if queue):
+            if self.pause.holds_back(frame.octets):
+                continue
             cells = self.config.cells(max(len(frame.octets) - FCS_BYTES, 1))
             if (
                 settings["credit_enable"] and self.credit_sender.available(frame.vc) < cells

@@ -29,6 +29,8 @@ class EgressEnv(Environment):
         self.classes = range(config.traffic_classes)
         self._pins = {name: Pin(dut, name) for name in ("weights", "link_room", "crossbar_free")}
         self._origin = Pin(dut, "crossbar_origin")
+        if config.pause_frames:
+            Pin(dut, "paused").drive(0)
         self._room = StructPin(dut, "crossbar_room", shape.room)
         self._flit = StructPin(dut, "crossbar_flit", shape.flit)
         self._in = BeatCodec(self._flit, config, self.random, "beat.")

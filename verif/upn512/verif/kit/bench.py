@@ -16,6 +16,7 @@ _SMALL: dict[str, Any] = {
     **{"ports": 4, "slots": 2, "slot_bytes": 128, "groups": 2, "traffic_classes": 2},
     **{"max_frame_bytes": 324, "buffer_bytes": 2048, "replay_bytes": 1024},
 }
+_PAUSING: dict[str, Any] = {"ports": 3, "dtypes": ("int32",), "pause_frames": True}
 VARIANTS: dict[str, Mapping[str, Any]] = {
     "tiny": {"ports": 3, "dtypes": ("fp8e4m3", "int32"), "slot_bytes": 64, "max_frame_bytes": 256},
     "small": {"ports": 4},
@@ -24,15 +25,9 @@ VARIANTS: dict[str, Mapping[str, Any]] = {
     "six": {"ports": 6, "width": 128, "dtypes": ("int32",)},
     "eight": {"ports": 8, "dtypes": ("int32",)},
     "wide": {"ports": 8, "width": 512, "dtypes": ("int32",), "slots": 1, "traffic_classes": 1},
-    "ordered": {"ports": 3, "dtypes": ("int32",), "ordered_sets": True},
-    "packed": {"ports": 3, "width": 128, "dtypes": ("int32",), "packed_starts": True},
-    "packed_wide": {
-        "ports": 3,
-        "width": 512,
-        "dtypes": ("int32",),
-        "packed_starts": True,
-        "ordered_sets": True,
-    },
+    "ordered": _PAUSING | {"ordered_sets": True},
+    "packed": _PAUSING | {"width": 128, "packed_starts": True, "tile_ports": 32},
+    "packed_wide": _PAUSING | {"width": 512, "packed_starts": True, "ordered_sets": True},
     "mixed": {"ports": 5, "width": 128, "mixed_precision": True},
     "mixed_ecc": {
         **{"ports": 3, "width": 512, "dtypes": ("fp16", "fp8e4m3", "int32"), "slots": 3, "slot_bytes": 64},

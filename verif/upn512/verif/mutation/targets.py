@@ -15,6 +15,7 @@ from .mutants import count_operators
 MAX_MUTANTS = 10_000
 _LINK_PARTS = ("llr_sender", "llr_receiver", "credit_sender", "credit_receiver")
 _MIXED = (("mixed_precision", True),)
+_LINK_OPTIONS = (("width", 128), ("packed_starts", True), ("ordered_sets", True), ("pause_frames", True))
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Target:
 
 TARGETS = (
     Target("link", "link", spared=_LINK_PARTS),
+    Target("link", "link", spared=_LINK_PARTS, settings=_LINK_OPTIONS),
     Target("parser", "parser", settings=_MIXED),
     Target("buffer", "buffer"),
     Target("crossbar", "crossbar"),

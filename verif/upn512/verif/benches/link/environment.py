@@ -9,6 +9,7 @@ from upn512.protocol.link import (
     LINK_EVENTS,
     WORD_BYTES,
     Char,
+    Event,
     RxState,
     TxState,
     Word,
@@ -18,6 +19,7 @@ from upn512.protocol.link import (
     reset_settings,
     unpack_status,
 )
+from upn512.protocol.pause import PAUSE_EVENTS, pack_pause_settings, reset_pause_settings, unpack_pause_status
 from upn512.rtl.common.beats import beat_layout
 from upn512.rtl.link import Link, free_layout
 from upn512.verif.agents.agent import Listener
@@ -31,6 +33,7 @@ from upn512.verif.scoreboards.in_order import Carried, InOrder
 from upn512.verif.sequences.frames import Frames
 
 _CHARACTERS = frozenset(Char)
+_PAUSE_PINS = ("pause_settings", "pause_congested", "pause_status", "pause_events")
 _STATUS_CYCLES = 4
 """The fields of the status follow the settings, and each other, within this time."""
 
@@ -56,6 +59,7 @@ class WireEnv(Environment):
                 "ecc_inject",
                 "ecc_corrected",
                 "ecc_failed",
+                *_PAUSE_PINS * self.config.pause_frames,
             )
         }
 
@@ -70,6 +74,10 @@ class WireEnv(Environment):
         self._readiness: deque[bool] = deque(maxlen=_STATUS_CYCLES)
         self.configure()
         self.pins["ecc_inject"].drive(0)
+        self.pause_settings, self.pause_status = reset_pause_settings(self.config), unpack_pause_status(0)
+        if self.config.pause_frames:
+            self.configure_pause()
+            self.pins["pause_congested"].drive(0)
 
     @property
     def end(self) -> End:
@@ -83,6 +91,17 @@ class WireEnv(Environment):
         """Change settings of the design's end."""
         self.settings |= settings
         self.pins["settings"].drive(pack_settings(self.settings))
+
+    def configure_pause(self, **settings: int) -> None:
+        """Change the design's settings of PAUSE and PFC."""
+        self.pause_settings |= settings
+        self.pins["pause_settings"].drive(pack_pause_settings(self.pause_settings))
+
+    def starts_sent(self) -> list[int]:
+        """The lanes of the start characters on the transmit pins."""
+        data, control = self.end.heard
+        chars = data.to_bytes(self.config.beat_bytes, "little")
+        return [lane for lane, char in enumerate(chars) if control >> lane & 1 and char == Char.START]
 
     async def bring_up(self, **overrides: int) -> None:
         """Turn on LLR and credits at both ends."""
@@ -119,8 +138,14 @@ class WireEnv(Environment):
         for way, (data, control) in (("sent", self.end.heard), ("received", self.end.driven)):
             self.cover(*self._characters(way, data.to_bytes(self.config.beat_bytes, "little"), control))
         self.counters.update(name for name in ("ecc_corrected", "ecc_failed") if self.pins[name].read())
-        if events := self.pins["events"].read():
-            names = [event.name for bit, event in enumerate(LINK_EVENTS) if events >> bit & 1]
+        self._count("events", LINK_EVENTS)
+        if self.config.pause_frames:
+            self.pause_status = unpack_pause_status(self.pins["pause_status"].read())
+            self._count("pause_events", PAUSE_EVENTS)
+
+    def _count(self, pin: str, kinds: Iterable[Event]) -> None:
+        if events := self.pins[pin].read():
+            names = [event.name for bit, event in enumerate(kinds) if events >> bit & 1]
             self.counters.update(names)
             self.cover(*(f"link.{name}" for name in names))
 

@@ -47,7 +47,7 @@ async def packed_gaps(env: LinkEnv) -> None:
     env.cover("link.packed_gaps")
 
 
-@BENCH.test(variants=_PACKED, packed_starts=True)
+@BENCH.test(suite="nightly", variants=_PACKED, packed_starts=True)
 async def packed_words(env: LinkEnv) -> None:
     """Under full load both ways, words fit in the gaps, and the link would never overrun its own receiver."""
     size = env.config.beat_bytes

@@ -7,7 +7,6 @@ from cocotbext.axi import AxiResp
 
 from upn512.model.portsets import ports_in
 from upn512.protocol.registers import (
-    COUNTERS,
     FIRST_PORT_PAGE,
     IRQ_CAUSES,
     IRQ_EVENTS,
@@ -16,6 +15,7 @@ from upn512.protocol.registers import (
     Register,
     address_bits,
     global_registers,
+    port_counters,
     port_registers,
 )
 from upn512.rtl.control.counters import low_bits
@@ -41,7 +41,7 @@ async def reset_values(env: RegistersEnv) -> None:
     events.
     """
     port = env.random.randrange(env.config.ports)
-    env.stubs[port].busy_events = (1 << len(COUNTERS)) - 1
+    env.stubs[port].busy_events = (1 << len(port_counters(env.config))) - 1
     for register, page in _registers(env, port, Access.SETTING):
         await env.bus.write(register.name, ~register.reset % (1 << register.bits), page)
     await env.reset()
@@ -130,7 +130,7 @@ async def commands(env: RegistersEnv) -> None:
 @BENCH.test()
 async def counters(env: RegistersEnv) -> None:
     """Counters that fire in every cycle lose nothing, however often the bus reads them meanwhile."""
-    stub, names = env.random.choice(env.stubs), list(COUNTERS)
+    stub, names = env.random.choice(env.stubs), port_counters(env.config)
     stub.busy_events, stub.random_events = env.random.getrandbits(len(names)), (1 << len(names)) - 1
     for name in env.random.choices(names, k=50):
         before = env.model.counter(stub.port, name)
@@ -150,17 +150,17 @@ async def short_bursts(env: RegistersEnv) -> None:
     """Every counter is exact after a burst of random events, wherever the sweep has got to."""
     stub = env.random.choice(env.stubs)
     for cycles in range(3, 200, 19):
-        stub.random_events = (1 << len(COUNTERS)) - 1
+        stub.random_events = (1 << len(port_counters(env.config))) - 1
         await env.cycles(cycles)
         stub.random_events = 0
-        for name in env.random.sample(list(COUNTERS), len(COUNTERS)):
+        for name in env.random.sample(port_counters(env.config), len(port_counters(env.config))):
             await env.bus.check(name, stub.port)
 
 
 @BENCH.test()
 async def high_counts(env: RegistersEnv) -> None:
     """Counters hold all 32 bits, carry through each of them and wrap. Their high bits are preloaded."""
-    names, low = list(COUNTERS), low_bits(len(COUNTERS))
+    names, low = port_counters(env.config), low_bits(len(port_counters(env.config)))
     for stub in (env.stubs[0], env.stubs[-1]):
         totals = getattr(env.dut, f"port{stub.port}").counters.totals.words
         for name in names:
@@ -188,7 +188,7 @@ async def interrupts(env: RegistersEnv) -> None:
     """Each event raises its cause alone; `irq` follows the enabled causes; a 1 clears, unless the event
     goes on.
     """
-    position = {name: bit for bit, name in enumerate(COUNTERS)}
+    position = {name: bit for bit, name in enumerate(port_counters(env.config))}
     for bit, cause in enumerate(IRQ_CAUSES):
         for event in IRQ_EVENTS[cause]:
             stub = env.random.choice(env.stubs)

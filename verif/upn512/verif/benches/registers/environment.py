@@ -5,10 +5,12 @@ from typing import Any
 
 from upn512.model import SwitchModel
 from upn512.protocol.link import LINK_SETTINGS, LINK_STATUS, pack_settings
-from upn512.protocol.registers import COUNTERS
+from upn512.protocol.registers import port_counters
+from upn512.rtl.ingress.class_occupancy import CLASS_SETTINGS_LAYOUT
 from upn512.rtl.ingress.groups import GroupCommand
 from upn512.rtl.ingress.parser import ParserSettings
 from upn512.rtl.link import STATUS_LAYOUT
+from upn512.rtl.link.pause import PAUSE_SETTINGS_LAYOUT, PAUSE_STATUS_LAYOUT
 from upn512.rtl.reduce.layouts import slot_command_layout
 from upn512.verif.agents.registers import RegisterBus
 from upn512.verif.kit.bench import Bench
@@ -31,7 +33,7 @@ class PortStub(Part):
 
     def __init__(self, port: int, parent: Any, model: SwitchModel) -> None:
         super().__init__(f"p{port}", parent)
-        self.port, self._model = port, model
+        self.port, self._model, self._counters = port, model, port_counters(self.config)
         self._inputs = STATUS_INPUTS | ({"halted": "halted"} if self.config.ecc else {})
         self._injections = ("ecc_inject", *["ecc_inject_control"] * self.config.ecc)
         names = (
@@ -52,6 +54,16 @@ class PortStub(Part):
         self._parser = StructPin(self.dut, f"p{port}_parser_settings", ParserSettings)
         self._group = StructPin(self.dut, f"p{port}_parser_group_command", GroupCommand)
         self._slot = StructPin(self.dut, f"p{port}_engine_command", slot_command_layout())
+        pause = {
+            "pause_settings": PAUSE_SETTINGS_LAYOUT,
+            "class_settings": CLASS_SETTINGS_LAYOUT,
+            "pause_status": PAUSE_STATUS_LAYOUT,
+        }
+        self._pause = {
+            name: StructPin(self.dut, f"p{port}_{name}", layout)
+            for name, layout in pause.items()
+            if self.config.pause_frames
+        }
 
     def restart(self) -> None:
         self.busy_events = 0
@@ -61,12 +73,14 @@ class PortStub(Part):
         self.commands: list[tuple[str, dict[str, int]]] = []
         self.binding = 0
         """Cycles that the present bind still takes."""
-        self.show(dict.fromkeys([*self._inputs, *STATUS_LAYOUT.members], 0))
+        self.show(dict.fromkeys([*self._inputs, *STATUS_LAYOUT.members, *PAUSE_STATUS_LAYOUT.members], 0))
         self.drive()
 
     def show(self, values: dict[str, int]) -> None:
         """Drive every status input."""
         self._status.drive(self._status.pack(**{field.name: values[field.name] for field in LINK_STATUS}))
+        if pause := self._pause.get("pause_status"):
+            pause.drive(pause.pack(**{name: values[name] for name in PAUSE_STATUS_LAYOUT.members}))
         for name, pin in self._inputs.items():
             self.pins[pin].drive(values[name])
 
@@ -91,11 +105,11 @@ class PortStub(Part):
         return self._slot.fields("slot", "group", "epoch", "generation")
 
     def drive(self) -> None:
-        events = self.busy_events | self.random_events & self.random.getrandbits(len(COUNTERS))
+        events = self.busy_events | self.random_events & self.random.getrandbits(len(self._counters))
         self.pins["events"].drive(events)
         self.pins["engine_binding"].drive(self.binding > 0)
         if events:
-            for bit, name in enumerate(COUNTERS):
+            for bit, name in enumerate(self._counters):
                 if events >> bit & 1:
                     self._model.count(self.port, name)
 
@@ -114,6 +128,10 @@ class PortStub(Part):
             **{name: settings.get(name, 0) for name in self._injections},
         }
         self.compare("settings", expected, {name: self.pins[name].read() for name in expected}, self.port)
+        if self._pause:
+            shown = self._pause["pause_settings"].fields(*PAUSE_SETTINGS_LAYOUT.members)
+            shown |= self._pause["class_settings"].fields(*CLASS_SETTINGS_LAYOUT.members)
+            self.compare("pause settings", {name: settings[name] for name in shown}, shown, self.port)
         wanted = {name: settings[name] for name in ParserSettings.members}
         self.compare("parser settings", wanted, self._parser.fields(*wanted), self.port)
 
@@ -140,4 +158,4 @@ class RegistersEnv(Environment):
             stub.check_outputs()
 
 
-BENCH = Bench("registers", RegisterBlock, RegistersEnv, ("small", "ecc", "tiled"), backdoor=True)
+BENCH = Bench("registers", RegisterBlock, RegistersEnv, ("small", "ecc", "tiled", "packed"), backdoor=True)

@@ -1,6 +1,6 @@
 """Tests of the whole switch."""
 
-from . import forwarding, line_rate, ram_errors, reduction, robustness, scheduling, smoke
+from . import forwarding, line_rate, pause, ram_errors, reduction, robustness, scheduling, smoke
 from .environment import BENCH, SwitchEnv
 
 __all__ = [
@@ -8,6 +8,7 @@ __all__ = [
     "SwitchEnv",
     "forwarding",
     "line_rate",
+    "pause",
     "ram_errors",
     "reduction",
     "robustness",
