@@ -2,13 +2,18 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from upn512.protocol.link import SEQ_BITS, RxState, WordType
 
 from .layouts import EVENTS_LAYOUT, SEQ_BODY, Arrival, OfferedWord, ReceivedWord, Ticks
+
+
+def _is_sum(total: Any, number: Any, carry: Any) -> Any:
+    """Whether `total` is `number` plus a bit. Each place's carry follows from its bits, so none ripples."""
+    return (total ^ number) == Cat(carry, (number & ~total)[:-1])
 
 
 class LlrReceiver(wiring.Component):
@@ -84,8 +89,8 @@ class LlrReceiver(wiring.Component):
         repeated = Signal()
         with m.If(arrival.start):
             m.d.sync += [
-                arrival.expected.eq(active & (distance == accepted)),
-                older.eq(distance[-1] | (distance == 0)),
+                arrival.expected.eq(active & _is_sum(number, self.next_seq, accepted)),
+                older.eq(distance[-1] | (number == self.next_seq)),
                 repeated.eq(any_previous & ~step[-1]),
                 previous.eq(number),
                 any_previous.eq(1),

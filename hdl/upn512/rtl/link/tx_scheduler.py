@@ -101,7 +101,8 @@ class TxScheduler(wiring.Component):
         word_first = Signal()
         start, done = departure.start, departure.done
         faulted = self.fault.local | self.fault.remote
-        stopped = flop(m, faulted | self.pause, "stopped")
+        word_first_next = Signal()
+        stopped = flop(m, faulted | self.pause | word_first_next, "stopped")
         m.d.comb += [
             start.eq(line_free & head.valid & departure.allowed & ~word_first & ~stopped),
             self.head.take.eq(start | busy),
@@ -125,7 +126,7 @@ class TxScheduler(wiring.Component):
         else:
             invariant(m, ~(busy & (self.llr.taken | self.credit.taken)), "control words go between frames")
             if self.blocks == 1:
-                gap = self._narrow(m, line_free, was_idle, llr_ready, word_first)
+                gap = self._narrow(m, line_free, llr_ready, word_first_next)
             else:
                 gap = self._wide(m, line_free, llr_ready, word_first)
             m.d.comb += [
@@ -158,11 +159,12 @@ class TxScheduler(wiring.Component):
         ]
         return m
 
-    def _narrow(self, m: Module, line_free: Any, was_idle: Any, llr_ready: Any, word_first: Any) -> Any:
+    def _narrow(self, m: Module, line_free: Any, llr_ready: Any, word_first_next: Any) -> Any:
         llr, credit, shifted = self.llr, self.credit, self.schedule.shifted
         no_frame = line_free & ~self.departure.start
         m.d.comb += [
-            word_first.eq(~was_idle & ((llr.urgent & llr_ready) | credit.urgent)),
+            # Decided a cycle ahead, because `start` enables the whole path from the replay buffer.
+            word_first_next.eq((llr.urgent & ~llr.taken) | (credit.urgent & ~credit.taken)),
             llr.taken.eq(no_frame & llr.valid & llr_ready),
             credit.taken.eq(no_frame & credit.valid & self.credit_ready & ~(llr.valid & llr_ready)),
         ]
