@@ -13,7 +13,7 @@ LOCKED_EXTRAS = chakra cluster dev
 option = $(if $(2),$(1) '$(subst ','\'',$(2))')
 SWITCH = $(call option,--config,$(CONFIG)) $(call option,--ports,$(PORTS)) $(call option,--width,$(WIDTH))
 
-.PHONY: help demo test test-install test-netlist test-matrix test-release test-torch verilog regress nightly formal mutation arithmetic faults soak lint format docs lock setup clean venv venv-dev
+.PHONY: help demo test test-install test-netlist test-matrix test-phy test-release test-torch verilog regress nightly formal mutation arithmetic faults soak lint format docs lock setup clean venv venv-dev
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -33,6 +33,9 @@ test-netlist: venv-dev setup ## Run the plain-Verilog bench on a synthesised gat
 
 test-matrix: venv-dev setup ## Test more switch builds: every type at two widths, the presets' rates, an assembled switch
 	$(BIN)/pytest -m matrix tests $(ARGS)
+
+test-phy: venv-dev setup ## Run the RTL engine and the Verilog bench through each PHY
+	$(BIN)/pytest -m phy tests/engine tests/export tests/rtl $(ARGS)
 
 test-release: venv-dev setup ## Check the whole released interface, with the JSON keys of the slow commands
 	$(BIN)/pytest -m 'release or not release' tests/release $(ARGS)

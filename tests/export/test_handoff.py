@@ -58,7 +58,8 @@ def test_verilator_lint_passes_with_waivers_that_each_name_a_signal(generated, l
     assert lint(folder, top) == []
     waivers = re.findall(r"^lint_.*", (folder / f"{top}.vlt").read_text(), re.MULTILINE)
     named = r"""lint_off -rule UNUSEDSIGNAL -file "\*\w+\.v" -match "\*not used: '\w+'\*\""""
-    assert waivers and all(re.fullmatch(named, waiver) for waiver in waivers)
+    resets = r"""lint_off -rule SYNCASYNCNET -file "\*\w+_synchronizer\w*\.v\""""
+    assert waivers and all(re.fullmatch(f"{named}|{resets}", waiver) for waiver in waivers)
 
 
 def test_lint_reports_a_signal_that_an_edit_leaves_unused(generate, lint, tmp_path):
@@ -129,6 +130,21 @@ def test_the_bench_passes_in_four_states_and_fails_without_retry(generate, tiny,
         icarus(folder, *BENCH, plusargs=["+no_retry"])
 
 
+@pytest.mark.phy
+@pytest.mark.parametrize(("phy", "width"), [("10gbase-r", 64), ("25gbase-r", 64), ("100gbase-r", 256)])
+def test_the_bench_passes_through_each_phy(generate, tiny, icarus, lint, phy, width):
+    folder = generate("switch", replace(tiny, phy=phy, width=width))
+    assert icarus(folder, *BENCH).splitlines()[-1].startswith("PASS")
+    assert lint(folder, "upn_switch") == []
+
+
+def test_the_constraints_bound_each_crossing_of_a_phy(generate):
+    text = (generate("phy", SwitchConfig()) / "upn_phy.sdc").read_text()
+    assert re.findall(r"^upn_line_clock (\w+)", text, re.MULTILINE) == ["tx_clk", "rx_clk"]
+    assert re.findall(r"^set upn_\w*period (.*)", text, re.MULTILINE) == ["6.250", "6.206"]
+    assert "set_input_delay -clock rx_clk $upn_line_outside [get_ports {rx_serdes*}]" in text
+
+
 def test_the_bench_catches_a_wrong_sum(generate, tiny, icarus, tmp_path):
     folder = shutil.copytree(generate("switch", tiny), tmp_path / "copy")
     engine = folder / "upn_engine.v"
@@ -169,10 +185,12 @@ def test_fusesoc_runs_the_core(target, sign, generate, tiny, tmp_path):
 
 def test_the_constraints_cover_every_input(generated):
     folder, top = generated
-    patterns = re.search(r"set_input_delay .*\{(.*)\}", (folder / f"{top}.sdc").read_text())[1].split()
+    text = (folder / f"{top}.sdc").read_text()
+    patterns = " ".join(re.findall(r"set_input_delay .*\{(.*)\}", text)).split()
+    clocks = {"clk", *re.findall(r"^upn_line_clock (\w+)", text, re.MULTILINE)}
     ports = re.findall(r"^  (input|output) .* (\w+),?$", (folder / f"{top}.v").read_text(), re.MULTILINE)
     covered = {name for _, name in ports for pattern in patterns if Path(name).match(pattern)}
-    assert covered == {name for direction, name in ports if direction == "input"} - {"clk"}
+    assert covered == {name for direction, name in ports if direction == "input"} - clocks
 
 
 def test_the_manifest_lists_the_rams_that_yosys_finds(generate, tiny):

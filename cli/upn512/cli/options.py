@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from upn512.protocol import PRESETS, InputError, Preset, SwitchConfig
+from upn512.protocol.phy import PHY_MODES
 from upn512.protocol.presets import DEFAULT_PRESET
 from upn512.workloads import values
 from upn512.workloads.config import read_settings
@@ -53,7 +54,7 @@ def list_of(convert: Callable[[str], T]) -> Callable[[str], list[T]]:
 
 
 def add_config_options(parser: ArgumentParser) -> None:
-    """Add `--preset`, `--config`, `--ports` and `--width`, which `config_from` reads."""
+    """Add `--preset`, `--config`, `--ports`, `--width` and `--phy`, which `config_from` reads."""
     group = parser.add_argument_group("switch")
     group.add_argument(
         "--preset",
@@ -66,6 +67,12 @@ def add_config_options(parser: ArgumentParser) -> None:
     )
     group.add_argument("--ports", type=count, metavar="N", help="number of ports, 2 to 1024")
     group.add_argument("--width", type=count, metavar="BITS", help="bits a cycle: 64, 128, 256 or 512")
+    group.add_argument(
+        "--phy",
+        type=choice(*PHY_MODES),
+        metavar="MODE",
+        help=f"{', '.join(PHY_MODES)}: a PHY in each port, with a width, clock and buffers that suit it",
+    )
 
 
 def add_seed_option(parser: ArgumentParser, default: int | None = 1) -> None:
@@ -81,8 +88,10 @@ def add_seed_option(parser: ArgumentParser, default: int | None = 1) -> None:
 
 def given_settings(args: Namespace) -> dict[str, Any]:
     """The `SwitchConfig` fields that the user set one by one: the file's, overridden by flags."""
-    settings = read_settings(args.config) if args.config else {}
-    flags = {"ports": args.ports, "width": args.width}
+    if "file_settings" not in args:  # a pipe can be read only once
+        args.file_settings = read_settings(args.config) if args.config else {}
+    settings: dict[str, Any] = args.file_settings
+    flags = {"ports": args.ports, "width": args.width, "phy": args.phy}
     return settings | {name: value for name, value in flags.items() if value is not None}
 
 
@@ -94,8 +103,9 @@ def settings_from(args: Namespace) -> dict[str, Any]:
 def config_from(args: Namespace, **defaults: Any) -> SwitchConfig:
     """The configuration that the user chose. `defaults` stand for fields that they left unset."""
     settings = defaults | given_settings(args)
-    if args.preset:
-        return SwitchConfig.preset(args.preset, link_delay=link_from(args).link_delay, **settings)
+    if args.preset or settings.get("phy"):
+        preset = args.preset or DEFAULT_PRESET.name
+        return SwitchConfig.preset(preset, link_delay=link_from(args).link_delay, **settings)
     return SwitchConfig(**settings)
 
 
@@ -105,14 +115,15 @@ def add_clock_option(parser: ArgumentParser) -> None:
         "--clock-mhz",
         type=number,
         metavar="MHZ",
-        help=f"default: the preset's, or {DEFAULT_PRESET.clock_mhz}",
+        help=f"default: one that suits the PHY, the preset's, or {DEFAULT_PRESET.clock_mhz}",
     )
 
 
 def link_from(args: Namespace) -> Preset:
     """The preset, with the clock, and the link delay or medium, of the command's flags if it has them."""
     flags: dict[str, Any] = {name: getattr(args, name, None) for name in ("clock_mhz", "link_delay")}
-    preset = PRESETS.get(args.preset, DEFAULT_PRESET)
+    given = given_settings(args)
+    preset = PRESETS.get(args.preset, DEFAULT_PRESET).with_phy(given.get("phy"), given.get("width"))
     link = preset._replace(**{name: value for name, value in flags.items() if value is not None})
     if medium := getattr(args, "medium", None):
         from upn512.engine.media import MEDIA

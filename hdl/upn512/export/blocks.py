@@ -3,12 +3,13 @@
 Importing this module, and a cache hit, import neither Amaranth nor the RTL.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from upn512.protocol import InputError, SwitchConfig
+from upn512.protocol.phy import PHY_MODES
 from upn512.tools import cached, source_digest
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Block(NamedTuple):
 BLOCKS = {
     "switch": Block("upn512.rtl", "Switch", "the whole switch"),
     "link": Block("upn512.rtl.link", "StreamLink", "MAC, link layer retry and credits, on AXI4-Stream"),
+    "phy": Block("upn512.rtl.phy", "Phy", "64b/66b, RS-FEC and clock crossing, from XGMII to a transceiver"),
     "parser": Block("upn512.rtl.ingress", "Parser", "header checks and routing of one port"),
     "crossbar": Block("upn512.rtl.crossbar", "build_crossbar", "schedulers, arbiters and data path"),
     "reduce": Block("upn512.rtl.reduce", "Engine", "one port's reduction engine"),
@@ -35,11 +37,18 @@ _WITH_CONTROL_RAMS = ("link", "parser", "reduce")
 """The blocks whose control RAMs a port protects, and which alone need `Protected` for that."""
 
 
+def config_of(block: str, config: SwitchConfig) -> SwitchConfig:
+    """What a block is built with. A PHY without a mode takes the first that fits its width."""
+    if block != "phy" or config.phy is not None:
+        return config
+    return replace(config, phy=next(name for name, mode in PHY_MODES.items() if config.width in mode.widths))
+
+
 def build_block(block: str, config: SwitchConfig) -> Any:
     """The Amaranth component of a block."""
     if block not in BLOCKS:
         raise InputError(f"the block must be one of {', '.join(BLOCKS)}, not {block!r}")
-    component = getattr(import_module(BLOCKS[block].module), BLOCKS[block].name)(config)
+    component = getattr(import_module(BLOCKS[block].module), BLOCKS[block].name)(config_of(block, config))
     if config.ecc and block in _WITH_CONTROL_RAMS:
         from upn512.rtl.common.protection import Protected
 
@@ -54,7 +63,7 @@ def convert_block(
     from .verilog import check_prefix, convert, with_ram_test
     from .verilog.ram_test import check_ram_test_bits
 
-    prefix = check_prefix(prefix)
+    prefix, config = check_prefix(prefix), config_of(block, config)
     check_ram_test_bits(ram_test_bits)
     design = convert(build_block(block, config), block, prefix=prefix, config=config)
     return with_ram_test(design, ram_test_bits)

@@ -32,9 +32,14 @@ def with_tables(page: str) -> str:
     """The page with everything after `MARK` written afresh, for the defaults with all optional registers."""
     config = SwitchConfig(ecc=True, pause_frames=True)
     port = port_registers(config).values()
+    with_phy = port_registers(SwitchConfig(phy="100gbase-r", width=128))
     lines = [
         *_table("Global page", global_registers(config).values()),
         *_table("Port page", (register for register in port if register.access is not Access.COUNTER)),
+        *_table(
+            "Port page, with a PHY",
+            (with_phy[name] for name in with_phy if name not in port_registers(config)),
+        ),
         *("", "## Interrupt causes", "", "| Bit | Name | Meaning |", "|---|---|---|"),
         *(f"| {bit} | `{name}` | {doc} |" for bit, (name, doc) in enumerate(IRQ_CAUSES.items())),
         *("", "## Counters", "", "| Offset | Name | Counts |", "|---|---|---|"),

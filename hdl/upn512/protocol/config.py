@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from .errors import InputError
 from .operands import DType, Op
+from .phy import FASTEST_CORE, PHY_MODES, PhyMode, find_phy
 from .presets import find_preset
 
 VCS = 2
@@ -44,6 +45,8 @@ _RANGES = {
 }
 _LEAST_CHUNK_BEATS = 64
 """A preset's slot holds this much, since each reply takes the crossbar for 7 cycles at any width."""
+_LEAST_MARKER_PERIOD = 16
+"""Markers must be further apart than twice the largest skew."""
 _POWERS_OF_TWO = ("slot_bytes", "groups", "replay_bytes")
 
 _ACK_PIPELINE_CYCLES = 14
@@ -103,6 +106,10 @@ class SwitchConfig:
     """Ports can send and obey PAUSE and priority flow control, for partners without credits."""
     mixed_precision: bool = False
     """The reduction engines also give the mean, and results of a wider type."""
+    phy: str | None = None
+    """The PHY in each port, which implies `ordered_sets`. Without one, the pins are XGMII."""
+    marker_period: int = 0
+    """Codewords from one set of FEC markers to the next, for short simulations. 0 is the mode's own."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -122,6 +129,7 @@ class SwitchConfig:
                 raise InputError(f"{name} must be a power of two, not {getattr(self, name)}")
         self._check_sizes()
         self._check_tiles()
+        self._check_phy()
 
     @classmethod
     def preset(cls, name: str, *, link_delay: int | None = None, **settings: Any) -> Self:
@@ -130,7 +138,7 @@ class SwitchConfig:
         Buffers and slots that `settings` leave open are the defaults, raised to what line rate needs
         over links of `link_delay` cycles. That delay is the preset's own unless given.
         """
-        preset = find_preset(name)
+        preset = find_preset(name).with_phy(settings.get("phy"))
         link_delay = preset.link_delay if link_delay is None else link_delay
         settings = {"width": preset.width, **preset.options} | settings
         chunk = _LEAST_CHUNK_BEATS * preset.width // 8
@@ -149,14 +157,14 @@ class SwitchConfig:
     def _advised_sizes(self, link_delay: int) -> dict[str, int]:
         sizes = self.line_rate_sizes(link_delay := whole("the link delay", link_delay))
         # Frames that wait for a busy output hold credits too, about as many as those in flight.
-        sizes["buffer_bytes"] += self.cells(2 * link_delay * self.beat_bytes) * self.cell_bytes
+        sizes["buffer_bytes"] += self.cells(self.round_trip(link_delay) * self.beat_bytes) * self.cell_bytes
         return sizes
 
     def line_rate_sizes(self, link_delay: int) -> dict[str, int]:
         """The least buffers and slots with which one flow fills a link, even if past a field's range."""
         link_delay = whole("the link delay", link_delay)
         beat, frame = self.beat_bytes, self.max_frame_bytes - FCS_BYTES
-        in_flight = 2 * link_delay * beat
+        in_flight = self.round_trip(link_delay) * beat
         # An ACK or a credit can wait behind the partner's own frame, or for its batch to fill.
         answer = int(_ANSWER_WAIT * max(frame, self.control_spacing))
         # A frame stays in the replay buffer until it is acknowledged, and the next needs room before then.
@@ -174,8 +182,57 @@ class SwitchConfig:
         """The slots that a group needs in each member's engine to push full chunks at line rate."""
         ranks, link_delay = whole("ranks", ranks), whole("the link delay", link_delay)
         # A slot is taken while a chunk is stored, all contributions enter the engine, and the result returns.
-        flight = (2 * link_delay + _SLOT_PIPELINE_CYCLES + self.divider_cycles) * self.beat_bytes
+        flight = (self.round_trip(link_delay) + _SLOT_PIPELINE_CYCLES + self.divider_cycles) * self.beat_bytes
         return ceil_div(ranks + 2 + ceil_div(flight, self.slot_bytes), ranks)
+
+    def _check_phy(self) -> None:
+        mode = None if self.phy is None else find_phy(self.phy)
+        if self.marker_period and not (mode and mode.correctable):
+            raise InputError("marker_period is for a phy with FEC")
+        if mode is None:
+            return
+        object.__setattr__(self, "phy", mode.name)
+        object.__setattr__(self, "ordered_sets", True)
+        if self.width not in mode.widths:
+            raise InputError(
+                f"{mode.name} needs width {' or '.join(map(str, mode.widths))}, not {self.width}"
+            )
+        if self.marker_period and not _LEAST_MARKER_PERIOD <= self.marker_period <= mode.marker_period:
+            limits = f"{_LEAST_MARKER_PERIOD} to {mode.marker_period}"
+            raise InputError(f"marker_period must be 0 or from {limits}, not {self.marker_period}")
+
+    @property
+    def line_mode(self) -> PhyMode:
+        """The mode of the PHY, which there must be."""
+        if self.phy is None:
+            raise InputError(f"there is no PHY: set phy (--phy) to one of {', '.join(PHY_MODES)}")
+        return PHY_MODES[self.phy]
+
+    @property
+    def fec(self) -> bool:
+        """Whether there is a PHY with FEC."""
+        return self.phy is not None and self.line_mode.correctable > 0
+
+    @property
+    def phy_cycles(self) -> int:
+        """What the two PHYs add to a link's delay."""
+        if self.phy is None:
+            return 0
+        fixed = round(self.line_mode.latency_ns * self.line_mode.core_mhz(self.width) / 1000)
+        return fixed + int(self.max_frame_beats * (FASTEST_CORE - 1))
+
+    def line_bytes(self, clock_mhz: float) -> float:
+        """Bytes that a port's line carries in a cycle. Behind a PHY the core may be faster than the line."""
+        return self.beat_bytes if self.phy is None else self.line_mode.gbps * 1000 / 8 / clock_mhz
+
+    def round_trip(self, link_delay: int) -> int:
+        """Cycles from one link block to its partner and back, over a cable of `link_delay` cycles."""
+        return 2 * (link_delay + self.phy_cycles)
+
+    @property
+    def marker_codewords(self) -> int:
+        """The marker period in force."""
+        return self.marker_period or self.line_mode.marker_period
 
     def _check_sizes(self) -> None:
         slot_frame = MAX_PAYLOAD_OFFSET + max(self.slot_bytes, ceil_div(self.ports, 8)) + FCS_BYTES

@@ -375,7 +375,7 @@ def fabric_settings(config: SwitchConfig, link_delay: int) -> dict[str, int]:
     spacing = config.control_spacing
     largest = int(wire_cycles(config, config.max_frame_bytes - FCS_BYTES)) + 1
     # The frame itself, then a partner that has just begun a frame when its ACK falls due.
-    timer = 2 * largest + spacing // config.beat_bytes + 2 * link_delay + _TURNAROUND_CYCLES
+    timer = 2 * largest + spacing // config.beat_bytes + config.round_trip(link_delay) + _TURNAROUND_CYCLES
     return {
         "port_enable": 1,
         "mode_local": 1,

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .errors import InputError
+from .phy import find_phy
 
 
 class Preset(NamedTuple):
@@ -16,6 +17,14 @@ class Preset(NamedTuple):
     """Cycles, one way."""
     options: Mapping[str, Any] = {}
     """The generation options that it turns on."""
+
+    def with_phy(self, phy: str | None, width: int | None = None) -> "Preset":
+        """This preset with a width and a clock that suit a PHY. It keeps its own width if it can."""
+        if phy is None:
+            return self
+        mode = find_phy(phy)
+        width = next(each for each in (width, self.width, *mode.widths) if each in mode.widths)
+        return self._replace(width=width, clock_mhz=mode.core_mhz(width))
 
 
 _FULL_RATE: dict[str, Any] = {

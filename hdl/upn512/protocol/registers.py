@@ -14,6 +14,7 @@ from .errors import InputError
 from .events import SWITCH_EVENTS
 from .link import LINK_EVENTS, LINK_SETTINGS, LINK_STATUS, reset_settings
 from .pause import CLASS_SETTINGS, PAUSE_EVENTS, PAUSE_SETTINGS, PAUSE_STATUS, reset_pause_settings
+from .phy import PHY_FLAGS, phy_counters
 from .shim import SHIM_ETHERTYPE
 
 PAGE_BYTES = 0x1000
@@ -237,6 +238,10 @@ def port_registers(config: SwitchConfig) -> dict[str, Register]:
         for offset, fields in ((0x500, PAUSE_SETTINGS), (0x540, CLASS_SETTINGS)):
             registers += _in_a_row(offset, Access.SETTING, ((*field, reset[field.name]) for field in fields))
         registers += _in_a_row(0x680, status, ((*field, 0) for field in PAUSE_STATUS))
+    if config.phy is not None:
+        registers += _in_a_row(0x700, status, ((name, 1, doc, 0) for name, doc in PHY_FLAGS.items()))
+        counters = phy_counters(config.line_mode).items()
+        registers += _in_a_row(0x720, status, ((name, 32, doc, 0) for name, doc in counters))
     if config.ecc:
         inject = "As `ecc_inject`, for every other RAM. 2 halts the port"
         registers += [

@@ -24,6 +24,7 @@ from .ingress import Buffer, CreditReturn, Parser
 from .ingress.class_occupancy import ClassOccupancy
 from .ingress.parser import PARSER_LATENCY, Parsed
 from .link import Link
+from .phy import attach_phy, line_ports
 from .reduce import Engine
 
 
@@ -42,6 +43,8 @@ class Port(wiring.Component):
         The port's number. It is an input, so that all ports are one module.
     rxd, rxc, txd, txc
         The XGMII pins.
+    tx_clk, tx_serdes, rx_clk, rx_serdes
+        With a PHY, the transceiver's pins in their place.
     forward_in, forward_out
         This port's input and output of the forwarding crossbar.
     contribute_in, contribute_out
@@ -64,10 +67,7 @@ class Port(wiring.Component):
         super().__init__(
             {
                 "number": In(range(config.ports)),
-                "rxd": In(config.width),
-                "rxc": In(config.beat_bytes),
-                "txd": Out(config.width),
-                "txc": Out(config.beat_bytes),
+                **line_ports(config),
                 "forward_in": Out(Source(self.forwarding)),
                 "forward_out": Out(sink(self.forwarding)),
                 "contribute_in": Out(Source(self.contributing)),
@@ -92,7 +92,8 @@ class Port(wiring.Component):
         m.submodules.registers = registers = PortRegisters(config)
 
         # From the pins to the crossbars.
-        m.d.comb += [link.rxd.eq(self.rxd), link.rxc.eq(self.rxc), parser.i.eq(link.rx)]
+        xgmii = attach_phy(m, config, self, link, status_to=registers)
+        m.d.comb += parser.i.eq(link.rx)
         charged = delay(m, link.rx.valid & link.rx.last & link.rx_charged, PARSER_LATENCY, "charged")
         parsed = bundle(Parsed(config), beat=parser.o, route=parser.route, charged=charged)
         connect(m, parsed, frames.i, contributions.i, credit_return.i)
@@ -123,7 +124,6 @@ class Port(wiring.Component):
         # From the forwarding crossbar to the pins.
         connect(m, forwarded, egress.crossbar)
         m.d.comb += [link.tx.eq(egress.o), egress.link_room.eq(link.tx_room)]
-        m.d.comb += [self.txd.eq(link.txd), self.txc.eq(link.txc)]
         m.d.sync += self.takes_cut_through.eq(registers.cut_through & link.tx_llr)
 
         # Settings, status and events.
@@ -173,7 +173,7 @@ class Port(wiring.Component):
         fence_source(m, halted, self.contributing, contributions.crossbar, self.contribute_in)
         drain_sink(m, halted, self.forwarding, self.forward_out, events.llr_tx_discard)
         drain_sink(m, halted, self.contributing, self.contribute_out, events.reduce_drop_epoch)
-        send_remote_fault(m, halted, self.txd, self.txc)
+        send_remote_fault(m, halted, xgmii.txd, xgmii.txc)
         m.d.comb += [
             registers.halted.eq(halted),
             events.ecc_corrected.eq(ecc.corrected | halt.corrected),

@@ -11,6 +11,7 @@ from .control.manager_port import AxiLite
 from .control.tree import add_register_bus
 from .crossbar import build_crossbar
 from .crossbar.pins import pin_name
+from .phy import line_ports
 from .port import Port
 
 
@@ -29,6 +30,10 @@ class Switch(Structure):
         What port i receives: XGMII data, and a control bit for each byte.
     p<i>_txd, p<i>_txc
         What port i sends.
+    p<i>_tx_clk, p<i>_tx_serdes
+        With a PHY: port i's transmit clock, and 64 line bits for each lane in each of its cycles.
+    p<i>_rx_clk, p<i>_rx_serdes
+        With a PHY: port i's recovered clock, and the line bits that it receives, at any alignment.
     s_axil
         The AXI4-Lite slave for all registers.
     irq
@@ -37,8 +42,7 @@ class Switch(Structure):
 
     def __init__(self, config: SwitchConfig) -> None:
         self.config = config
-        data, control = config.width, config.beat_bytes
-        pins = {"rxd": In(data), "rxc": In(control), "txd": Out(data), "txc": Out(control)}
+        pins = line_ports(config)
         members = {f"p{port}_{name}": pin for port in range(config.ports) for name, pin in pins.items()}
         super().__init__({**members, "s_axil": Out(AxiLite), "irq": Out(1)})
 
@@ -46,8 +50,11 @@ class Switch(Structure):
         ports = self.add_each("port", port_type, config.ports)
         for number, port in enumerate(ports):
             port["number"] = Constant(number, port_type.inputs["number"])
-            port["rxd"], port["rxc"] = self.input(f"p{number}_rxd"), self.input(f"p{number}_rxc")
-            self.outputs[f"p{number}_txd"], self.outputs[f"p{number}_txc"] = port["txd"], port["txc"]
+            for name, pin in pins.items():
+                if pin.flow == In:
+                    port[name] = self.input(f"p{number}_{name}")
+                else:
+                    self.outputs[f"p{number}_{name}"] = port[name]
 
         self._add_crossbar(ports, "forward", BlockType("crossbar", lambda: build_crossbar(config)))
         self._add_crossbar(

@@ -39,6 +39,9 @@ class Costs:
     bottleneck: str
     host_share: float
     """The fraction of the wall-clock time that was spent outside the simulator."""
+    fec_corrected: int = 0
+    fec_failed: int = 0
+    """Codewords, over both directions of all links."""
 
 
 def measure(
@@ -95,9 +98,11 @@ def measure(
         counts.llr_replays,
         counts.e2e_retries,
         counts.failover_cycles,
-        line_bytes / (elapsed * cluster.config.beat_bytes),
+        line_bytes / (elapsed * cluster.config.line_bytes(cluster.clock_mhz)),
         bottleneck,
         1 - simulated / seconds,
+        counts.fec_corrected,
+        counts.fec_failed,
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from upn512.engine import Cluster
 from upn512.engine.factory import ENGINES, check_fabric
-from upn512.engine.media import check_clock
+from upn512.engine.line import Line
 from upn512.engine.sizing import sizing_warnings
 from upn512.host.collectives.sizes import Sizing, slots_needed
 from upn512.protocol import InputError, SwitchConfig
@@ -16,7 +16,7 @@ from upn512.protocol.presets import DEFAULT_PRESET, find_preset
 ESTIMATE = "estimate"
 """In place of an engine: closed-form times, with nothing simulated."""
 
-_CLUSTER_ARGUMENTS = ("engine", "planes", "ber", "link_delay", "clock_mhz", "seed")
+_CLUSTER_ARGUMENTS = ("engine", "planes", "ber", "link_delay", "clock_mhz", "seed", "raw_ber", "ppm")
 
 _log = logging.getLogger(__name__)
 
@@ -37,13 +37,15 @@ class Testbed:
     slots: int | None = None
     """Fixes the measured group's slots in each engine. By default it takes what it needs of the switch's."""
     management_delay: int | None = None
+    raw_ber: float = 0.0
+    ppm: float = 0.0
 
     def __post_init__(self) -> None:
         for each in fields(self):
             object.__setattr__(self, each.name, plain(getattr(self, each.name)))
         if self.engine not in (*ENGINES, ESTIMATE):
             raise InputError(f"the engine must be {', '.join(ENGINES)} or {ESTIMATE}, not {self.engine!r}")
-        check_clock(self.clock_mhz)
+        Line.of(self.config, self.clock_mhz, ber=self.ber, raw_ber=self.raw_ber, ppm=self.ppm)
         check_fabric(planes=self.planes, ber=self.ber, link_delay=self.link_delay, seed=self.seed)
         if not 1 <= whole("slots", self.group_slots) <= self.config.slots:
             raise InputError(f"slots must be from 1 to {self.config.slots}, not {self.slots}")
@@ -77,12 +79,13 @@ class Testbed:
     @property
     def link_gbps(self) -> float:
         """The line rate of one link, in 10^9 bits a second."""
-        return self.config.width * self.clock_mhz / 1000
+        return self.config.line_mode.gbps if self.config.phy else self.config.width * self.clock_mhz / 1000
 
     @property
     def rate(self) -> str:
         """The line rate in words."""
-        return f"{self.link_gbps:g} Gb/s ({self.config.width} bits at {self.clock_mhz:g} MHz)"
+        phy = f"{self.config.phy}, " if self.config.phy else ""
+        return f"{self.link_gbps:g} Gb/s ({phy}{self.config.width} bits at {self.clock_mhz:g} MHz)"
 
     @property
     def warnings(self) -> list[str]:
@@ -100,7 +103,7 @@ class Testbed:
 
     def of_line_rate(self, nbytes: float, cycles: int) -> float:
         """The same rate as a fraction of what an xPU's links carry together."""
-        return nbytes / (cycles * self.config.beat_bytes * self.planes) if cycles else 0.0
+        return nbytes / (cycles * self.config.line_bytes(self.clock_mhz) * self.planes) if cycles else 0.0
 
     @property
     def link(self) -> dict[str, float]:
@@ -110,7 +113,7 @@ class Testbed:
     def summary(self) -> dict[str, object]:
         """The conditions of a measurement, as a report gives them."""
         chosen = {name: getattr(self, name) for name in (*_CLUSTER_ARGUMENTS, "link_gbps", "warnings")}
-        return {"ports": self.config.ports, "width": self.config.width, **chosen}
+        return {"ports": self.config.ports, "width": self.config.width, "phy": self.config.phy, **chosen}
 
     def __str__(self) -> str:
         words = [f"{self.config.ports} ports of {self.rate}"]
@@ -119,4 +122,8 @@ class Testbed:
         words.append(f"link delay {self.link_delay}")
         if self.ber:
             words.append(f"bit error rate {self.ber:g}")
+        if self.raw_ber:
+            words.append(f"raw bit error rate {self.raw_ber:g}")
+        if self.ppm:
+            words.append(f"{self.ppm:g} ppm")
         return f"{self.engine}: {', '.join(words)}"

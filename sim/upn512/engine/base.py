@@ -314,6 +314,10 @@ class Engine(ABC):
         """Counts of `LINK_EVENTS` at the xPU's end of a link."""
 
     @abstractmethod
+    def phy_status(self, plane: int, port: int) -> dict[str, int]:
+        """The counters and flags of the PHY at the xPU's end of a link. Without a PHY there are none."""
+
+    @abstractmethod
     def irq(self, plane: int) -> bool:
         """The level of a switch's `irq` pin."""
 

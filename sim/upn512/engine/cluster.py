@@ -28,7 +28,7 @@ T = TypeVar("T")
 class Cluster:
     """xPUs on the ports of one switch for each plane, with links up. docs/api.md describes it.
 
-    `config` overrides the `preset`'s switch, and `ports` and `width` override both.
+    `config` overrides the `preset`'s switch, and `ports`, `width` and `phy` override both.
     `faults` maps each fault to its cycle, counted like `cycles`.
     """
 
@@ -55,14 +55,20 @@ class Cluster:
         waves: str | PathLike[str] | None = None,
         pcap: str | PathLike[str] | None = None,
         trace: str | PathLike[str] | None = None,
+        phy: str | None = None,
+        raw_ber: float = 0.0,
+        ppm: float = 0.0,
     ) -> None:
         defaults = DEFAULT_PRESET if preset is None else find_preset(preset)
+        defaults = defaults.with_phy(
+            phy or getattr(config, "phy", None), width or getattr(config, "width", None)
+        )
         self.clock_mhz = clock_mhz = check_clock(defaults.clock_mhz if clock_mhz is None else clock_mhz)
         if medium is not None:
             link_delay = find_medium(medium).link_delay(clock_mhz)
         link_delay = defaults.link_delay if link_delay is None else link_delay
         check_fabric(engine=engine, planes=planes, ber=ber, link_delay=link_delay, seed=seed)
-        self.config = _switch(config, preset, int(link_delay), ports=ports, width=width)
+        self.config = _switch(config, preset, int(link_delay), ports=ports, width=width, phy=phy)
         self.topology = Topology.of(self.config, planes, xpu_ports)
         if management_delay is None:
             management_delay = math.ceil(MANAGEMENT_NS * clock_mhz / 1000)
@@ -86,6 +92,8 @@ class Cluster:
             medium=medium,
             clock_mhz=clock_mhz,
             waves=waves,
+            raw_ber=raw_ber,
+            ppm=ppm,
         )
         self._recorder: Recorder | None = None
         try:
@@ -169,11 +177,11 @@ class Cluster:
 
 
 def _switch(
-    config: SwitchConfig | None, preset: str | None, link_delay: int, **fields: int | None
+    config: SwitchConfig | None, preset: str | None, link_delay: int, **fields: object
 ) -> SwitchConfig:
     given: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
-    if config is None and preset is not None:
-        return SwitchConfig.preset(preset, link_delay=link_delay, **given)
+    if config is None and (preset is not None or "phy" in given):
+        return SwitchConfig.preset(preset or DEFAULT_PRESET.name, link_delay=link_delay, **given)
     if not isinstance(config, SwitchConfig | None):
         raise InputError(f"config must be a SwitchConfig, not {config!r}")
     return replace(config or SwitchConfig(), **given)

@@ -10,7 +10,8 @@ from upn512.protocol.topology import MAX_PLANES
 
 from .base import Engine
 from .faults import check_error_rate
-from .media import DEFAULT_CLOCK_MHZ, Medium, check_clock, find_medium
+from .line import Line
+from .media import Medium, find_medium
 
 ENGINES = ("rtl", "model")
 
@@ -35,29 +36,36 @@ def open_fabric(
     link_delay: int = 16,
     seed: int = 0,
     medium: Medium | str | None = None,
-    clock_mhz: float = DEFAULT_CLOCK_MHZ,
+    clock_mhz: float | None = None,
     waves: str | PathLike[str] | None = None,
+    raw_ber: float = 0.0,
+    ppm: float = 0.0,
 ) -> Engine:
     """Switches and xPU links just out of reset: plain Ethernet, until a manager turns more on.
 
     `ber` is the rate of bit errors after FEC, on every link and both ways. A `medium` adds lost
     codewords, and replaces `link_delay` with its own delay at `clock_mhz`. `waves` names an FST file.
+    With a PHY, `raw_ber` and a medium's errors strike the line's bits, and its clocks are off by `ppm`.
     """
     if not isinstance(config, SwitchConfig):
         raise InputError(f"config must be a SwitchConfig, not {config!r}")
-    clock_mhz = check_clock(clock_mhz)
+    line = Line.of(config, clock_mhz, ber=ber, raw_ber=raw_ber, ppm=ppm)
     codeword_loss = 0.0
     if medium is not None:
         profile = find_medium(medium)
-        link_delay, codeword_loss = profile.link_delay(clock_mhz), profile.codeword_loss
+        link_delay, codeword_loss = profile.link_delay(line.clock_mhz), profile.codeword_loss
+        if config.phy is not None:
+            line, codeword_loss = line._replace(ber=line.ber or profile.raw_ber.value), 0.0
     check_fabric(engine=engine, planes=planes, ber=ber, link_delay=link_delay, seed=seed)
-    arguments = config, int(planes), int(link_delay), float(ber), codeword_loss, int(seed)
+    arguments = config, int(planes), int(link_delay), line.ber, codeword_loss, int(seed)
     if engine == "rtl":
         from .rtl import RtlEngine
 
-        return RtlEngine(*arguments, None if waves is None else Path(waves), round(1e6 / clock_mhz))
+        line_rate = config.line_mode.line_mhz / line.clock_mhz if config.phy else 0.0
+        clocks = round(1e6 / line.clock_mhz), line.ppm, line_rate
+        return RtlEngine(*arguments, None if waves is None else Path(waves), *clocks)
     if waves is not None:
         raise InputError("waves need the rtl engine: the model has no signals")
     from .model import ModelEngine
 
-    return ModelEngine(*arguments)
+    return ModelEngine(*arguments, line.clock_mhz)

@@ -38,7 +38,7 @@ class PortLinks:
         return self._fabric.link_status(plane, self._port)
 
     def counters(self, plane: int) -> dict[str, int]:
-        return self._fabric.link_counters(plane, self._port)
+        return self._fabric.link_counters(plane, self._port) | self._fabric.phy_status(plane, self._port)
 
 
 class _Stopped:

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from upn512.host.runtime.checks import real_number
 from upn512.protocol import InputError
+from upn512.protocol.phy import MESSAGE_SYMBOLS, SYMBOL_BITS
 from upn512.protocol.presets import DEFAULT_PRESET
 
 from .faults import check_error_rate
 
 DEFAULT_CLOCK_MHZ = DEFAULT_PRESET.clock_mhz
 
-CODEWORD_SYMBOLS = 544
-SYMBOL_BITS = 10
 CORRECTABLE_SYMBOLS = 15
 CODEWORD_BYTES = 640
 """Port bytes in one RS(544,514) codeword: its 5,140 message bits hold twenty 257-bit blocks."""
@@ -45,13 +44,14 @@ def check_clock(clock_mhz: float) -> float:
     return real_number("the clock in MHz", clock_mhz, 0.001, 100_000)
 
 
-def codeword_loss(raw_ber: float) -> float:
+def codeword_loss(raw_ber: float, correctable: int = CORRECTABLE_SYMBOLS) -> float:
     """The chance that a codeword has more wrong symbols than can be corrected, for independent errors."""
     check_error_rate(raw_ber)
     wrong = -math.expm1(SYMBOL_BITS * math.log1p(-raw_ber))
+    symbols = MESSAGE_SYMBOLS + 2 * correctable
     tail = math.fsum(
-        math.comb(CODEWORD_SYMBOLS, count) * wrong**count * (1 - wrong) ** (CODEWORD_SYMBOLS - count)
-        for count in range(CORRECTABLE_SYMBOLS + 1, CODEWORD_SYMBOLS + 1)
+        math.comb(symbols, count) * wrong**count * (1 - wrong) ** (symbols - count)
+        for count in range(correctable + 1, symbols + 1)
     )
     return min(tail, 1.0)
 

@@ -4,22 +4,23 @@ import random
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 
 from upn512.host.interface.hardware import REQUESTS, Arrival
 from upn512.model import BusError
 from upn512.model.timed.channel import Channel, ControlWord, Flight, Packet
 from upn512.model.timed.clock import Clock
 from upn512.model.timed.link_end import LinkEnd
+from upn512.model.timed.phy import PhyChannel
 from upn512.model.timed.switch import TimedSwitch
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES, VCS, ceil_div
 from upn512.protocol.ethernet import pad
 from upn512.protocol.link import CREDIT_BITS, LINK_EVENTS, SEQ_BITS, reset_settings
 
+from . import media
 from .base import BusAnswer, Engine, LinkUsage
 from .faults import Direction
-from .media import CODEWORD_BYTES
 from .tap import ControlSeen, FrameSeen
 
 
@@ -99,7 +100,14 @@ class ModelEngine(Engine):
     name = "model"
 
     def __init__(
-        self, config: SwitchConfig, planes: int, link_delay: int, ber: float, codeword_loss: float, seed: int
+        self,
+        config: SwitchConfig,
+        planes: int,
+        link_delay: int,
+        ber: float,
+        codeword_loss: float,
+        seed: int,
+        clock_mhz: float = media.DEFAULT_CLOCK_MHZ,
     ) -> None:
         super().__init__(config, planes, link_delay, ber)
         self.clock = Clock()
@@ -107,11 +115,13 @@ class ModelEngine(Engine):
         self.low_queues: dict[tuple[int, int, int], None] = {}
         self.low_water = 0
         self.news = False
-        bits, codeword_beats = config.width + config.beat_bytes, CODEWORD_BYTES // config.beat_bytes
-        rng = random.Random(seed)
+        bits, codeword_beats = config.width + config.beat_bytes, media.CODEWORD_BYTES // config.beat_bytes
+        rng, cached_loss = random.Random(seed), cache(media.codeword_loss)
 
         def channel() -> Channel:
             made = Channel(link_delay, bits, codeword_beats, codeword_loss, rng)
+            if config.phy is not None:
+                made = PhyChannel(config, link_delay, clock_mhz, cached_loss, rng)
             made.change(0, False, ber)
             return made
 
@@ -148,6 +158,9 @@ class ModelEngine(Engine):
 
     def link_counters(self, plane: int, port: int) -> dict[str, int]:
         return dict(self._xpu(plane, port).counters)
+
+    def phy_status(self, plane: int, port: int) -> dict[str, int]:
+        return self._xpu(plane, port).down.phy_status(self.now)
 
     def irq(self, plane: int) -> bool:
         self._check_queue(plane, 0)
@@ -254,6 +267,8 @@ class ModelEngine(Engine):
         (link.partner if direction == Direction.UP else link).signal_changed()
 
     def _reset_switch(self, plane: int) -> None:
+        for xpu in self._xpus[plane]:
+            xpu.up.restart(self.now)
         self._switches[plane].halt()
         self._switches[plane].core.irq_rises = None
         self._switches[plane] = self._new_switch(plane)

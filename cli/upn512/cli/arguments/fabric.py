@@ -27,6 +27,10 @@ def add_fabric_options(parser: ArgumentParser, engines: tuple[str, ...] = ("rtl"
     )
     add("--planes", type=options.count, default=1, metavar="N", help="switches, each linked to every xPU")
     add("--ber", type=options.number, default=0.0, help="bit errors after FEC, on every link, both ways")
+    add("--raw-ber", type=options.number, default=0.0, metavar="P", help="with --phy: bit errors before FEC")
+    add(
+        "--ppm", type=options.number, default=0.0, metavar="N", help="with --phy: how far line clocks are off"
+    )
     add("--link-delay", type=options.count, metavar="CYCLES", help=options.LINK_DELAY_HELP)
     options.add_clock_option(parser)
 
@@ -47,7 +51,8 @@ def testbed_from(args: Namespace, config: SwitchConfig | None = None) -> Testbed
     if (slots := getattr(args, "slots", None)) is not None and not 1 <= slots <= config.slots:
         config = replace(config, slots=slots)
     fabric = args.engine, args.planes, args.ber, link.link_delay, link.clock_mhz
-    return Testbed(config, *fabric, args.seed, slots, getattr(args, "management_delay", None))
+    management_delay = getattr(args, "management_delay", None)
+    return Testbed(config, *fabric, args.seed, slots, management_delay, raw_ber=args.raw_ber, ppm=args.ppm)
 
 
 def plain_testbed(args: Namespace, engine: str = "rtl") -> Testbed:

@@ -6,6 +6,7 @@ COLLECTIVE is all-reduce, reduce, reduce-scatter, all-gather, broadcast, all-to-
   upn run all-gather --preset 100g --ports 4 --size 64KiB --algo ring
   upn run all-reduce --size 1MiB --planes 2 --fail plane:0@20000
   upn run all-reduce --dtype fp8e4m3 --op avg --out-dtype bf16
+  upn run all-reduce --size 1MiB --phy 25gbase-r --raw-ber 4e-4 --ppm 100
   upn run moe --tokens 4 --routing skewed
 """
 
@@ -295,6 +296,8 @@ def _finish(
         ("bottleneck", costs.bottleneck),
         ("recovery", f"{costs.llr_replays:,} link replays, {costs.e2e_retries:,} end-to-end retries"),
     ]
+    if testbed.config.fec:
+        lines.append(("FEC", f"{costs.fec_corrected:,} codewords corrected, {costs.fec_failed:,} failed"))
     if costs.failover_cycles is not None:
         lines.append(("failover", f"{costs.failover_cycles:,} cycles"))
     if args.output is not None and outputs is not None and not wrong:

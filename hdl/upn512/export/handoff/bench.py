@@ -77,6 +77,7 @@ def bench_files(design: Design, config: SwitchConfig) -> dict[str, str]:
         epoch=_EPOCH,
         identity=IDENTITY,
         Char=Char,
+        mode=config.line_mode if config.phy else None,
     )
     files = link.sources() | {f"{design.top}_bench.v": text}
     return files | {FILE_LIST: "".join(f"bench/{name}\n" for name in files)}

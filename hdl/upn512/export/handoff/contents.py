@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from importlib import metadata
 
-from upn512.export.blocks import BLOCKS
+from upn512.export.blocks import BLOCKS, config_of
 from upn512.export.verilog import FILE_LIST, Design, ram_chain, unused_signals
 from upn512.protocol import SwitchConfig
 from upn512.protocol.link import fabric_settings, pack_settings, reset_settings
@@ -20,7 +20,7 @@ _PERIOD_NS = 6.4
 
 def handoff_files(design: Design, block: str, config: SwitchConfig) -> dict[str, str]:
     """Every file of a block's folder, by relative path. Only the switch has the three subfolders."""
-    top = design.top
+    top, config = design.top, config_of(block, config)
     files = design.sources()
     files[FILE_LIST] = "".join(f"{name}\n" for name in files)
     if block == "switch":
@@ -32,11 +32,8 @@ def handoff_files(design: Design, block: str, config: SwitchConfig) -> dict[str,
     if design.ram_test_bits:
         rows = (f"{at},{ram.name},{ram.width},{ram.depth}\n" for at, ram in enumerate(ram_chain(design)))
         files[f"{top}_ram_chain.csv"] = "position,instance,width,depth\n" + "".join(rows)
-    inputs = dict.fromkeys(re.sub(r"\d+", "*", port.name) + "*" for port in design.ports if not port.output)
     return files | {
-        f"{top}.sdc": render(
-            "constraints.sdc", design=design, config=config, period=_PERIOD_NS, inputs=inputs
-        ),
+        f"{top}.sdc": _constraints(design, config),
         f"{top}.vlt": render("waivers.vlt", design=design, unused=unused_signals(design)),
         f"{top}.core": render(
             "fusesoc.core",
@@ -48,6 +45,28 @@ def handoff_files(design: Design, block: str, config: SwitchConfig) -> dict[str,
         f"{top}.md": datasheet(design, block, config),
         f"{top}_rams.csv": _ram_manifest(design),
     }
+
+
+def _constraints(design: Design, config: SwitchConfig) -> str:
+    """The SDC. Each PHY brings two clocks, whose names are those of their pins."""
+    line_clocks = [port.name for port in design.ports if re.fullmatch(r"(p\d+_)?[tr]x_clk", port.name)]
+    core = [
+        port for port in design.ports if port.name not in line_clocks and not port.name.endswith("serdes")
+    ]
+    inputs, outputs = (
+        dict.fromkeys(re.sub(r"\d+", "*", port.name) + "*" for port in core if port.output == output)
+        for output in (False, True)
+    )
+    period = 1000 / config.line_mode.core_mhz(config.width) if line_clocks else _PERIOD_NS
+    return render(
+        "constraints.sdc",
+        design=design,
+        config=config,
+        period=period,
+        inputs=inputs,
+        outputs=outputs,
+        line_clocks=line_clocks,
+    )
 
 
 def _field_header(design: Design, block: str, config: SwitchConfig) -> str:

@@ -19,7 +19,7 @@ def port_families(design: Design) -> dict[str, Port]:
 def datasheet(design: Design, block: str, config: SwitchConfig) -> str:
     """The data sheet, in Markdown."""
     ports = port_families(design)
-    rams = design.rams()
+    rams, has_line = design.rams(), any(name.endswith("serdes") for name in ports)
     sections = [
         f"# {design.top}",
         f"{design.header[0]}\n\nThis is {BLOCKS[block].summary}. It has not run on a board or in silicon.",
@@ -29,7 +29,9 @@ def datasheet(design: Design, block: str, config: SwitchConfig) -> str:
             ("Option", "Value"), ((f"`{name}`", f"`{value}`") for name, value in settings(config).items())
         ),
         "## Ports",
-        "Every port is synchronous to the rising edge of `clk`. `rst` is active high."
+        "Every port is synchronous to the rising edge of `clk`"
+        + (", but `tx_serdes` to that of `tx_clk` and `rx_serdes` to that of `rx_clk`" if has_line else "")
+        + ". `rst` is active high."
         + (f" `<i>` runs from 0 to {config.ports - 1}." if len(ports) < len(design.ports) else ""),
         _table(
             ("Port", "Direction", "Bits"),

@@ -1,5 +1,6 @@
 """The latencies in the data sheets. The bench and the examples measure them, and tests compare."""
 
+from upn512.export.blocks import config_of
 from upn512.protocol import SwitchConfig
 from upn512.rtl.crossbar.interface import GRANT_TO_DATA, START_CYCLE
 from upn512.rtl.crossbar.tiled.layouts import LATENCY as TILED_LATENCY
@@ -14,6 +15,7 @@ def latencies(block: str, config: SwitchConfig) -> list[tuple[str, int]]:
     """What each latency runs between, and its cycles. The first is the block's own; its parts follow."""
     flat = START_CYCLE + GRANT_TO_DATA
     crossbar, queue = (TILED_LATENCY, _OUTPUT_QUEUE) if config.tile_ports else (flat, 0)
+    config = config_of(block, config)
     each = {
         "switch": (
             "Idle switch, storing and forwarding: start character in to start character out, "
@@ -32,5 +34,11 @@ def latencies(block: str, config: SwitchConfig) -> list[tuple[str, int]]:
         ),
         "alu": ("ALU: a final beat to its result", Alu.latency_of(config)),
     }
+    if config.phy is not None and block in ("switch", "link", "phy"):
+        each["phy"] = (
+            "Two PHYs, back to back: `txd` to `rxd`, about. The other rows leave them out",
+            config.phy_cycles,
+        )
     parts = {"switch": ("parser", "crossbar", "alu"), "reduce": ("alu",)}
-    return [each[name] for name in (block, *parts.get(block, ()))]
+    names = dict.fromkeys((block, *parts.get(block, ()), *each.keys() & {"phy"}))
+    return [each[name] for name in names]

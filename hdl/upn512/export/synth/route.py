@@ -63,9 +63,11 @@ def _register_pins(module: dict[str, Any]) -> None:
     """Without these, paths from and to pins would not be timed."""
     used = (bit for net in module["netnames"].values() for bit in net["bits"] if isinstance(bit, int))
     fresh = count(max(used) + 1)
+    clocks = [name for name in module["ports"] if name == "clk" or name.endswith("x_clk")]
     for name, port in module["ports"].items():
-        if name == "clk":
+        if name in clocks:
             continue
+        clock = name.replace("serdes", "clk") if name.endswith("_serdes") else "clk"
         inner, port["bits"] = port["bits"], [next(fresh) for _ in port["bits"]]
         module["netnames"][f"{name}$inner"] = {"hide_name": 0, "bits": inner}
         module["netnames"][name] = {"hide_name": 0, "bits": port["bits"]}
@@ -75,15 +77,16 @@ def _register_pins(module: dict[str, Any]) -> None:
                 "type": "TRELLIS_FF",
                 "parameters": {"GSR": "DISABLED", "CEMUX": "1 ", "CLKMUX": "CLK", "LSRMUX": "LSR"},
                 "port_directions": {"CLK": "input", "DI": "input", "Q": "output"},
-                "connections": {"CLK": module["ports"]["clk"]["bits"], "DI": [source], "Q": [sink]},
+                "connections": {"CLK": module["ports"][clock]["bits"], "DI": [source], "Q": [sink]},
             }
 
 
 def read_timing(folder: Path, netlist: Netlist) -> tuple[float, CriticalPath]:
-    """The highest clock in MHz, and the path that sets it."""
+    """The highest frequency in MHz that all clocks reach, and the path that sets it."""
     report = json.loads((folder / "report.json").read_text())
-    (clock,) = report["fmax"].values()
-    steps = next(path["path"] for path in report["critical_paths"] if path["from"] == path["to"])
+    slowest, clock = min(report["fmax"].items(), key=lambda each: each[1]["achieved"])
+    within = (path for path in report["critical_paths"] if path["from"] == path["to"])
+    steps = next(path["path"] for path in within if path["from"].split()[-1] == slowest)
 
     def name(cell: str) -> str:
         cell = cell.partition("$DPRAM")[0].partition("$RAMW")[0]

@@ -17,8 +17,8 @@ from .names import identifier
 from .syntax import attributes, bit_range, literal, port_list, vector
 
 
-def memory_cell(name: str, memory: Any, domains: Domains) -> Cell:
-    """An instance of a module that holds the memory."""
+def memory_cell(name: str, memory: Any, domains: Domains, *, own: bool = False) -> Cell:
+    """An instance of a module that holds the memory. In the project's `own` blocks it starts unknown."""
     writes = [(f"write{number}", port) for number, port in enumerate(memory._write_ports)]
     reads = [(f"read{number}", port) for number, port in enumerate(memory._read_ports)]
     clocked = [(stem, port) for stem, port in (*writes, *reads) if port._domain != "comb"]
@@ -39,9 +39,10 @@ def memory_cell(name: str, memory: Any, domains: Domains) -> Cell:
 
     words = _Words(memory._data)
     lines = [f"  {attributes(memory._attrs)}reg {vector(words.width)}words [0:{words.depth - 1}];"]
-    lines += ["  integer address;", "", "  initial begin", *words.initial()]
-    lines += [f"    {port} = {literal(value.init, words.width)};" for port, value in registers.items()]
-    lines.append("  end")
+    if not own or any(words.contents):
+        lines += ["  integer address;", "", "  initial begin", *words.initial()]
+        lines += [f"    {port} = {literal(value.init, words.width)};" for port, value in registers.items()]
+        lines.append("  end")
     statements: dict[str, list[str]] = defaultdict(list)
     for stem, port in writes:
         statements[port._domain] += words.write(stem, port)

@@ -38,8 +38,9 @@ class Scope:
         self.block = self.component if self.component is not None else next(iter(origins), None)
         """The object that was elaborated, unless it is a bare `Module`."""
         self.kind = snake_case(type(self.block).__name__) if origins else "logic"
-        self.own = type(self.block).__module__.startswith("upn512.") if origins else own
-        """Whether it is one of the project's blocks."""
+        module = type(self.block).__module__
+        self.own = own if not origins or module.startswith("amaranth.lib.") else module.startswith("upn512.")
+        """Whether it is one of the project's blocks, or a part of the library inside one."""
         ports = flat_ports(self.component) if self.component is not None else ()
         self.declared = [port for port in ports if len(port[2])]
 
@@ -96,8 +97,10 @@ class Scope:
         elif isinstance(child, MemoryInstance):
             if not (Shape.cast(child._data.shape).width and child._data.depth and child._read_ports):
                 return
-            make, kind = (ram_cell, "ram") if is_ram(child) else (memory_cell, "memory")
-            self._add_cell(make(name or kind, child, self.domains))
+            if is_ram(child):
+                self._add_cell(ram_cell(name or "ram", child, self.domains))
+            else:
+                self._add_cell(memory_cell(name or "memory", child, self.domains, own=self.own))
         elif not isinstance(child, RequirePosedge):
             raise Unsupported(type(child).__name__)
         elif self.domains[child._domain].clk_edge != "pos":

@@ -25,6 +25,7 @@ from ..ingress.class_occupancy import CLASS_SETTINGS_LAYOUT
 from ..ingress.parser import ParserControl
 from ..link import SETTINGS_LAYOUT, STATUS_LAYOUT
 from ..link.pause import PAUSE_SETTINGS_LAYOUT, PAUSE_STATUS_LAYOUT
+from ..phy import status_layout
 from ..reduce.layouts import EngineControl
 from .bus import AccessLayout, RegisterPage, SharedLayout
 from .counters import Counters
@@ -76,6 +77,8 @@ class PortRegisters(wiring.Component):
         A pulse for each counter that is to count.
     link_settings, link_status
         The link's registers.
+    phy_status
+        The PHY's registers, if there is one.
     parser
         The parser's settings and group commands.
     buffer_cells
@@ -113,6 +116,7 @@ class PortRegisters(wiring.Component):
                 "ecc_inject": Out(2),
                 **({"halted": In(1), "ecc_inject_control": Out(2)} if config.ecc else {}),
                 **(pause if config.pause_frames else {}),
+                **({"phy_status": In(status_layout(config))} if config.phy else {}),
             }
         )
 
@@ -152,6 +156,8 @@ class PortRegisters(wiring.Component):
                 self.class_settings.eq(page.struct(CLASS_SETTINGS_LAYOUT)),
                 *(page[name].eq(self.pause_status[name]) for name in PAUSE_STATUS_LAYOUT.members),
             ]
+        if config.phy:
+            m.d.comb += [page[name].eq(self.phy_status[name]) for name in status_layout(config).members]
 
         # Commands.
         with m.If(page.written("reach_load")):

@@ -23,6 +23,7 @@ from upn512.protocol.link import RxState, TxState
 from ..common.beats import beat_layout
 from ..common.data_ram import EccSignature
 from ..common.pipeline import flop
+from ..phy import xgmii_ports
 from .admission import Admission
 from .credits import CreditReceiver, CreditSender
 from .layouts import EVENTS_LAYOUT, SETTINGS_LAYOUT, STATUS_LAYOUT, chars_signature, free_layout
@@ -39,12 +40,8 @@ from .tx_scheduler import TxScheduler
 
 
 def common_ports(config: SwitchConfig) -> dict[str, Any]:
-    """The pins and the management ports, which every form of the link has."""
+    """The management ports, which every form of the link has."""
     return {
-        "rxd": In(config.width),
-        "rxc": In(config.beat_bytes),
-        "txd": Out(config.width),
-        "txc": Out(config.beat_bytes),
         "settings": In(SETTINGS_LAYOUT),
         "status": Out(STATUS_LAYOUT),
         "events": Out(EVENTS_LAYOUT),
@@ -76,6 +73,8 @@ class Link(wiring.Component):
         The receive pins: XGMII characters, and the control bit of each.
     txd, txc
         The transmit pins.
+    tx_hold
+        From a PHY, if there is one: start no frame and no control word.
     settings
         The link's settings. They may change in any cycle.
     status
@@ -114,7 +113,8 @@ class Link(wiring.Component):
             "rx_free": In(free_layout(config)),
         }
         pacing = {"tx_can_start": Out(VCS), "tx_space": Out(1)} if self.paced else {}
-        super().__init__(common_ports(config) | ports | pacing)
+        hold = {"tx_hold": In(1)} if config.phy else {}
+        super().__init__(xgmii_ports(config) | common_ports(config) | ports | pacing | hold)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -182,6 +182,9 @@ class Link(wiring.Component):
             self.txd.eq(encoder.txd),
             self.txc.eq(encoder.txc),
         ]
+
+        if config.phy:
+            m.d.comb += scheduler.hold.eq(self.tx_hold)
 
         # Settings, time and signal.
         wiring.connect(m, wiring.flipped(self.ecc), buffer.ecc)

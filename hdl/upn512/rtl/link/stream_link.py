@@ -10,6 +10,7 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES, VCS
 
 from ..common.beats import beat_layout
+from ..phy import attach_phy, line_ports, status_layout
 from .checks import lane_of
 from .layouts import free_layout
 from .link import Link, common_ports
@@ -40,6 +41,10 @@ class StreamLink(wiring.Component):
         The receive pins: XGMII characters, and the control bit of each.
     txd, txc
         The transmit pins.
+    tx_clk, tx_serdes, rx_clk, rx_serdes
+        With a PHY, in place of those: a transceiver's two clocks, and 64 line bits for each lane on each.
+    phy_status
+        With a PHY, its counters and flags.
     settings
         The link's settings. They may change in any cycle.
     status
@@ -86,7 +91,8 @@ class StreamLink(wiring.Component):
             "m_axis_tuser": Out(3),
             "credit_return": In(free_layout(config).elem_shape).array(VCS),
         }
-        super().__init__(common_ports(config) | ports)
+        phy = {"phy_status": Out(status_layout(config))} if config.phy else {}
+        super().__init__(line_ports(config) | common_ports(config) | ports | phy)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -94,14 +100,11 @@ class StreamLink(wiring.Component):
         wiring.connect(m, wiring.flipped(self.ecc), link.ecc)
         if self.config.pause_frames:
             wiring.connect(m, wiring.flipped(self.pause), link.pause)
+        attach_phy(m, self.config, self, link, status_to=self)
         rx = link.rx
         m.d.comb += [
-            link.rxd.eq(self.rxd),
-            link.rxc.eq(self.rxc),
             link.settings.eq(self.settings),
             link.rx_free.eq(Cat(self.credit_return)),
-            self.txd.eq(link.txd),
-            self.txc.eq(link.txc),
             self.status.eq(link.status),
             self.events.eq(link.events),
             self.tx_room.eq(link.tx_room),

@@ -59,6 +59,8 @@ class TxScheduler(wiring.Component):
         During a link fault no frame starts and no word is sent. On local fault, remote fault fills the line.
     pause
         No frame starts in the next cycle.
+    hold
+        With a PHY: no frame starts and no word is sent in the next cycle.
     tagged
         Frames without LLR get a preamble that names their VC, in place of Ethernet's own.
     head
@@ -82,6 +84,7 @@ class TxScheduler(wiring.Component):
                 "enable": In(1),
                 "fault": In(LinkFault),
                 "pause": In(1),
+                **({"hold": In(1)} if config.phy else {}),
                 "tagged": In(1),
                 "head": In(head_signature(config)),
                 "departure": In(Departure),
@@ -101,6 +104,8 @@ class TxScheduler(wiring.Component):
         word_first = Signal()
         start, done = departure.start, departure.done
         faulted = self.fault.local | self.fault.remote
+        if self.config.phy:
+            faulted |= self.hold
         word_first_next = Signal()
         stopped = flop(m, faulted | self.pause | word_first_next, "stopped")
         m.d.comb += [

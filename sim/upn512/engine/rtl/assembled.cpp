@@ -26,9 +26,9 @@ class AssembledSwitch final : public SwitchBlock {
     std::vector<std::unique_ptr<Parts>> parts;
     std::vector<Wire> from_inputs, from_parts;
 
-    SwitchPins pins(int port) override {
+    PortPins pins(int port) override {
         Beat &received = beats[2 * port], &sent = beats[2 * port + 1];
-        return {received.data, &received.control, sent.data, &sent.control};
+        return {sent.data, &sent.control, received.data, &received.control};
     }
 
     bool clock(bool reset, Bus& bus) override {

@@ -16,6 +16,7 @@ from upn512.tools import cached, verilate_library
 
 _HERE = Path(__file__).parent
 _SHARED = _HERE / "verilated_block.h"
+_PROBES = _HERE / "probes.vlt"
 _RANDOM_START = ("--x-initial", "unique")
 # Verilator numbers the index of a lookup table afresh in each instance, and then cannot share their code.
 _SHARE_CODE = ("-fno-table",)
@@ -33,11 +34,11 @@ CONTROL_PINS = ("rst", "irq", *(f"s_axil_{pin}" for pin in _AXI_PINS))
 def switch_library(config: SwitchConfig, *, waves: bool = False) -> Path:
     """The Verilated switch, built now if it is not in the cache."""
     verilog = cached_verilog("switch", config)
-    sizes = _sizes({"BEAT_BYTES": config.beat_bytes, "EACH_PORT(X)": _each(range(config.ports))})
+    sizes = _sizes(config, {"EACH_PORT(X)": _each(range(config.ports))})
     return verilate_library(
         top=verilog.top,
         verilog=verilog.sources,
-        vlt=[verilog.vlt],
+        vlt=[verilog.vlt, _PROBES],
         cpp=[_HERE / "switch.cpp", _SHARED, sizes],
         flags=(
             *_RANDOM_START,
@@ -52,7 +53,6 @@ def part_library(config: SwitchConfig, kind: Kind) -> Path:
     """One kind of a switch's parts, built now if it is not in the cache."""
     verilog, model = kind.verilog, f"V{kind.verilog.top}"
     macros = {
-        "BEAT_BYTES": config.beat_bytes,
         "MODEL": model,
         "MODEL_HEADER": f'"{model}.h"',
         "STATE_HEADER": f'"{model}__Syms.h"',
@@ -63,7 +63,7 @@ def part_library(config: SwitchConfig, kind: Kind) -> Path:
         top=verilog.top,
         verilog=verilog.sources,
         vlt=[verilog.vlt],
-        cpp=[_HERE / "part.cpp", _SHARED, _sizes(macros)],
+        cpp=[_HERE / "part.cpp", _SHARED, _sizes(config, macros)],
         flags=(*_RANDOM_START, *_SHARE_CODE),
     )
 
@@ -85,11 +85,13 @@ def fabric_library(config: SwitchConfig) -> Path:
         ecc=config.ecc,
         packed_starts=config.packed_starts,
         ordered_sets=config.ordered_sets,
+        phy=config.phy,
+        marker_period=config.marker_period,
     )
     verilog = cached_verilog("link", link, prefix="xpu")
     sizes = _sizes(
+        link,
         {
-            "BEAT_BYTES": link.beat_bytes,
             "CELL_BYTES": link.cell_bytes,
             "MAX_FRAME_CELLS": link.max_frame_cells,
             "CODEWORD_BEATS": CODEWORD_BYTES // link.beat_bytes,
@@ -99,17 +101,18 @@ def fabric_library(config: SwitchConfig) -> Path:
             "LINK_EVENTS": len(LINK_EVENTS),
             "LOCAL_FAULT": ", ".join(map(str, LOCAL_FAULT)),
             **{f"CHAR_{character.name}": character.value for character in Char},
-        }
+        },
     )
     return verilate_library(
         top=verilog.top,
         verilog=verilog.sources,
-        vlt=[verilog.vlt],
+        vlt=[verilog.vlt, _PROBES],
         cpp=[
             _HERE / "fabric.cpp",
             _HERE / "assembled.cpp",
             _HERE / "xpu.h",
             _HERE / "channel.h",
+            _HERE / "serial.h",
             _SHARED,
             sizes,
         ],
@@ -121,6 +124,8 @@ def _each(items: Iterable[object]) -> str:
     return " ".join(f"X({item})" for item in items)
 
 
-def _sizes(macros: Mapping[str, object]) -> Path:
+def _sizes(config: SwitchConfig, more: Mapping[str, object]) -> Path:
+    lanes = config.line_mode.lanes if config.phy else 0
+    macros = {"BEAT_BYTES": config.beat_bytes, "PHY_LANES": lanes, **more}
     text = "".join(f"#define {name} {value}\n" for name, value in macros.items())
     return cached("engine-sizes", [text], lambda folder: (folder / "sizes.h").write_text(text)) / "sizes.h"

@@ -45,6 +45,13 @@ class Records {
     }
 };
 
+inline uint64_t failures_before_success(std::mt19937_64& random, double chance) {
+    constexpr double FAR = NEVER / 1024;  // past any run, and safe to scale by a codeword
+    if (chance <= 0) return FAR;
+    const double uniform = ((random() >> 11) + 1) * 0x1p-53;
+    return chance >= 1 ? 0 : std::min(std::log(uniform) / std::log1p(-chance), FAR);
+}
+
 // Bit errors, lost codewords and loss of signal. The distance to the next error is drawn, so that a
 // clean beat costs one comparison.
 class Noise {
@@ -58,14 +65,14 @@ class Noise {
     void change(uint64_t now, bool is_dark, double bit_error_rate) {
         dark = is_dark;
         ber = bit_error_rate;
-        next_bit = now * BEAT_BITS + failures_before_success(ber);
+        next_bit = now * BEAT_BITS + failures_before_success(random, ber);
         plan();
     }
 
     bool strikes(uint64_t now) const { return now >= next_cycle; }
 
     void damage(uint64_t now, Beat& beat) {
-        for (; next_bit < (now + 1) * BEAT_BITS; next_bit += 1 + failures_before_success(ber)) {
+        for (; next_bit < (now + 1) * BEAT_BITS; next_bit += 1 + failures_before_success(random, ber)) {
             const int bit = next_bit % BEAT_BITS;
             if (bit < 8 * BEAT_BYTES) beat.data[bit / 8] ^= 1 << bit % 8;
             else beat.control ^= uint64_t{1} << (bit - 8 * BEAT_BYTES);
@@ -82,13 +89,7 @@ class Noise {
     }
 
   private:
-    uint64_t failures_before_success(double chance) {
-        constexpr double FAR = NEVER / 1024;  // past any run, and safe to scale by a codeword
-        if (chance <= 0) return FAR;
-        const double uniform = ((random() >> 11) + 1) * 0x1p-53;
-        return chance >= 1 ? 0 : std::min(std::log(uniform) / std::log1p(-chance), FAR);
-    }
-    void draw_lost_codeword() { lost_from += CODEWORD_BEATS * failures_before_success(codeword_loss); }
+    void draw_lost_codeword() { lost_from += CODEWORD_BEATS * failures_before_success(random, codeword_loss); }
     void plan() { next_cycle = dark ? 0 : std::min(next_bit / BEAT_BITS, lost_from); }
 
     uint64_t next_cycle = NEVER, next_bit = NEVER, lost_from;

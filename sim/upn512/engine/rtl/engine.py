@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import Mapping
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,13 @@ from upn512.protocol.link import (
     LINK_EVENTS,
     LINK_SETTINGS,
     LINK_STATUS,
+    WORD_BYTES,
     pack_settings,
     reset_settings,
+    unpack_fields,
     unpack_status,
 )
+from upn512.protocol.phy import CODEWORD_BLOCKS, FASTEST_CORE, phy_status
 from upn512.tools import replacing
 
 from .assembly import assemble
@@ -36,8 +40,9 @@ _STATUS_BYTES = ceil_div(sum(field.bits for field in LINK_STATUS), 8)
 _LINK_CYCLES_A_CALL = 1 << 16
 """Python sees Ctrl-C, and empties the tap, only between calls."""
 _MOST_CABLE_BYTES = 1 << 31
+_LOCK_CYCLES, _LOCK_STEP = 2000, 64
 MOST_PORTS_WHOLE = 32
-"""A larger tiled switch is assembled from its parts, unless waves are wanted."""
+"""A larger tiled switch is assembled from its parts, unless it has PHYs or waves are wanted."""
 
 
 class RtlEngine(Engine):
@@ -55,6 +60,8 @@ class RtlEngine(Engine):
         seed: int,
         waves: Path | None = None,
         period_ps: int = 6400,
+        ppm: float = 0.0,
+        line_rate: float = 0.0,
     ) -> None:
         super().__init__(config, planes, link_delay, ber)
         links = planes * config.ports
@@ -65,14 +72,15 @@ class RtlEngine(Engine):
         with ExitStack() as resources:
             scratch = resources.enter_context(replacing(_writable(waves))) if waves else None
             self._library = load_fabric(fabric_library(config))
-            if config.tile_ports and config.ports > MOST_PORTS_WHOLE and not waves:
+            if config.tile_ports and config.ports > MOST_PORTS_WHOLE and not (waves or config.phy):
                 switches = [assemble(self._library, config, seed + plane) for plane in range(planes)]
             else:
                 new_switch = load_switch(switch_library(config, waves=waves is not None)).upn_switch_new
                 traces = [scratch and os.fsencode(scratch), *[None] * (planes - 1)]
                 switches = [new_switch(seed + plane, trace, period_ps) for plane, trace in enumerate(traces)]
+            cabling = link_delay, codeword_loss, line_rate, ppm
             self._handle: int | None = self._library.upn_new(
-                (ctypes.c_void_p * planes)(*switches), planes, config.ports, link_delay, codeword_loss, seed
+                (ctypes.c_void_p * planes)(*switches), planes, config.ports, *cabling, seed
             )
             resources.callback(self._library.upn_delete, self._handle)
             self._release = weakref.finalize(self, resources.pop_all().close)
@@ -86,6 +94,18 @@ class RtlEngine(Engine):
             self._set_channel(plane, port, direction, False, ber)
             self._configure_link(plane, port, {})
         self._call("power_on", RESET_CYCLES)
+        if config.phy is not None:
+            self._await_signal()
+
+    def _await_signal(self) -> None:
+        """Run until every PHY has lock, or has missed the markers after its first as well."""
+        config = self.config
+        period = config.marker_codewords * CODEWORD_BLOCKS * WORD_BYTES // config.beat_bytes
+        deadline = int(period * FASTEST_CORE) + 2 * config.round_trip(self.link_delay) + _LOCK_CYCLES
+        links = list(product(range(self.planes), range(config.ports)))
+        while links and self.now < deadline:
+            self._advance(self.now + _LOCK_STEP, 0)
+            links = [link for link in links if self.link_status(*link)["signal_lost"]]
 
     def close(self) -> None:
         self._handle = None
@@ -118,6 +138,12 @@ class RtlEngine(Engine):
     def link_counters(self, plane: int, port: int) -> dict[str, int]:
         counts = self._call("link_counters", self._link(plane, port))[: len(LINK_EVENTS)]
         return {event.name: count for event, count in zip(LINK_EVENTS, counts, strict=True)}
+
+    def phy_status(self, plane: int, port: int) -> dict[str, int]:
+        fields = phy_status(self.config.line_mode) if self.config.phy else {}
+        packed = ctypes.create_string_buffer(ceil_div(sum(fields.values()), 8))
+        self._call("phy_status", self._link(plane, port), packed, len(packed))
+        return unpack_fields(fields, int.from_bytes(packed.raw, "little"))
 
     def irq(self, plane: int) -> bool:
         self._check_queue(plane, 0)

@@ -2,6 +2,7 @@
 // Links are numbered plane * ports + port, and channels 2 * link + (0 towards the switch, 1 from it).
 #include <memory>
 
+#include "serial.h"
 #include "xpu.h"
 
 namespace {
@@ -15,8 +16,27 @@ struct Plane {
 
 struct Channel {
     Monitor monitor;
+#if PHY_LANES
+    SerialLine line;
+    int edges = 0;  // those that its clock still owes in this cycle
+#else
     Noise noise;
+#endif
 };
+
+// The same for every link. With a PHY, `line_rate` is the cycles of a line's clock in one of the core's.
+struct Cabling {
+    uint64_t delay;
+    double codeword_loss, line_rate, ppm;
+};
+
+Beat sent_by(const PortPins& pins) {
+    Beat beat;
+    memcpy(beat.data, pins.txd, BEAT_BYTES);
+    beat.control = 0;
+    memcpy(&beat.control, pins.txc, BEAT_BYTES / 8);
+    return beat;
+}
 
 // What Python reads in place after each call of `upn_advance`.
 struct Progress {
@@ -25,30 +45,36 @@ struct Progress {
 
 class Fabric {
   public:
-    Fabric(SwitchBlock** blocks, int plane_count, int ports, uint64_t delay, double codeword_loss, uint64_t seed)
-        : context(random_context(seed)), planes(plane_count), ports(ports), delay(delay) {
+    Fabric(SwitchBlock** blocks, int plane_count, int ports, const Cabling& cabling, uint64_t seed)
+        : context(random_context(seed)), planes(plane_count), ports(ports), delay(cabling.delay) {
         std::mt19937_64 seeds(seed);
         for (int plane = 0; plane < plane_count; plane++) {
             planes[plane].block.reset(blocks[plane]);
             for (int port = 0; port < ports; port++) {
                 pins.push_back(blocks[plane]->pins(port));
                 xpus.push_back(std::make_unique<Xpu>(context.get(), xpus.size()));
-                for (int direction = 0; direction < 2; direction++)
-                    channels.push_back({Monitor(), Noise(seeds(), codeword_loss)});
+                for (int direction = 0; direction < 2; direction++) {
+#if PHY_LANES
+                    const double off = ((port + direction) % 2 ? -1e-6 : 1e-6) * cabling.ppm;
+                    channels.push_back({Monitor(), SerialLine(seeds(), cabling.line_rate * (1 + off), delay)});
+#else
+                    channels.push_back({Monitor(), Noise(seeds(), cabling.codeword_loss)});
+#endif
+                }
             }
         }
-        cables.assign((delay + 1) * channels.size(), filled_with(CHAR_IDLE));
+        if (!PHY_LANES) cables.assign((delay + 1) * channels.size(), filled_with(CHAR_IDLE));
     }
 
     ~Fabric() { Verilated::threadContextp(context.get()); }
 
     // Before this the blocks drive their pins with whatever they started with, so the cables stay unplugged.
     void power_on(int reset_cycles) {
-        const Beat idle = filled_with(CHAR_IDLE);
         for (int cycle = 0; cycle < reset_cycles; cycle++) {
             for (size_t link = 0; link < xpus.size(); link++) {
-                drive_switch(link, idle);
-                xpus[link]->reset_edge(idle);
+                unplug(pins[link], planes[link / ports].block->line_edges);
+                unplug(xpus[link]->pins, xpus[link]->line_edges);
+                rising_edge(xpus[link]->link, xpus[link]->line_edges);
             }
             for (Plane& plane : planes) plane.block->clock(true, plane.bus);
         }
@@ -79,20 +105,55 @@ class Fabric {
 
   private:
     void step() {
+        carry();
+        for (auto& xpu : xpus) xpu->clock(progress.now, news);
+        for (Plane& plane : planes) clock_switch(plane);
+        progress.now++;
+    }
+
+#if PHY_LANES
+    void unplug(const PortPins& end, LineEdges& edges) {
+        memset(end.rx_serdes, 0, 8 * PHY_LANES);
+        edges.insert(edges.end(), {end.tx_clk, end.rx_clk});
+    }
+
+    // Each line clock's last edge in a cycle falls on the core's. Any others come before it.
+    void carry() {
+        int most = 0;
+        for (size_t number = 0; number < channels.size(); number++) {
+            Channel& channel = channels[number];
+            const Beat beat = sent_by(number % 2 ? pins[number / 2] : xpus[number / 2]->pins);
+            channel.monitor.count(progress.now, beat);
+            if (tapping) channel.monitor.copy(progress.now, beat, beat, number, tap);
+            most = std::max(most, channel.edges = channel.line.edges());
+        }
+        for (int left = most; left > 0; left--) {
+            for (size_t link = 0; link < xpus.size(); link++) {
+                Xpu& xpu = *xpus[link];
+                LineEdges& at_switch = planes[link / ports].block->line_edges;
+                Channel &up = channels[2 * link], &down = channels[2 * link + 1];
+                if (up.edges >= left) up.line.carry(xpu.pins, xpu.line_edges, pins[link], at_switch);
+                if (down.edges >= left) down.line.carry(pins[link], at_switch, xpu.pins, xpu.line_edges);
+                if (left > 1) rising_edge(xpu.link, xpu.line_edges, false);
+            }
+            if (left > 1)
+                for (Plane& plane : planes) plane.block->clock_lines();
+        }
+    }
+#else
+    void unplug(const PortPins& end, LineEdges&) { drive(end, filled_with(CHAR_IDLE)); }
+
+    void carry() {
         const uint64_t now = progress.now;
         Beat* entering = &cables[now % (delay + 1) * channels.size()];
         Beat* leaving = &cables[(now + 1) % (delay + 1) * channels.size()];
         for (size_t link = 0; link < xpus.size(); link++) {
             const size_t up = 2 * link, down = up + 1;
-            xpus[link]->sample(entering[up]);
-            memcpy(entering[down].data, pins[link].txd, BEAT_BYTES);
-            entering[down].control = 0;
-            memcpy(&entering[down].control, pins[link].txc, BEAT_BYTES / 8);
-            drive_switch(link, arrive(up, leaving[up]));
-            xpus[link]->clock(now, arrive(down, leaving[down]), news);
+            entering[up] = sent_by(xpus[link]->pins);
+            entering[down] = sent_by(pins[link]);
+            drive(pins[link], arrive(up, leaving[up]));
+            drive(xpus[link]->pins, arrive(down, leaving[down]));
         }
-        for (Plane& plane : planes) clock_switch(plane);
-        progress.now++;
     }
 
     const Beat& arrive(size_t number, Beat& beat) {
@@ -107,10 +168,11 @@ class Fabric {
         return beat;
     }
 
-    void drive_switch(size_t link, const Beat& beat) {
-        memcpy(pins[link].rxd, beat.data, BEAT_BYTES);
-        memcpy(pins[link].rxc, &beat.control, BEAT_BYTES / 8);
+    static void drive(const PortPins& end, const Beat& beat) {
+        memcpy(end.rxd, beat.data, BEAT_BYTES);
+        memcpy(end.rxc, &beat.control, BEAT_BYTES / 8);
     }
+#endif
 
     void clock_switch(Plane& plane) {
         Bus& bus = plane.bus;
@@ -132,7 +194,7 @@ class Fabric {
 
     const int ports;
     const uint64_t delay;
-    std::vector<SwitchPins> pins;
+    std::vector<PortPins> pins;
     std::vector<Beat> cables;  // `delay + 1` cycles of every channel, as a ring
 };
 
@@ -145,8 +207,9 @@ void move_out(Records& records, uint8_t* target) {
 
 extern "C" {
 
-Fabric* upn_new(SwitchBlock** blocks, int planes, int ports, uint64_t delay, double codeword_loss, uint64_t seed) {
-    return new Fabric(blocks, planes, ports, delay, codeword_loss, seed);
+Fabric* upn_new(SwitchBlock** blocks, int planes, int ports, uint64_t delay, double codeword_loss, double line_rate,
+                double ppm, uint64_t seed) {
+    return new Fabric(blocks, planes, ports, {delay, codeword_loss, line_rate, ppm}, seed);
 }
 void upn_delete(Fabric* fabric) { delete fabric; }
 void upn_power_on(Fabric* fabric, int reset_cycles) { fabric->power_on(reset_cycles); }
@@ -191,9 +254,19 @@ void upn_link_status(Fabric* fabric, int link, uint8_t* target, uint64_t length)
     const auto& pin = fabric->xpus[link]->link.status;
     memcpy(target, &pin, std::min<uint64_t>(length, sizeof pin));
 }
+void upn_phy_status(Fabric* fabric, int link, uint8_t* target, uint64_t length) {
+#if PHY_LANES
+    const auto& pin = fabric->xpus[link]->link.phy_status;
+    memcpy(target, &pin, std::min<uint64_t>(length, sizeof pin));
+#endif
+}
 
 void upn_set_channel(Fabric* fabric, int channel, bool dark, double ber) {
+#if PHY_LANES
+    fabric->channels[channel].line.change(dark, ber);
+#else
     fabric->channels[channel].noise.change(fabric->progress.now, dark, ber);
+#endif
 }
 void upn_usage(Fabric* fabric, int channel, uint64_t* target) {
     const Monitor& monitor = fabric->channels[channel].monitor;

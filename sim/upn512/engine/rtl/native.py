@@ -22,7 +22,7 @@ class Progress(ctypes.Structure):
 
 # The result, then the arguments after the fabric itself.
 _FABRIC_FUNCTIONS: dict[str, tuple[Any, ...]] = {
-    "new": (c_void_p, c_int, c_int, c_uint64, c_double, c_uint64),
+    "new": (c_void_p, c_int, c_int, c_uint64, c_double, c_double, c_double, c_uint64),
     "delete": (None,),
     "power_on": (None, c_int),
     "progress": (POINTER(Progress),),
@@ -39,6 +39,7 @@ _FABRIC_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "deafen": (None, c_int, c_bool),
     "configure": (None, c_int, c_char_p, c_uint64),
     "link_status": (None, c_int, c_void_p, c_uint64),
+    "phy_status": (None, c_int, c_void_p, c_uint64),
     "set_channel": (None, c_int, c_bool, c_double),
     "usage": (None, c_int, c_void_p),
     "reset": (None, c_int, c_int),

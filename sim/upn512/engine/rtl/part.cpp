@@ -24,13 +24,14 @@ class VerilatedParts final : public Parts {
     ~VerilatedParts() override { Verilated::threadContextp(context.get()); }
 
     void clock() override {
+        LineEdges none;
         for (auto& model : models) {
             // A large switch outgrows the caches, and reading a part's registers in order is much faster than
             // missing them one by one. Verilator puts them before the RAMs.
             const auto* state = model->rootp->vlSymsp;
             for (size_t byte = 0; byte + RAM_BYTES < sizeof *state; byte += CACHE_LINE)
                 static_cast<void>(reinterpret_cast<const volatile char*>(state)[byte]);
-            rising_edge(*model);
+            rising_edge(*model, none);
         }
     }
 

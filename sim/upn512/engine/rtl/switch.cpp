@@ -31,9 +31,9 @@ class VerilatedSwitch final : public SwitchBlock {
     // Verilator's destructors work on the thread's context, which another switch may have taken over.
     ~VerilatedSwitch() override { Verilated::threadContextp(context.get()); }
 
-    SwitchPins pins(int port) override {
+    PortPins pins(int port) override {
 #define PINS(i) \
-    case i: return {&top->p##i##_rxd, &top->p##i##_rxc, &top->p##i##_txd, &top->p##i##_txc};
+    case i: return PORT_PINS(*top, p##i##_, "upn_switch.port" #i ".phy");
         switch (port) { EACH_PORT(PINS) }
         return {};
     }
@@ -44,6 +44,8 @@ class VerilatedSwitch final : public SwitchBlock {
         return sample_bus(*top, bus);
     }
 
+    void clock_lines() override { rising_edge(*top, line_edges, false); }
+
   private:
     void edge() {
 #if VM_TRACE
@@ -52,13 +54,12 @@ class VerilatedSwitch final : public SwitchBlock {
             top->clk = 0;
             top->eval();
             trace->dump(cycle * period_ps + period_ps / 2);
-            top->clk = 1;
-            top->eval();
+            rising_edge(*top, line_edges);
             trace->dump(++cycle * period_ps);
             return;
         }
 #endif
-        rising_edge(*top);
+        rising_edge(*top, line_edges);
     }
 
     std::unique_ptr<VerilatedContext> context;

@@ -3,9 +3,12 @@
 
 #include <cstdint>
 #include <cstring>
+#include <string>
+#include <vector>
 
 #include "sizes.h"
 #include "verilated.h"
+#include "verilated_syms.h"
 
 // One cycle of one direction of a port. Bit i of `control` marks byte i as a control character.
 struct Beat {
@@ -20,17 +23,44 @@ struct Bus {
     bool awready, wready, arready, answered, refused;
 };
 
-// A switch in another library. Pins are read and written in place, as little-endian bytes.
-struct SwitchPins {
-    void *rxd, *rxc;
-    const void *txd, *txc;
+// One end of a link. Pins are read and written in place, as little-endian bytes.
+struct PortPins {
+    const void *txd, *txc;  // with a PHY, those between the link and the PHY
+    void *rxd, *rxc;        // without one
+    const void* tx_serdes;  // the rest with one
+    void* rx_serdes;
+    uint8_t *tx_clk, *rx_clk;
 };
+
+// The `PortPins` of a Verilated model, whose names begin with `prefix`. `phy` is the path of their PHY.
+#if PHY_LANES
+#define PORT_PINS(model, prefix, phy)                                              \
+    PortPins{probe(model, phy, "txd"), probe(model, phy, "txc"), nullptr, nullptr, \
+             &(model).prefix##tx_serdes, &(model).prefix##rx_serdes, &(model).prefix##tx_clk, &(model).prefix##rx_clk}
+#else
+#define PORT_PINS(model, prefix, phy) \
+    PortPins{&(model).prefix##txd, &(model).prefix##txc, &(model).prefix##rxd, &(model).prefix##rxc}
+#endif
+
+// A signal inside a model, which its .vlt file must make public.
+template <class Model>
+const void* probe(Model& model, const std::string& path, const char* signal) {
+    return model.contextp()->scopeFind((model.name() + ("." + path)).c_str())->varFind(signal)->datap();
+}
+
+// The line clocks of one model that rise at its next edge.
+using LineEdges = std::vector<uint8_t*>;
+
+// A switch in another library.
 class SwitchBlock {
   public:
     virtual ~SwitchBlock() = default;
-    virtual SwitchPins pins(int port) = 0;
+    virtual PortPins pins(int port) = 0;
     // One rising edge. Returns `irq`.
     virtual bool clock(bool reset, Bus& bus) = 0;
+    // An edge of line clocks alone.
+    virtual void clock_lines() {}
+    LineEdges line_edges;
 };
 
 // All parts of one kind of an assembled switch, in a library of their own.
@@ -82,9 +112,12 @@ inline VerilatedContext* random_context(uint64_t seed) {
 
 // The evaluation with `clk` low only takes in the new inputs: the design has no logic on that edge.
 template <class Model>
-void rising_edge(Model& model) {
+void rising_edge(Model& model, LineEdges& lines, bool core = true) {
     model.clk = 0;
     model.eval();
-    model.clk = 1;
+    model.clk = core;
+    for (uint8_t* pin : lines) *pin = 1;
     model.eval();
+    for (uint8_t* pin : lines) *pin = 0;
+    lines.clear();
 }

@@ -19,7 +19,10 @@ class Xpu {
   public:
     static constexpr int VCS = 2, REQUESTS = 0;
 
-    Xpu(VerilatedContext* context, uint32_t number) : link(context, ""), number(number) {
+    Xpu(VerilatedContext* context, uint32_t number)
+        : link(context, ("xpu" + std::to_string(number)).c_str()),
+          pins(PORT_PINS(link, , "xpu_link.phy")),
+          number(number) {
         link.clk = 0;
         link.rst = 1;
         link.s_axis_tvalid = link.credit_return_0 = link.credit_return_1 = link.ecc_inject = 0;
@@ -38,39 +41,25 @@ class Xpu {
         }
     }
 
-    void reset_edge(const Beat& received) {
-        set_line(received);
-        rising_edge(link);
-    }
-
-    void clock(uint64_t now, const Beat& received, News& news) {
-        set_line(received);
+    void clock(uint64_t now, News& news) {
         offer(news);
         const bool taken = link.s_axis_tvalid && link.s_axis_tready;
         link.credit_return_0 = holding ? 0 : give_back(REQUESTS);
         link.credit_return_1 = give_back(1);
-        rising_edge(link);
+        rising_edge(link, line_edges);
         if (taken) sent += BEAT_BYTES;
         if (link.m_axis_tvalid) take(now + 1, news);
         count_events();
     }
 
-    void sample(Beat& beat) const {
-        memcpy(beat.data, &link.txd, BEAT_BYTES);
-        beat.control = link.txc;
-    }
-
     Vxpu_link link;
+    const PortPins pins;
+    LineEdges line_edges;
     uint64_t backlog[VCS] = {}, counters[LINK_EVENTS] = {};
     bool holding = false, deaf = false, listed[VCS] = {};
 
   private:
     enum User { VC = 1, BAD = 2, CHARGED = 4 };
-
-    void set_line(const Beat& beat) {
-        memcpy(&link.rxd, beat.data, BEAT_BYTES);
-        link.rxc = beat.control;
-    }
 
     void offer(News& news) {
         link.s_axis_tvalid = sent < sending.size() || start_frame(news);

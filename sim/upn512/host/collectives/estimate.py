@@ -55,7 +55,7 @@ class _Frames:
     """Frames of `length` bytes on one link. Times are in cycles."""
 
     def __init__(self, sizing: Sizing, length: int) -> None:
-        config, delay = sizing.config, sizing.link_delay
+        config, delay = sizing.config, sizing.link_delay + sizing.config.phy_cycles
         self.wire = sizing.on_wire(length)
         self.beats = ceil_div(length, config.beat_bytes)
         self.turn = max(self.wire / config.beat_bytes * _CONTROL_WORDS, _SHORTEST_TRANSFER)

@@ -61,7 +61,9 @@ class Sizing:
     @property
     def hop(self) -> int:
         """From one xPU to another, besides the frame's own length."""
-        return (2 * self.link_delay + SWITCH_CYCLES + self.tile_cycles) * self.config.beat_bytes
+        return (
+            self.config.round_trip(self.link_delay) + SWITCH_CYCLES + self.tile_cycles
+        ) * self.config.beat_bytes
 
     @property
     def acknowledgement(self) -> int:

@@ -32,6 +32,9 @@ def best_planes(grades: Sequence[Sequence[int]], xpus: Iterable[int]) -> list[in
     return [plane for plane, grade in enumerate(worst) if grade == best]
 
 
+FEC_SYMBOL_STEP = 16
+
+
 class LinkCounts(NamedTuple):
     """What an xPU's end of a link has counted since power-on."""
 
@@ -40,6 +43,8 @@ class LinkCounts(NamedTuple):
     damaged: int = 0
     """Frames and control words that arrived damaged."""
     signal_losses: int = 0
+    fec_symbols: int = 0
+    """Symbols that FEC corrected, rounded down to `FEC_SYMBOL_STEP` so that they cause few reports."""
 
     def since(self, earlier: "LinkCounts") -> "LinkCounts":
         """The rise of each count."""

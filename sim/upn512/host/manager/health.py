@@ -1,11 +1,14 @@
-"""The health report, drawn from the switches' interrupt causes and counters alone."""
+"""The health report, drawn from the switches' interrupt causes and counters, and the xPUs' FEC counts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from upn512.protocol import SwitchConfig
 from upn512.protocol.registers import IRQ_CAUSES, IRQ_EVENTS
 
+from ..interface.messages import FEC_SYMBOL_STEP
 from .bus import ports_of
+from .links import Link
 from .plane import Plane
 
 _COUNTER_MASK = (1 << 32) - 1
@@ -63,6 +66,8 @@ class Examiner:
         self._plane = plane
         self._resets = 0
         self._counts: dict[tuple[int, str], int] = {}
+        self._fec_seen: dict[int, tuple[int, int]] = {}
+        """By port: the cycle of the last report, and the corrected symbols that its xPU had told of."""
         self._named_missing: set[int] = set()
         self.flushed: set[int] = set()
         """Ports whose `link_flush` cause the manager has already cleared."""
@@ -111,6 +116,28 @@ class Examiner:
                 self._named_missing.add(rank)
                 text = f"the rank was missing from a reduction in the engine of port {port}"
                 yield Finding("missing_rank", plane.number, rank, text)
+
+    def examine_fec(self, link: Link, config: SwitchConfig, now: int) -> Iterator[Finding]:
+        """Name a link on which FEC has corrected more than it is meant to, whether or not it lost a frame."""
+        mode, port = config.line_mode, link.port
+        reported = link.counts.fec_symbols if link.counts else None
+        since, reported_before = self._fec_seen.get(port, (0, 0))
+        reported = reported_before if reported is None else reported
+        self._fec_seen[port] = now, reported
+        lanes = [self._rise(port, f"fec_symbols_lane{lane}") for lane in range(mode.lanes)]
+        worst = f", most of them on lane {lanes.index(max(lanes))}" if 2 * max(lanes) > sum(lanes) else ""
+        for direction, symbols, where in (
+            ("up", sum(lanes), worst * (mode.lanes > 1)),
+            ("down", reported - reported_before & _COUNTER_MASK, ""),
+        ):
+            # At such rates a wrong symbol has one wrong bit, and a cycle carries about a beat of line bits.
+            rate = symbols / max(1, (now - since) * config.width)
+            if symbols > FEC_SYMBOL_STEP and rate > mode.rated_ber:
+                text = (
+                    f"the link is degrading: FEC corrected {symbols} symbols {_DAMAGE[direction][2]}{where}, "
+                    f"a raw error rate of {rate:.1e} where it is meant for {mode.rated_ber:.1e}"
+                )
+                yield Finding("degrading", self._plane.number, port, text, direction)
 
     def _degradation(self, port: int, threshold: float) -> Iterator[Finding]:
         for direction, (damaged, frames, words) in _DAMAGE.items():

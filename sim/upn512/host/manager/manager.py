@@ -1,5 +1,6 @@
 """The manager's calls, and its watch over the switches."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -40,7 +41,7 @@ class Manager:
         self._groups = Groups(domain, self.links, self._surveys, self.check)
         self._examiners = [Examiner(plane) for plane in domain.planes]
         self._weights: dict[int, tuple[int, ...]] = {}
-        self._replays: dict[tuple[int, int], int] = {}
+        self._counts: defaultdict[str, dict[tuple[int, int], int]] = defaultdict(dict)
         self._registers = registers = port_registers(setup.config)
         self._flush_cause = registers["irq_cause"].pack(link_flush=1)
         # The checks come first, so that no frame gets in before them.
@@ -137,8 +138,12 @@ class Manager:
 
     def switch_replays(self) -> int:
         """Replays that the switches have begun. A reset loses those since the last call."""
-        self._domain.each_plane(self._read_replays)
-        return sum(self._replays.values())
+        return self.switch_count("llr_tx_replay")
+
+    def switch_count(self, name: str) -> int:
+        """A counter, summed over the ports of all switches. A reset loses its rise since the last call."""
+        self._domain.each_plane(partial(self._read_count, name))
+        return sum(self._counts[name].values())
 
     def health(self, threshold: float = 0.001) -> HealthReport:
         """What went wrong since the last report. A degrading link damages `threshold` of its frames."""
@@ -149,7 +154,10 @@ class Manager:
 
         def examine(link: Link, plane: Plane) -> None:
             held = None if link.hold is None else TROUBLE[link.hold]
-            findings.extend(self._examiners[plane.number].examine_port(link.port, threshold, link.up, held))
+            examiner = self._examiners[plane.number]
+            findings.extend(examiner.examine_port(link.port, threshold, link.up, held))
+            if self._domain.config.fec:
+                findings.extend(examiner.examine_fec(link, self._domain.config, self._loop.now))
 
         for plane, links in zip(self._domain.planes, self.links.of_plane, strict=True):
             findings.extend(self._examiners[plane.number].examine_switch())
@@ -236,10 +244,10 @@ class Manager:
             ports = [port for port, wanted in self._weights.items() if wanted == weights]
             plane.set_ports(ports, {f"class_weight{number}": weight for number, weight in enumerate(weights)})
 
-    def _read_replays(self, plane: Plane) -> None:
-        replays = sum(plane.read("llr_tx_replay", port) for port in self._topology.ports)
+    def _read_count(self, name: str, plane: Plane) -> None:
+        count = sum(plane.read(name, port) for port in self._topology.ports)
         life = plane.number, plane.resets
-        self._replays[life] = max(replays, self._replays.get(life, 0))
+        self._counts[name][life] = max(count, self._counts[name].get(life, 0))
 
     def _plane(self, number: int) -> Plane:
         return self._domain.planes[self._topology.checked_plane(number)]

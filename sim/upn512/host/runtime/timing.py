@@ -51,8 +51,8 @@ class Timing:
     ) -> "Timing":
         """The timers for a fabric. A `timeout` too short for a few retries is refused."""
         frame = config.max_frame_beats + _PREAMBLE_AND_GAP_BEATS
-        link_round_trip = 2 * link_delay + _LINK_PIPELINE_CYCLES
-        round_trip = _FRAMES_IN_A_ROUND_TRIP * frame + 4 * link_delay + _PIPELINE_CYCLES
+        link_round_trip = config.round_trip(link_delay) + _LINK_PIPELINE_CYCLES
+        round_trip = _FRAMES_IN_A_ROUND_TRIP * frame + 2 * config.round_trip(link_delay) + _PIPELINE_CYCLES
         # In one round trip a link moves no more frames than its credits and its replay buffer cover.
         spare_cells = config.credits - config.reserve_cells
         large = min(spare_cells // config.max_frame_cells + 1, config.replay_bytes // config.max_frame_bytes)

@@ -4,7 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 
 from upn512.protocol.link import TxState
 
-from ..interface.messages import Grade, LinkCounts, LinkGrades, LinkReport, StartLink, best_planes
+from ..interface.messages import (
+    FEC_SYMBOL_STEP,
+    Grade,
+    LinkCounts,
+    LinkGrades,
+    LinkReport,
+    StartLink,
+    best_planes,
+)
 from .node import Node
 
 _BRING_UP_POLL = 64
@@ -43,8 +51,10 @@ class Paths:
         counted = self._node.links.counters(plane)
         # The link sends one NACK for each damaged frame that it waits for.
         damaged = counted["llr_tx_nack_ctl_os"] + counted["rx_bad_preamble"] + counted["rx_bad_control_word"]
+        symbols = sum(count for name, count in counted.items() if name.startswith("fec_symbols"))
+        symbols -= symbols % FEC_SYMBOL_STEP
         return LinkCounts(
-            counted["llr_tx_replay"], counted["replay_timeout"], damaged, counted["signal_loss"]
+            counted["llr_tx_replay"], counted["replay_timeout"], damaged, counted["signal_loss"], symbols
         )
 
     def take_grades(self, message: LinkGrades) -> None:

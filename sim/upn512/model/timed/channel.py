@@ -47,6 +47,8 @@ class Channel:
         self, delay: int, bits: int, codeword_beats: int, codeword_loss: float, rng: random.Random
     ) -> None:
         self.delay = delay
+        self.stretch = 1.0
+        """The cycles that a beat takes on the line."""
         self.dark = False
         self.wire_bytes = 0
         self.busy_cycles = 0.0
@@ -64,6 +66,13 @@ class Channel:
         """Set the signal and the bit error rate from now on."""
         self.dark = dark
         self._hazards.append((now, _CERTAIN if dark else -self._bits * math.log1p(-ber)))
+
+    def phy_status(self, now: int) -> dict[str, int]:
+        """The registers of the receiving PHY, if there is one."""
+        return {}
+
+    def restart(self, now: int) -> None:
+        """The receiving end is reset."""
 
     def damages(self, start: int, end: int, *, word: bool = False, onward: bool = False) -> bool:
         """Draw whether the beats that arrive from `start` until `end`, or one `word` of each, are damaged.

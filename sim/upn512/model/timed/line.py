@@ -101,7 +101,7 @@ class Line:
             self._free = max(widened, int(self._free) + pipeline_beats(config, framed))
         else:
             cycles = wire_cycles(config, length)
-            self._free += cycles
+            self._free += cycles * channel.stretch
         channel.wire_bytes += WORD_BYTES + length + FCS_BYTES
         channel.busy_cycles += cycles
         channel.frames += 1

@@ -47,7 +47,7 @@ class _Port:
         )
         self.cells = 0
         self.replying = False
-        self._delay = incoming.delay
+        self.incoming = incoming
         self._cutting: dict[int, _Stored] = {}
         """By the cycle in which each was sent."""
         self.for_link: OutputQueue[Packet] | None = None
@@ -73,7 +73,7 @@ class _Port:
 
     def frame_starts(self, flight: Flight) -> None:
         if self.switch.cuts_through:
-            self.switch.later(self._delay + latency.CUT_THROUGH, self._try_cut_through, flight)
+            self.switch.later(self.incoming.delay + latency.CUT_THROUGH, self._try_cut_through, flight)
 
     def frame_ends(self, flight: Flight, good: bool) -> None:
         if stored := self._cutting.pop(flight.start, None):
@@ -189,6 +189,7 @@ class TimedSwitch:
         for number in self.core.reached(self.core.addresses.for_read(address)):
             port = self.ports[number]
             port.state.status.update(port.link.status(), buffer_cells=port.cells)
+            port.state.status.update(port.incoming.phy_status(self.clock.now))
         return self.core.read(address)
 
     def write(self, address: int, value: int) -> None:

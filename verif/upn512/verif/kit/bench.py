@@ -36,6 +36,12 @@ VARIANTS: dict[str, Mapping[str, Any]] = {
     "many": {"ports": 33, "dtypes": ("int32",)},
     "tiled": {"ports": 5, "tile_ports": 2, "width": 128, "dtypes": ("fp16", "int32"), "ecc": True},
     "one-tile": {"ports": 4, "tile_ports": 32, "width": 512, "dtypes": ("int32",), "traffic_classes": 3},
+    "phy10": {"phy": "10gbase-r", "max_frame_bytes": 4224},
+    "phy25": {"phy": "25gbase-r", "max_frame_bytes": 4224, "marker_period": 16},
+    **{
+        f"phy100x{width}": {"phy": "100gbase-r", "max_frame_bytes": 4224, "marker_period": 16, "width": width}
+        for width in (128, 256, 512)
+    },
     "default": {name: getattr(SwitchConfig(), name) for name in _SMALL},
 }
 """Named configurations. Buffers are small unless set, so that short tests fill and wrap them."""

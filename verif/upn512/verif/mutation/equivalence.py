@@ -44,6 +44,8 @@ def is_equivalent(mutated: Mutated, number: int, *, thorough: bool = True) -> bo
     # Many mutants change nothing in any state, which SAT shows at once if the two share all of it.
     if _proves(folder, number, 0, ()):
         return True
+    if any(port.name.endswith("_clk") for port in mutated.design.ports):
+        return False  # induction would take all clocks for one
     return _proves(folder, number, apart, (_INDUCTION, *[_SEARCH] * thorough))
 
 
@@ -113,6 +115,12 @@ def _one_cycle(module: dict[str, Any], design: Design) -> dict[str, Any]:
         if cell["type"] == "$dff":
             state += pins["Q"]
             following += pins["D"]
+        elif cell["type"].startswith(("$adff", "$mem")):
+            for pin, bits in pins.items():
+                if cell["port_directions"][pin] == "output":
+                    inputs += bits
+                else:
+                    observed += [(bit, "1") for bit in bits]
         elif cell["type"] == design.ram:
             inputs += pins["read_data"]
             observed += [

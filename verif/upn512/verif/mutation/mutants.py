@@ -69,9 +69,9 @@ def mutate(design: Design, count: int, seed: int, spared: Collection[str] = ()) 
         "wreduce",
         "opt_clean",
         f"select -set logic {' '.join(modules)} {'%u ' * (len(modules) - 1)}",
-        # Flip-flops and instances would offer their clocks. Their data comes from cells that are mutated.
+        # Flip-flops, memories and instances would offer their clocks. Their data is mutated.
         f"mutate -list {count} -seed {seed % (1 << 31)} -ctrl {SELECT} {SELECT_BITS} 1 -o {_LIST} "
-        f"@logic t:$dff t:{design.prefix}_* %u %d",
+        f"@logic t:$dff t:$adff t:$mem* t:{design.prefix}_* %u %u %u %d",
         f"script {_LIST}",
         "opt_clean",
         f"write_rtlil {NETLIST}",

@@ -16,6 +16,7 @@ MAX_MUTANTS = 10_000
 _LINK_PARTS = ("llr_sender", "llr_receiver", "credit_sender", "credit_receiver")
 _MIXED = (("mixed_precision", True),)
 _LINK_OPTIONS = (("width", 128), ("packed_starts", True), ("ordered_sets", True), ("pause_frames", True))
+_PCS_PARTS = ("encoder0", "tx_buffer", "rx_buffer", "scrambler", "descrambler", "decoder0")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Target:
     bench: str
     spared: tuple[str, ...] = ()
     """Instances that another target mutates."""
-    settings: tuple[tuple[str, int], ...] = ()
+    settings: tuple[tuple[str, int | str], ...] = ()
     """Changes to the bench's first variant."""
 
     @property
@@ -53,6 +54,8 @@ TARGETS = (
     Target("engine", "engine", spared=("alu",), settings=_MIXED),
     Target("alu", "alu", settings=_MIXED),
     Target("registers", "registers", settings=(("ports", 2),)),
+    Target("phy", "phy"),
+    Target("phy", "phy", spared=_PCS_PARTS, settings=(("phy", "25gbase-r"), ("marker_period", 16))),
     *(Target("link", bench) for bench in _LINK_PARTS),
 )
 

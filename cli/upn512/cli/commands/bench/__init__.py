@@ -6,6 +6,7 @@ COMMANDS: dict[str, str] = {
     "sharded": "time a reduce-scatter beside an all-gather",
     "replay": "run a small training step, and give the error of upn replay on it",
     "link": "goodput against bit error rate, beside a formula",
+    "fec": "codewords that the PHY loses against raw errors, beside a formula",
     "traffic": "throughput and latency of the crossbar under unicast load",
     "scale": "build time, memory and speed of the RTL against its radix",
     "speed": "start-up, speed beside cocotb, and growth of the rtl engine",
