@@ -1,12 +1,18 @@
 """Columns for the PHY's bench: frames, control words, and every kind of block."""
 
+from collections.abc import Sequence
 from random import Random
 
 from upn512.model.phy.blocks import IDLES, Column
 from upn512.protocol.link import Char
 from upn512.protocol.phy import BLOCK_TYPES, CONTROL_CODES, O_CODES, WORD_O_CODE
 
-_CHARACTERS = {"C": list(CONTROL_CODES), "O": list(O_CODES), "S": [Char.START], "T": [Char.TERMINATE]}
+_CHARACTERS: dict[str, Sequence[int]] = {
+    "C": list(CONTROL_CODES),
+    "O": list(O_CODES),
+    "S": [Char.START],
+    "T": [Char.TERMINATE],
+}
 
 
 def frame(random: Random, length: int, *, lane: int = 0) -> list[Column]:
