@@ -31,6 +31,7 @@ _FULL_RATE: dict[str, Any] = {
     "tile_ports": 32,
     "packed_starts": True,
     "pause_frames": True,
+    "mixed_precision": True,
 }
 DEFAULT_PRESET = Preset("10g", 64, 156.25, 16)
 PRESETS = {
