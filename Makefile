@@ -31,7 +31,7 @@ test-install: venv-dev setup ## Install a wheel and a git URL into clean environ
 test-netlist: venv-dev setup ## Run the plain-Verilog bench on a synthesised gate netlist
 	$(BIN)/pytest -m netlist tests/export $(ARGS)
 
-test-matrix: venv-dev setup ## Test more switch builds: every type at two widths, the presets' rates, an assembled switch
+test-matrix: venv-dev setup ## Test more switch builds: every type at two widths, the presets' rates, an assembled switch; large models
 	$(BIN)/pytest -m matrix tests $(ARGS)
 
 test-phy: venv-dev setup ## Run the RTL engine and the Verilog bench through each PHY

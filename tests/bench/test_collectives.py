@@ -32,6 +32,7 @@ def test_the_chain_that_a_broadcast_is_measured_against_keeps_its_links_busy(upn
     assert size / 8 / cycles_by_algo(upn(*BENCH, "--sizes", size, *words))["ring"] >= 0.87
 
 
+@pytest.mark.matrix
 def test_a_small_all_reduce_on_sixteen_ports(upn):
     cycles = cycles_by_algo(upn(*BENCH, "--ports", 16, "--sizes", 256, "--algos", "switch,direct", "--json"))
     assert cycles["switch"] <= 450 and cycles["switch"] < cycles["direct"]

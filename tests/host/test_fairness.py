@@ -34,7 +34,7 @@ def test_a_small_collective_does_not_wait_for_another_groups_bulk():
     assert small.cycles < bulk.cycles / 5
 
 
-@pytest.mark.parametrize("engine", ["model", "rtl"])
+@pytest.mark.parametrize("engine", ["model", pytest.param("rtl", marks=pytest.mark.matrix)])
 def test_an_xpu_that_answers_pulls_still_sends_its_own_requests(engine):
     with Cluster(SCARCE, engine=engine) as cluster:
         group, region = cluster.group(), cluster.xpus[2].register(60_000)
@@ -61,7 +61,7 @@ def test_the_lowest_priority_gets_turns_under_the_highest():
             500,
             600,
         ),
-        (SwitchConfig(ports=256), 5000, 8000),
+        pytest.param(SwitchConfig(ports=256), 5000, 8000, marks=pytest.mark.matrix),
     ],
 )
 def test_an_incast_succeeds_on_links_that_outgrow_the_buffers(config, link_delay, size):

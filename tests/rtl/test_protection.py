@@ -38,9 +38,20 @@ def unprotected(block):
     return [path for path, protected, _ in memories(Fragment.get(block, None)) if not protected]
 
 
-@pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.parametrize("block", [block for block in BLOCKS if block != "phy"])
 def test_with_ecc_every_ram_has_check_bits(block):
     assert unprotected(build_block(block, replace(CONFIG, tile_ports=2))) == []
+
+
+def test_behind_a_phy_only_the_rams_of_line_bits_have_none():
+    """The FCS and the control words' checks cover what these hold."""
+    paths = unprotected(build_block("switch", replace(CONFIG, phy="25gbase-r")))
+    assert sorted(path.partition(".phy.")[2] for path in paths) == [
+        "receiver.fec.decoder.errors.words",
+        "receiver.fec.decoder.received.words",
+        "rx_buffer.fifo.unbuffered.storage",
+        "tx_buffer.fifo.unbuffered.storage",
+    ]
 
 
 def test_without_ecc_none_has():

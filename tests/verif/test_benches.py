@@ -77,6 +77,7 @@ def test_port_numbers_that_six_ports_leave_unused_are_dropped(passes):
     assert configure(case["variant"], {}).ports == 6
 
 
+@pytest.mark.matrix
 def test_the_top_port_of_eight_wide_ones_works_in_both_simulators(passes):
     assert len(passes("--test", "top_port", "--sim", "verilator,icarus")) == 2
 

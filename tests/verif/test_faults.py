@@ -20,6 +20,7 @@ def test_a_batch_on_the_rtl():
     assert figures["right_results"] > 100
 
 
+@pytest.mark.matrix
 def test_more_scenarios_on_the_model():
     figures = run_campaign(range(20, 60), "model")
     assert all(figures[f"{kind}_faults"] for kind in KINDS)

@@ -93,7 +93,7 @@ def test_proofs_ignore_data_beside_a_low_valid_but_not_ram_writes_or_start_value
 def test_mutants_are_shared_by_the_blocks_sizes():
     plan = share_out(1000, ["buffer", "egress", "parser"])
     total = sum(map(size, plan))
-    assert [target.block for target in plan] == ["buffer", "egress", "parser"]
+    assert [target.bench for target in plan] == ["buffer", "egress", "output_queue", "parser"]
     assert all(abs(count - 1000 * size(target) / total) < 1 for target, count in plan.items())
     # The multiplexer is written as a `~` and an `&`.
     assert count_operators(convert(Parts(), "parts")) == 5
@@ -101,7 +101,8 @@ def test_mutants_are_shared_by_the_blocks_sizes():
 
 def test_every_block_of_the_switch_gets_mutants():
     # These benches join or repeat the blocks of the others.
-    assert set(BENCHES) - {target.bench for target in TARGETS} == {"switch", "stream_link", "contribution"}
+    others = {"switch", "stream_link", "contribution", "engine_queue"}
+    assert set(BENCHES) - {target.bench for target in TARGETS} == others
 
 
 @pytest.mark.parametrize(

@@ -180,7 +180,9 @@ def test_nested_structures_convert_each_kind_once(compare):
     design = compare(Fans)
     assert list(design.modules) == ["upn_ram", "upn_delay", "upn_fan", "upn_dut"]
     assert design.rams() == [("upn_delay.line", 5, 3, 6)]
-    assert 'no_inline -module "upn_delay"' in design.verilator_config()
+    # The copies share the code of the whole structure, with its small blocks inside.
+    directives = design.verilator_config().splitlines()
+    assert {'no_inline -module "upn_fan"', 'inline -module "upn_delay"'} <= set(directives)
 
 
 @pytest.mark.parametrize("prefix", ["", "9a", "_a", "a__b", "a-b", "a b", "../a", "a\n", "é", "a" * 41])

@@ -126,7 +126,6 @@ CONTRIBUTION_BENCH = Bench(
     lambda config: OutputQueue(_shape(config, False)),
     ContributionQueueEnv,
     VARIANTS,
-    "nightly",
 )
 
 
