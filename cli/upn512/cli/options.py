@@ -75,6 +75,15 @@ def add_config_options(parser: ArgumentParser) -> None:
     )
 
 
+def add_tier_options(parser: ArgumentParser) -> None:
+    """Add `--leaves` and `--spines`, which `config_from` reads. A command without them refuses two tiers."""
+    group = parser.add_argument_group(
+        "two tiers", "Switches of --ports ports. Each leaf has a link to each spine, and xPUs on the rest."
+    )
+    group.add_argument("--leaves", type=count, metavar="L", help="number of leaves, from 2 to --ports")
+    group.add_argument("--spines", type=count, metavar="S", help="number of spines")
+
+
 def add_seed_option(parser: ArgumentParser, default: int | None = 1) -> None:
     """Add `--seed`."""
     parser.add_argument(
@@ -91,7 +100,9 @@ def given_settings(args: Namespace) -> dict[str, Any]:
     if "file_settings" not in args:  # a pipe can be read only once
         args.file_settings = read_settings(args.config) if args.config else {}
     settings: dict[str, Any] = args.file_settings
-    flags = {"ports": args.ports, "width": args.width, "phy": args.phy}
+    if "leaves" not in args and (settings.get("leaves") or settings.get("spines")):
+        raise InputError(f"this command is for one switch, and {args.config} sets leaves or spines")
+    flags = {name: getattr(args, name, None) for name in ("ports", "width", "phy", "leaves", "spines")}
     return settings | {name: value for name, value in flags.items() if value is not None}
 
 

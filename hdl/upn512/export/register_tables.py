@@ -31,6 +31,7 @@ def _table(title: str, registers: Iterable[Register]) -> Iterator[str]:
 def with_tables(page: str) -> str:
     """The page with everything after `MARK` written afresh, for the defaults with all optional registers."""
     config = SwitchConfig(ecc=True, pause_frames=True)
+    tiered = SwitchConfig(leaves=2, spines=4)
     port = port_registers(config).values()
     with_phy = port_registers(SwitchConfig(phy="100gbase-r", width=128))
     lines = [
@@ -39,6 +40,14 @@ def with_tables(page: str) -> str:
         *_table(
             "Port page, with a PHY",
             (with_phy[name] for name in with_phy if name not in port_registers(config)),
+        ),
+        *_table(
+            "Global page, for two tiers",
+            (each for name, each in global_registers(tiered).items() if name not in global_registers(config)),
+        ),
+        *_table(
+            "Port page, for two tiers",
+            (each for name, each in port_registers(tiered).items() if name not in port_registers(config)),
         ),
         *("", "## Interrupt causes", "", "| Bit | Name | Meaning |", "|---|---|---|"),
         *(f"| {bit} | `{name}` | {doc} |" for bit, (name, doc) in enumerate(IRQ_CAUSES.items())),

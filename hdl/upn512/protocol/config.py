@@ -32,6 +32,7 @@ _LEAST_RUN_BEATS, _LEAST_QUEUE_BEATS = 32, 48
 DIVIDER_CYCLES = 9
 """What `mixed_precision` adds to the latency of every reduction."""
 
+MOST_XPUS = 1024
 WIDTHS = (64, 128, 256, 512)
 _RANGES = {
     "ports": (2, 1024),
@@ -110,6 +111,10 @@ class SwitchConfig:
     """The PHY in each port, which implies `ordered_sets`. Without one, the pins are XGMII."""
     marker_period: int = 0
     """Codewords from one set of FEC markers to the next, for short simulations. 0 is the mode's own."""
+    leaves: int = 0
+    """With `spines`: the switch is a leaf or a spine of a two-tier fabric with this many leaves."""
+    spines: int = 0
+    """Each leaf has a trunk to each spine on its last ports, and xPUs on the rest."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -127,6 +132,7 @@ class SwitchConfig:
         for name in _POWERS_OF_TWO:
             if getattr(self, name).bit_count() != 1:
                 raise InputError(f"{name} must be a power of two, not {getattr(self, name)}")
+        self._check_tiers()
         self._check_sizes()
         self._check_tiles()
         self._check_phy()
@@ -182,8 +188,50 @@ class SwitchConfig:
         """The slots that a group needs in each member's engine to push full chunks at line rate."""
         ranks, link_delay = whole("ranks", ranks), whole("the link delay", link_delay)
         # A slot is taken while a chunk is stored, all contributions enter the engine, and the result returns.
-        flight = (self.round_trip(link_delay) + _SLOT_PIPELINE_CYCLES + self.divider_cycles) * self.beat_bytes
-        return ceil_div(ranks + 2 + ceil_div(flight, self.slot_bytes), ranks)
+        cycles = self.path_round_trip(link_delay) + self.hops * _SLOT_PIPELINE_CYCLES + self.divider_cycles
+        # Each further switch stores the chunk, and then the result.
+        stores = 2 * self.hops
+        return ceil_div(ranks + stores + ceil_div(cycles * self.beat_bytes, self.slot_bytes), ranks)
+
+    def _check_tiers(self) -> None:
+        if not (self.leaves or self.spines):
+            return
+        if not (self.leaves and self.spines):
+            raise InputError("two tiers need both leaves and spines (--leaves, --spines)")
+        if not 2 <= self.leaves <= self.ports:
+            raise InputError(
+                f"a spine has a port for each leaf, so leaves must be from 2 to {self.ports}, "
+                f"not {self.leaves}"
+            )
+        if not 1 <= self.spines < self.ports:
+            raise InputError(
+                f"a leaf needs a port for an xPU, so spines must be from 1 to {self.ports - 1}, "
+                f"not {self.spines}"
+            )
+        if self.xpus > MOST_XPUS:
+            raise InputError(
+                f"{self.leaves} leaves of {self.edge_ports} xPUs make {self.xpus}, "
+                f"and a set of ranks holds at most {MOST_XPUS}"
+            )
+
+    @property
+    def edge_ports(self) -> int:
+        """The ports of a leaf, or of a lone switch, that are for xPUs."""
+        return self.ports - self.spines
+
+    @property
+    def xpus(self) -> int:
+        """The xPUs that the fabric has room for. Addresses and sets of ranks cover them all."""
+        return max(1, self.leaves) * self.edge_ports
+
+    @property
+    def hops(self) -> int:
+        """The most switches between two xPUs."""
+        return 3 if self.leaves else 1
+
+    def path_round_trip(self, link_delay: int) -> int:
+        """Cycles on the links from an xPU to the farthest other, or to the farthest engine and back."""
+        return self.round_trip(link_delay) * (self.hops + 1) // 2
 
     def _check_phy(self) -> None:
         mode = None if self.phy is None else find_phy(self.phy)
@@ -235,7 +283,7 @@ class SwitchConfig:
         return self.marker_period or self.line_mode.marker_period
 
     def _check_sizes(self) -> None:
-        slot_frame = MAX_PAYLOAD_OFFSET + max(self.slot_bytes, ceil_div(self.ports, 8)) + FCS_BYTES
+        slot_frame = MAX_PAYLOAD_OFFSET + max(self.slot_bytes, ceil_div(self.xpus, 8)) + FCS_BYTES
         buffer = self.reserve_cells * self.cell_bytes
         replay = _power_of_two((self.max_frame_beats + LOOKAHEAD_BEATS + 1) * self.beat_bytes)
         for name, least, reason in (

@@ -25,4 +25,11 @@ ECC_EVENTS = {
     "ecc_corrected": "Cycles in which a RAM corrected one bit",
     "ecc_failed": "Cycles in which a RAM found two flipped bits",
 }
+ROUTER_EVENTS = {
+    "drop_route": "Frames that lost a copy, or their only one, because no trunk leads to its receiver",
+    "marked_frames": "Frames marked because their queue was standing",
+}
+REPLY_ROUTE_EVENTS = {"reduce_drop_route": "Replies that no trunk could take to their ranks on other leaves"}
+TIER_EVENTS = ROUTER_EVENTS | REPLY_ROUTE_EVENTS
+"""Only a switch for two tiers has these."""
 SWITCH_EVENTS = PARSER_EVENTS | BUFFER_EVENTS | ENGINE_EVENTS | ECC_EVENTS

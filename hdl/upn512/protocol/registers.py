@@ -11,7 +11,7 @@ from functools import cache
 
 from .config import SwitchConfig, ceil_div
 from .errors import InputError
-from .events import SWITCH_EVENTS
+from .events import SWITCH_EVENTS, TIER_EVENTS
 from .link import LINK_EVENTS, LINK_SETTINGS, LINK_STATUS, reset_settings
 from .pause import CLASS_SETTINGS, PAUSE_EVENTS, PAUSE_SETTINGS, PAUSE_STATUS, reset_pause_settings
 from .phy import PHY_FLAGS, phy_counters
@@ -30,6 +30,7 @@ WEIGHT_BYTES = 256
 LINK_COUNTERS = 0x800
 SWITCH_COUNTERS = 0xA00
 PAUSE_COUNTERS = 0xB00
+TIER_COUNTERS = 0xC00
 
 IRQ_CAUSES = {
     "link_flush": "The link flushed its replay buffer",
@@ -66,6 +67,8 @@ def counter_blocks(config: SwitchConfig) -> dict[int, dict[str, str]]:
     blocks = {LINK_COUNTERS: {event.name: event.doc for event in LINK_EVENTS}, SWITCH_COUNTERS: SWITCH_EVENTS}
     if config.pause_frames:
         blocks[PAUSE_COUNTERS] = {event.name: event.doc for event in PAUSE_EVENTS}
+    if config.leaves:
+        blocks[TIER_COUNTERS] = TIER_EVENTS
     return blocks
 
 
@@ -151,7 +154,7 @@ def global_registers(config: SwitchConfig) -> dict[str, Register]:
         ),
         *(
             (name, 32, f"Generation option `{name}`", int(getattr(config, name)))
-            for name in sizes_and_buffers
+            for name in (*sizes_and_buffers, *("leaves", "spines") * bool(config.leaves))
         ),
     ]
     settings = [
@@ -171,7 +174,7 @@ def global_registers(config: SwitchConfig) -> dict[str, Register]:
             "members",
             0x180,
             Access.SETTING,
-            ports,
+            config.xpus,
             "The ports for `reach_load`, `group_bind` and `slot_bind`",
         ),
         Register("irq_ports", 0x200, Access.STATUS, ports, "The ports with an enabled interrupt cause"),
@@ -196,7 +199,7 @@ def port_registers(config: SwitchConfig) -> dict[str, Register]:
     causes = tuple(BitField(name, low, 1, doc) for low, (name, doc) in enumerate(IRQ_CAUSES.items()))
     group, slot = BitField("group", 0, 16, "Group number"), BitField("slot", 16, 8, "Slot number")
     link_reset = reset_settings(config)
-    everyone = (1 << config.ports) - 1
+    everyone = (1 << config.xpus) - 1
     command, status = Access.COMMAND, Access.STATUS
     registers = [
         *_in_a_row(0x000, Access.SETTING, settings),
@@ -224,8 +227,8 @@ def port_registers(config: SwitchConfig) -> dict[str, Register]:
             "slots_busy", 0x0A8, status, config.slots, "The slots with a started generation or a reply owed"
         ),
         Register("buffer_cells", 0x0B0, status, 16, "Cells of the ingress buffer that hold frames"),
-        Register("reach", 0x100, status, config.ports, "The ports that this port may send to", everyone),
-        Register("missing", 0x180, status, config.ports, "The ranks in the engine's latest MISSING report"),
+        Register("reach", 0x100, status, config.xpus, "The ports that this port may send to", everyone),
+        Register("missing", 0x180, status, config.xpus, "The ranks in the engine's latest MISSING report"),
         *_in_a_row(
             0x400, Access.SETTING, ((s.name, s.bits, s.doc, link_reset[s.name]) for s in LINK_SETTINGS)
         ),
@@ -242,6 +245,8 @@ def port_registers(config: SwitchConfig) -> dict[str, Register]:
         registers += _in_a_row(0x700, status, ((name, 1, doc, 0) for name, doc in PHY_FLAGS.items()))
         counters = phy_counters(config.line_mode).items()
         registers += _in_a_row(0x720, status, ((name, 32, doc, 0) for name, doc in counters))
+    if config.leaves:
+        registers += _tier_registers(config)
     if config.ecc:
         inject = "As `ecc_inject`, for every other RAM. 2 halts the port"
         registers += [
@@ -253,6 +258,30 @@ def port_registers(config: SwitchConfig) -> dict[str, Register]:
     if len(by_name) != len(registers):
         raise ValueError("two registers of a port have the same name")
     return by_name
+
+
+def _tier_registers(config: SwitchConfig) -> list[Register]:
+    settings = [
+        ("role", 2, "0 drops every frame; 1 is a leaf's port to an xPU, 2 its trunk, 3 a spine's trunk", 0),
+        ("leaf", (config.leaves - 1).bit_length(), "The number of the leaf that this port is on", 0),
+        ("spray", 1, "Take the uplinks in turn, frame by frame, and not by a hash of the flow", 0),
+        ("mark_cycles", 16, "Mark frames whose queue has stood for 1 to 2 times this long; 0 for never", 0),
+    ]
+    leaf, target = BitField("leaf", 0, 16, "Leaf"), BitField("target", 0, 16, "Destination xPU")
+    spine = BitField("spine", 16, 16, "Spine")
+    commands = [
+        ("path_block", "Send nothing for a leaf over a spine", (leaf, spine)),
+        ("path_unblock", "Undo `path_block`", (leaf, spine)),
+        ("plan_bind", "Send unicast for an xPU over a spine, unless that is blocked", (target, spine)),
+        ("plan_unbind", "Undo `plan_bind`", (target,)),
+    ]
+    return [
+        *_in_a_row(0x0C0, Access.SETTING, settings),
+        *(
+            Register(name, 0x0E0 + 4 * index, Access.COMMAND, 32, doc, fields=fields)
+            for index, (name, doc, fields) in enumerate(commands)
+        ),
+    ]
 
 
 def address_bits(config: SwitchConfig) -> int:

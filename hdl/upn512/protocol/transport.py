@@ -51,7 +51,7 @@ TRANSPORT_FIELDS = {
     "sequence": Field(4, 4, 0, 32, "The sender's number for the segment, the same in every copy"),
     "floor": Field(8, 4, 0, 32, "The sender will send this receiver no lower number again"),
     "key": Field(12, 8, 0, 64, "The landing buffer or operation; in PROBE and LOST, the probe's cycle"),
-    "offset": Field(20, 4, 0, 32, "Where the payload belongs in its transfer; in a REPLY, the status"),
+    "offset": Field(20, 4, 0, 32, "Where the payload belongs; in a REPLY, the status; in an ACK, the mark"),
 }
 """Offsets count from the start of the transport header."""
 

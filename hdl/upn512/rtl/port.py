@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import VCS
 from upn512.protocol.pause import PFC_QUEUE_BEATS
+from upn512.protocol.tiers import Role
 
 from .common.data_ram import EccSignature, join_ecc
 from .common.events import join_events
@@ -23,6 +24,7 @@ from .egress import Egress, OutputQueue
 from .ingress import Buffer, CreditReturn, Parser
 from .ingress.class_occupancy import ClassOccupancy
 from .ingress.parser import PARSER_LATENCY, Parsed
+from .ingress.router import ROUTER_LATENCY, Router
 from .link import Link
 from .phy import attach_phy, line_ports
 from .reduce import Engine
@@ -36,6 +38,8 @@ class Port(wiring.Component):
                            +-> frames -> input mux <---------------------------------+
                                              +-> forward_in      forward_out -> egress -> link -> txd
     ```
+
+    In two tiers a router follows the parser.
 
     Members
     -------
@@ -94,8 +98,10 @@ class Port(wiring.Component):
         # From the pins to the crossbars.
         xgmii = attach_phy(m, config, self, link, status_to=registers)
         m.d.comb += parser.i.eq(link.rx)
-        charged = delay(m, link.rx.valid & link.rx.last & link.rx_charged, PARSER_LATENCY, "charged")
-        parsed = bundle(Parsed(config), beat=parser.o, route=parser.route, charged=charged)
+        routers = [self._add_router(m, parser, frames, engine, registers)] if config.leaves else []
+        routed, latency = routers[0] if routers else parser, PARSER_LATENCY + ROUTER_LATENCY * len(routers)
+        charged = delay(m, link.rx.valid & link.rx.last & link.rx_charged, latency, "charged")
+        parsed = bundle(Parsed(config), beat=routed.o, route=routed.route, charged=charged)
         connect(m, parsed, frames.i, contributions.i, credit_return.i)
         connect(m, frames.crossbar, input_mux.frames)
         connect(m, input_mux.o, flipped(self.forward_in))
@@ -118,7 +124,9 @@ class Port(wiring.Component):
 
         # Through the engine, which always has room (rule S12).
         m.d.comb += [contribution.room.vcs.eq(1), contribution.room.classes.eq(-1)]
-        m.d.comb += [engine.i.eq(contribution.flit.beat), engine.origin.eq(contribution.origin)]
+        m.d.comb += engine.i.eq(contribution.flit.beat)
+        if not config.leaves:
+            m.d.comb += [engine.origin.eq(contribution.origin), parser.cut_through.eq(self.cut_through_ports)]
         connect(m, engine.replies, input_mux.replies)
 
         # From the forwarding crossbar to the pins.
@@ -132,13 +140,14 @@ class Port(wiring.Component):
         connect(m, registers.engine, engine.control)
         ecc = EccSignature.create(path=("ecc",))
         join_ecc(m, ecc, link.ecc, frames.ecc, contributions.ecc, engine.ecc, *queues)
-        join_events(m, registers.events, *(b.events for b in (link, parser, frames, contributions, engine)))
+        counting: tuple[Any, ...] = (link, parser, frames, contributions, engine, *routers)
+        join_events(m, registers.events, *(block.events for block in counting))
+        number = routers[0].place.address if routers else self.number
         m.d.comb += [
             link.settings.eq(registers.link_settings),
             registers.link_status.eq(link.status),
-            parser.number.eq(self.number),
-            parser.cut_through.eq(self.cut_through_ports),
-            engine.number.eq(self.number),
+            parser.number.eq(number),
+            engine.number.eq(number),
             egress.weights.eq(registers.weights),
             registers.buffer_cells.eq(frames.in_use + contributions.in_use),
             ecc.inject.eq(registers.ecc_inject),
@@ -180,3 +189,21 @@ class Port(wiring.Component):
             events.ecc_failed.eq(ecc.failed | halt.failed),
         ]
         return protect(m, platform, halt, registers.ecc_inject_control, RUNNING)
+
+    def _add_router(
+        self, m: Module, parser: Parser, frames: Buffer, engine: Engine, registers: PortRegisters
+    ) -> Router:
+        m.submodules.router = router = Router(self.config)
+        m.d.comb += [
+            router.number.eq(self.number),
+            router.settings.eq(registers.router_settings),
+            router.command.eq(registers.path_command),
+            router.cut_through.eq(self.cut_through_ports),
+            router.waiting.eq(frames.crossbar.waiting),
+            router.i.eq(parser.o),
+            router.addressed.eq(parser.route),
+            parser.trunk.eq(router.place.role >= Role.UPLINK),
+            parser.cut_through.eq(-1),
+            engine.place.eq(router.place),
+        ]
+        return router

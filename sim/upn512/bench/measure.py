@@ -76,7 +76,8 @@ def measure(
     # Confirmations may follow the last result, so links are measured over the whole wait.
     elapsed = max(1, fabric.now - (first or 0))
     usages = [
-        [fabric.usage(plane, port, direction) for plane in range(fabric.planes) for port in ports]
+        [fabric.usage(plane, port, direction) for plane in range(fabric.planes) for port in tier]
+        for tier in filter(None, (ports, cluster.topology.trunks))
         for direction in (Direction.UP, Direction.DOWN)
     ]
     # A link that pads its frames to whole beats is as busy as it can be, though below line rate.
@@ -91,6 +92,8 @@ def measure(
     bottleneck = _bottleneck(
         loads, counts.llr_replays > idle_frames, counted(cluster, "slot_waits") > waits, contended
     )
+    if busiest >= SATURATED > max(map(max, loads[:2])):
+        bottleneck = "trunks"
     return value, Costs(
         fabric.name,
         cycles,

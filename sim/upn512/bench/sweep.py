@@ -72,7 +72,7 @@ def sweep_collectives(
     progress: Callable[[int], object] = lambda rows: None,
 ) -> list[Row]:
     """A row for each call on all ports. Each engine in `compare` adds its time and its error."""
-    ranks, others = testbed.config.ports, [testbed.on(engine) for engine in compare]
+    ranks, others = testbed.config.xpus, [testbed.on(engine) for engine in compare]
     engines = {testbed.engine, *compare}
     if ESTIMATE in engines and testbed.ber:
         raise InputError("the estimate does not cover bit errors")
@@ -95,7 +95,7 @@ def sweep_collectives(
 
 
 def _row(testbed: Testbed, call: Call) -> Row:
-    ranks, wrong, host_share = testbed.config.ports, None, None
+    ranks, wrong, host_share = testbed.config.xpus, None, None
     chosen = choose(call, testbed.sizing(ranks))
     if testbed.engine == ESTIMATE:
         cycles, wire_bytes, bottleneck = estimate(chosen, testbed.sizing(ranks))

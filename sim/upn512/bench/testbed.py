@@ -39,6 +39,7 @@ class Testbed:
     management_delay: int | None = None
     raw_ber: float = 0.0
     ppm: float = 0.0
+    uplink: str = "packet"
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -63,8 +64,10 @@ class Testbed:
 
     def open(self, **more: Any) -> Cluster:
         """A new cluster. `more` adds to its arguments."""
-        arguments = {name: getattr(self, name) for name in (*_CLUSTER_ARGUMENTS, "management_delay")}
-        return Cluster(self.config, **arguments, **more)
+        arguments = {
+            name: getattr(self, name) for name in (*_CLUSTER_ARGUMENTS, "management_delay", "uplink")
+        }
+        return Cluster(self.config, **arguments | more)
 
     @property
     def group_slots(self) -> int:
@@ -113,10 +116,17 @@ class Testbed:
     def summary(self) -> dict[str, object]:
         """The conditions of a measurement, as a report gives them."""
         chosen = {name: getattr(self, name) for name in (*_CLUSTER_ARGUMENTS, "link_gbps", "warnings")}
+        if self.config.leaves:
+            chosen |= {"leaves": self.config.leaves, "spines": self.config.spines, "uplink": self.uplink}
         return {"ports": self.config.ports, "width": self.config.width, "phy": self.config.phy, **chosen}
 
     def __str__(self) -> str:
         words = [f"{self.config.ports} ports of {self.rate}"]
+        if self.config.leaves:
+            tiers = (
+                f"{self.config.leaves} leaves and {self.config.spines} spine{'s' * (self.config.spines > 1)}"
+            )
+            words = [f"{tiers} with {words[0]}", f"uplinks by {self.uplink}"]
         if self.planes > 1:
             words.append(f"{self.planes} planes")
         words.append(f"link delay {self.link_delay}")

@@ -59,7 +59,7 @@ class _Channel:
 
 
 class Engine(ABC):
-    """A switch for each plane, and a link to each of its ports. It can be measured, tapped and broken."""
+    """The switches of each plane, and a link to each port. It can be measured, tapped and broken."""
 
     name: ClassVar[str]
 
@@ -78,11 +78,14 @@ class Engine(ABC):
         """Buffers that are too small for line rate over these links."""
         self._channels = {key: _Channel(ber) for key in self._each_channel()}
         self._planes_down: set[int] = set()
+        self._spines_down: set[int] = set()
+        self._down: set[int] = set()
+        """The switches without power. Those of all planes are numbered in one row, as `_unit` does."""
         self.silent: set[int] = set()
         """The ports whose xPUs are under a `Silence`."""
         self.applied: list[FaultSeen] = []
         """The faults that have taken effect."""
-        self._resets = [0] * planes
+        self._resets = [0] * planes * self.topology.switches
         self._agenda: list[tuple[int, int, Callable[[], None]]] = []
         self._order = itertools.count()
         self._after_first_frame: list[tuple[int, Fault]] = []
@@ -117,15 +120,20 @@ class Engine(ABC):
         self._act_on_due()
         return self._take_arrivals()
 
-    def read(self, plane: int, address: int) -> int:
+    def read(self, plane: int, address: int, switch: int = 0) -> int:
         """Read a register. Raises `RunError` if the switch refuses or does not answer."""
-        return self._access(plane, address, None)
+        return self._access(plane, switch, address, None)
 
-    def write(self, plane: int, address: int, value: int) -> None:
+    def write(self, plane: int, address: int, value: int, switch: int = 0) -> None:
         """Write a register. Raises `RunError` if the switch refuses or does not answer."""
         if not 0 <= value < 1 << 32:
             raise InputError(f"a register word has 32 bits, so it cannot hold {value}")
-        self._access(plane, address, value)
+        self._access(plane, switch, address, value)
+
+    def irq(self, plane: int, switch: int = 0) -> bool:
+        """The level of a switch's `irq` pin."""
+        unit = self._unit(plane, switch)
+        return self._irq(unit) and unit not in self._down
 
     def configure_link(self, plane: int, port: int, settings: Mapping[str, int]) -> None:
         """Change `LINK_SETTINGS` at the xPU's end of a link."""
@@ -137,31 +145,31 @@ class Engine(ABC):
                 raise InputError(f"{name} has {_SETTING_BITS[name]} bits, so it cannot hold {value}")
         self._configure_link(plane, port, {name: int(value) for name, value in settings.items()})
 
-    def _access(self, plane: int, address: int, value: int | None) -> int:
-        self._check_queue(plane, 0)
+    def _access(self, plane: int, switch: int, address: int, value: int | None) -> int:
+        unit = self._unit(plane, switch)
         if not 0 <= address < 1 << 32:
             raise InputError(f"an address has 32 bits, so it cannot be {address:#x}")
         what = f"the {'read of' if value is None else 'write to'} {address:#x}"
-        resets, deadline, answer = self._resets[plane], self.now + BUS_TIMEOUT, None
-        if plane not in self._planes_down:
-            self._begin_access(plane, address, value)
+        resets, deadline, answer = self._resets[unit], self.now + BUS_TIMEOUT, None
+        if unit not in self._down:
+            self._begin_access(unit, address, value)
             try:
-                while answer is None and self._resets[plane] == resets and self.now < deadline:
+                while answer is None and self._resets[unit] == resets and self.now < deadline:
                     answer = self._await_access(min(deadline, self._next_due()))
                     self._act_on_due()
             finally:
                 self._end_access()
         if answer is None:
-            raise RunError(f"the switch of plane {plane} did not answer {what}")
+            raise RunError(f"{self.topology.name(switch)} of plane {plane} did not answer {what}")
         if answer.refused:
-            raise RunError(f"the switch of plane {plane} refused {what}")
+            raise RunError(f"{self.topology.name(switch)} of plane {plane} refused {what}")
         return answer.value
 
     # Statistics and taps
 
     def usage(self, plane: int, port: int, direction: Direction) -> LinkUsage:
         """What one direction of a link has carried since the statistics began."""
-        self._check_queue(plane, port)
+        self._check_queue(plane, 0 if port in self.topology.trunks else port)
         if direction not in (Direction.UP, Direction.DOWN):
             raise InputError("usage is counted for one direction at a time")
         total = self._usage(plane, port, direction)
@@ -206,14 +214,19 @@ class Engine(ABC):
         self._report(self.applied[-1])
         match fault:
             case faults.PlaneDown(plane) | faults.PlaneUp(plane):
-                down = isinstance(fault, faults.PlaneDown)
-                if down != (plane in self._planes_down):
-                    self._planes_down ^= {plane}
-                    self._pulse_reset(plane)
-                    for key in self._each_channel(plane):
-                        self._update_channel(key)
+                (self._planes_down.add if isinstance(fault, faults.PlaneDown) else self._planes_down.discard)(
+                    plane
+                )
+                self._update_power(plane)
+            case faults.SpineDown(spine, plane) | faults.SpineUp(spine, plane):
+                unit = self._unit(plane, self.topology.leaves + spine)
+                (self._spines_down.add if isinstance(fault, faults.SpineDown) else self._spines_down.discard)(
+                    unit
+                )
+                self._update_power(plane)
             case faults.SwitchReset(plane):
-                self._pulse_reset(plane)
+                for switch in range(self.topology.switches):
+                    self._pulse_reset(self._unit(plane, switch))
             case faults.Silence(port):
                 self.silent.add(port)
                 self._set_deaf(port, True)
@@ -255,12 +268,39 @@ class Engine(ABC):
 
     def _update_channel(self, key: tuple[int, int, Direction]) -> None:
         channel = self._channels[key]
-        dark = channel.down or channel.flaps > 0 or key[0] in self._planes_down
+        dark = channel.down or channel.flaps > 0 or self._upper_unit(*key[:2]) in self._down
         self._set_channel(*key, dark, max([channel.ber, *channel.bursts]))
 
-    def _pulse_reset(self, plane: int) -> None:
-        self._resets[plane] += 1
-        self._reset_switch(plane)
+    def _update_power(self, plane: int) -> None:
+        changed = {
+            unit
+            for unit in (self._unit(plane, switch) for switch in range(self.topology.switches))
+            if (unit in self._down) != (plane in self._planes_down or unit in self._spines_down)
+        }
+        self._down ^= changed
+        for unit in sorted(changed):
+            self._pulse_reset(unit)
+        for key in self._each_channel(plane):
+            if self._upper_unit(*key[:2]) in changed:
+                self._update_channel(key)
+
+    def _pulse_reset(self, unit: int) -> None:
+        self._resets[unit] += 1
+        self._reset_switch(unit)
+
+    def _unit(self, plane: int, switch: int) -> int:
+        self._check_queue(plane, 0)
+        if not 0 <= switch < (count := self.topology.switches):
+            raise InputError(
+                f"there is no switch {switch}: those of a plane are numbered from 0 to {count - 1}"
+            )
+        return plane * count + switch
+
+    def _upper_unit(self, plane: int, port: int) -> int:
+        topology = self.topology
+        return self._unit(
+            plane, (topology.spine_end if port in topology.trunks else topology.end)(port).switch
+        )
 
     def _at(self, cycle: int, action: Callable[[], None]) -> None:
         heapq.heappush(self._agenda, (cycle, next(self._order), action))
@@ -274,12 +314,12 @@ class Engine(ABC):
 
     def _each_channel(self, plane: int | None = None) -> Iterator[tuple[int, int, Direction]]:
         planes = range(self.planes) if plane is None else (plane,)
-        return itertools.product(planes, self.topology.ports, (Direction.UP, Direction.DOWN))
+        return itertools.product(planes, range(self.topology.links), (Direction.UP, Direction.DOWN))
 
     def _check_queue(self, plane: int, port: int, vc: int = 0) -> None:
-        if 0 <= plane < self.planes and 0 <= port < self.config.ports and 0 <= vc < VCS:
+        if 0 <= plane < self.planes and 0 <= port < self.topology.radix and 0 <= vc < VCS:
             return
-        places = (("plane", plane, self.planes), ("port", port, self.config.ports), ("VC", vc, VCS))
+        places = (("plane", plane, self.planes), ("port", port, self.topology.radix), ("VC", vc, VCS))
         name, value, count = next(place for place in places if not 0 <= place[1] < place[2])
         raise InputError(f"there is no {name} {value}: they are numbered from 0 to {count - 1}")
 
@@ -318,8 +358,7 @@ class Engine(ABC):
         """The counters and flags of the PHY at the xPU's end of a link. Without a PHY there are none."""
 
     @abstractmethod
-    def irq(self, plane: int) -> bool:
-        """The level of a switch's `irq` pin."""
+    def _irq(self, unit: int) -> bool: ...
 
     @abstractmethod
     def _enqueue(self, plane: int, port: int, vc: int, frame: bytes) -> None: ...
@@ -332,7 +371,7 @@ class Engine(ABC):
     def _take_arrivals(self) -> list[Arrival]: ...
 
     @abstractmethod
-    def _begin_access(self, plane: int, address: int, value: int | None) -> None: ...
+    def _begin_access(self, unit: int, address: int, value: int | None) -> None: ...
 
     @abstractmethod
     def _await_access(self, until: int) -> BusAnswer | None:
@@ -355,7 +394,7 @@ class Engine(ABC):
     def _set_channel(self, plane: int, port: int, direction: Direction, dark: bool, ber: float) -> None: ...
 
     @abstractmethod
-    def _reset_switch(self, plane: int) -> None:
+    def _reset_switch(self, unit: int) -> None:
         """Hold `rst` for `RESET_CYCLES` from now."""
 
     @abstractmethod

@@ -7,7 +7,7 @@ from os import PathLike
 from typing import Any, Self, TypeVar
 
 from upn512.host.api import Device, Group
-from upn512.host.interface.setup import BALANCING, Setup
+from upn512.host.interface.setup import BALANCING, UPLINKS, Setup
 from upn512.host.runtime.checks import items_of, one_of, truth, whole_number
 from upn512.host.runtime.loop import Handle
 from upn512.host.runtime.timing import LONGEST, MANAGEMENT_NS, Timing
@@ -26,10 +26,10 @@ T = TypeVar("T")
 
 
 class Cluster:
-    """xPUs on the ports of one switch for each plane, with links up. docs/api.md describes it.
+    """xPUs on the ports of one switch, or two tiers of them, for each plane, with links up.
 
-    `config` overrides the `preset`'s switch, and `ports`, `width` and `phy` override both.
-    `faults` maps each fault to its cycle, counted like `cycles`.
+    `config` overrides the `preset`'s switch, and the arguments that name its fields override both.
+    `faults` maps each fault to its cycle, counted like `cycles`. docs/api.md describes the rest.
     """
 
     def __init__(
@@ -58,6 +58,10 @@ class Cluster:
         phy: str | None = None,
         raw_ber: float = 0.0,
         ppm: float = 0.0,
+        leaves: int | None = None,
+        spines: int | None = None,
+        uplink: str = "packet",
+        congestion_control: bool = True,
     ) -> None:
         defaults = DEFAULT_PRESET if preset is None else find_preset(preset)
         defaults = defaults.with_phy(
@@ -68,7 +72,9 @@ class Cluster:
             link_delay = find_medium(medium).link_delay(clock_mhz)
         link_delay = defaults.link_delay if link_delay is None else link_delay
         check_fabric(engine=engine, planes=planes, ber=ber, link_delay=link_delay, seed=seed)
-        self.config = _switch(config, preset, int(link_delay), ports=ports, width=width, phy=phy)
+        self.config = _switch(
+            config, preset, int(link_delay), ports=ports, width=width, phy=phy, leaves=leaves, spines=spines
+        )
         self.topology = Topology.of(self.config, planes, xpu_ports)
         if management_delay is None:
             management_delay = math.ceil(MANAGEMENT_NS * clock_mhz / 1000)
@@ -79,6 +85,8 @@ class Cluster:
             Timing.of(self.config, self.topology.xpus, int(link_delay), management_delay, timeout),
             one_of("balance", balance, BALANCING),
             truth("cut_through", cut_through),
+            one_of("uplink", uplink, UPLINKS),
+            truth("congestion_control", congestion_control),
         )
         schedule = _schedule(faults, self.topology)
         check_outputs(waves=waves, pcap=pcap, trace=trace)

@@ -13,7 +13,7 @@ class Direction(IntFlag):
     """Which way along a link."""
 
     UP = 1
-    """From the xPU to the switch."""
+    """From the xPU to the switch, or on a trunk from the leaf to the spine."""
     DOWN = 2
     BOTH = 3
 
@@ -92,21 +92,37 @@ class Flap:
 
 @dataclass(frozen=True)
 class PlaneDown:
-    """A switch loses power: its links are dark and its registers do not answer, until `PlaneUp`."""
+    """A plane loses power: its links are dark and its registers do not answer, until `PlaneUp`."""
 
     plane: int
 
 
 @dataclass(frozen=True)
 class PlaneUp:
-    """A switch that was down comes back, out of reset."""
+    """A plane that was down comes back, out of reset."""
 
     plane: int
 
 
 @dataclass(frozen=True)
+class SpineDown:
+    """One spine loses power, until `SpineUp`."""
+
+    spine: int
+    plane: int = 0
+
+
+@dataclass(frozen=True)
+class SpineUp:
+    """A spine that was down comes back, out of reset."""
+
+    spine: int
+    plane: int = 0
+
+
+@dataclass(frozen=True)
 class SwitchReset:
-    """A switch's `rst` is pulsed. Its links keep their signal."""
+    """The `rst` of a plane's switches is pulsed. Their links keep their signal."""
 
     plane: int = 0
 
@@ -126,7 +142,7 @@ class Resume:
 
 
 LinkFault = LinkDown | LinkUp | ErrorRate | Burst | Flap
-Fault = LinkFault | PlaneDown | PlaneUp | SwitchReset | Silence | Resume
+Fault = LinkFault | PlaneDown | PlaneUp | SpineDown | SpineUp | SwitchReset | Silence | Resume
 
 
 def check_fault(fault: Fault, topology: Topology) -> None:
@@ -135,7 +151,10 @@ def check_fault(fault: Fault, topology: Topology) -> None:
         raise InputError(f"{fault!r} is not a fault")
     if not isinstance(fault, Silence | Resume):
         topology.checked_plane(fault.plane)
-    if isinstance(fault, LinkFault | Silence | Resume):
+    else:
         topology.checked_xpu_on(fault.port)
+    if isinstance(fault, SpineDown | SpineUp):
+        topology.checked_spine(fault.spine)
     if isinstance(fault, LinkFault):
+        topology.checked_link(fault.port)
         whole_number("a direction", fault.direction, Direction.UP, Direction.BOTH)

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from functools import cache, partial
+from itertools import product
 
 from upn512.host.interface.hardware import REQUESTS, Arrival
 from upn512.model import BusError
@@ -29,7 +30,7 @@ class _Xpu:
 
     def __init__(self, engine: "ModelEngine", plane: int, port: int, up: Channel, down: Channel) -> None:
         self.engine, self.plane, self.port = engine, plane, port
-        self.up, self.down = up, down
+        self.down = down
         self.settings = reset_settings(engine.config)
         self.counters = {event.name: 0 for event in LINK_EVENTS}
         self.queues: list[deque[bytes]] = [deque() for _ in range(VCS)]
@@ -125,11 +126,22 @@ class ModelEngine(Engine):
             made.change(0, False, ber)
             return made
 
+        topology, units = self.topology, range(planes * self.topology.switches)
+        self._lines = {key: channel() for key in self._each_channel()}
         self._xpus = [
-            [_Xpu(self, plane, port, channel(), channel()) for port in range(config.ports)]
+            [_Xpu(self, plane, port, *self._both_ways(plane, port)) for port in topology.ports]
             for plane in range(planes)
         ]
-        self._switches = [self._new_switch(plane) for plane in range(planes)]
+        self._new_channel = channel
+        self._plugged: dict[tuple[int, int], tuple[int, int, Direction]] = {}
+        """By switch and port: the channel that leaves there."""
+        for plane, port in product(range(planes), range(topology.links)):
+            for direction in (Direction.UP, Direction.DOWN):
+                if end := self._sender(plane, port, direction):
+                    self._plugged[end] = plane, port, direction
+        self._switches = [self._new_switch(unit) for unit in units]
+        for unit in units:
+            self._join(unit)
         self._answer: BusAnswer | None = None
         self._accesses = 0
 
@@ -162,21 +174,44 @@ class ModelEngine(Engine):
     def phy_status(self, plane: int, port: int) -> dict[str, int]:
         return self._xpu(plane, port).down.phy_status(self.now)
 
-    def irq(self, plane: int) -> bool:
-        self._check_queue(plane, 0)
-        return self._switches[plane].core.irq and plane not in self._planes_down
+    def _irq(self, unit: int) -> bool:
+        return self._switches[unit].core.irq
 
     def _xpu(self, plane: int, port: int) -> _Xpu:
         self._check_queue(plane, port)
         return self._xpus[plane][port]
 
-    def _new_switch(self, plane: int) -> TimedSwitch:
-        xpus = self._xpus[plane]
-        switch = TimedSwitch(self.clock, self.config, [(xpu.down, xpu.up) for xpu in xpus])
+    def _both_ways(self, plane: int, port: int) -> tuple[Channel, Channel]:
+        return self._lines[plane, port, Direction.UP], self._lines[plane, port, Direction.DOWN]
+
+    def _sender(self, plane: int, port: int, direction: Direction) -> tuple[int, int] | None:
+        """The switch and the port that a channel leaves, unless it leaves an xPU."""
+        topology, upwards = self.topology, direction == Direction.UP
+        if upwards and port not in topology.trunks:
+            return None
+        end = topology.spine_end(port) if port in topology.trunks and not upwards else topology.end(port)
+        return self._unit(plane, end.switch), end.port
+
+    def _receiver(self, plane: int, port: int, direction: Direction) -> LinkEnd:
+        end = self._sender(plane, port, direction ^ Direction.BOTH)
+        return self._xpus[plane][port].link if end is None else self._switches[end[0]].ports[end[1]].link
+
+    def _new_switch(self, unit: int) -> TimedSwitch:
+        """A spine's port without a leaf gets channels that lead nowhere."""
+        channels = []
+        for number in range(self.config.ports):
+            if key := self._plugged.get((unit, number)):
+                channels.append((self._lines[key], self._lines[*key[:2], key[2] ^ Direction.BOTH]))
+            else:
+                channels.append((self._new_channel(), self._new_channel()))
+        switch = TimedSwitch(self.clock, self.config, channels)
         switch.core.irq_rises = self._have_news
-        for port, xpu in zip(switch.ports, xpus, strict=True):
-            port.link.join(xpu.link)
         return switch
+
+    def _join(self, unit: int) -> None:
+        for port in self._switches[unit].ports:
+            key = self._plugged.get((unit, port.number))
+            port.link.join(self._receiver(*key) if key else port.link)
 
     def _have_news(self) -> None:
         self.news = True
@@ -204,20 +239,20 @@ class ModelEngine(Engine):
         arrivals, self.arrivals = self.arrivals, []
         return arrivals
 
-    def _begin_access(self, plane: int, address: int, value: int | None) -> None:
+    def _begin_access(self, unit: int, address: int, value: int | None) -> None:
         def answer(access: int) -> None:
             if access != self._accesses:
                 return
             try:
                 if value is None:
-                    self._answer = BusAnswer(False, self._switches[plane].read(address))
+                    self._answer = BusAnswer(False, self._switches[unit].read(address))
                 else:
-                    self._switches[plane].write(address, value)
+                    self._switches[unit].write(address, value)
                     self._answer = BusAnswer(False, 0)
             except BusError:
                 self._answer = BusAnswer(True, 0)
 
-        self.clock.at(self.now + self._switches[plane].access_cycles(address), answer, self._accesses)
+        self.clock.at(self.now + self._switches[unit].access_cycles(address), answer, self._accesses)
 
     def _await_access(self, until: int) -> BusAnswer | None:
         self._run(until, lambda: self._answer)
@@ -232,17 +267,13 @@ class ModelEngine(Engine):
         xpu.settings.update(settings)
         xpu.link.settings_changed()
 
-    def _channel(self, plane: int, port: int, direction: Direction) -> Channel:
-        xpu = self._xpus[plane][port]
-        return xpu.up if direction == Direction.UP else xpu.down
-
     def _usage(self, plane: int, port: int, direction: Direction) -> LinkUsage:
-        channel = self._channel(plane, port, direction)
+        channel = self._lines[plane, port, direction]
         return LinkUsage(channel.wire_bytes, int(channel.busy_cycles), channel.frames)
 
     def _start_tapping(self) -> None:
         for key in self._each_channel():
-            self._channel(*key).observer = partial(self._observe, key)
+            self._lines[key].observer = partial(self._observe, key)
 
     def _observe(
         self, key: tuple[int, int, Direction], item: Flight | ControlWord, cycle: int, damaged: bool
@@ -262,16 +293,17 @@ class ModelEngine(Engine):
         )
 
     def _set_channel(self, plane: int, port: int, direction: Direction, dark: bool, ber: float) -> None:
-        self._channel(plane, port, direction).change(self.now, dark, ber)
-        link = self._xpus[plane][port].link
-        (link.partner if direction == Direction.UP else link).signal_changed()
+        self._lines[plane, port, direction].change(self.now, dark, ber)
+        self._receiver(plane, port, direction).signal_changed()
 
-    def _reset_switch(self, plane: int) -> None:
-        for xpu in self._xpus[plane]:
-            xpu.up.restart(self.now)
-        self._switches[plane].halt()
-        self._switches[plane].core.irq_rises = None
-        self._switches[plane] = self._new_switch(plane)
+    def _reset_switch(self, unit: int) -> None:
+        old = self._switches[unit]
+        for port in old.ports:
+            port.incoming.restart(self.now)
+        old.halt()
+        old.core.irq_rises = None
+        self._switches[unit] = self._new_switch(unit)
+        self._join(unit)
 
     def _set_deaf(self, port: int, deaf: bool) -> None:
         for xpus in self._xpus:

@@ -67,7 +67,7 @@ class AluModel:
 
     def __init__(self, config: SwitchConfig, *, operands: int | None = None) -> None:
         self.config = config
-        self.operands = config.ports if operands is None else operands
+        self.operands = config.xpus if operands is None else operands
         self.words = config.slots * config.slot_bytes // config.beat_bytes
         self.latency = LATENCY + config.divider_cycles
         self.cycle = 0

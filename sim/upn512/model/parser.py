@@ -1,4 +1,4 @@
-"""The ingress checks P1 to P6, and the traffic class of F4."""
+"""The ingress checks P1 to P6, W2 and W3, and the traffic class of F4."""
 
 import struct
 from collections.abc import Mapping
@@ -26,11 +26,13 @@ class IngressRules:
     """What the manager has told one port's parser."""
 
     port: int
+    """In two tiers, the number of its xPU."""
     reach: int
     compute_enable: bool = False
     check_source: bool = False
     groups: dict[int, Group] = field(default_factory=dict)
     """By table entry."""
+    trunk: bool = False
 
 
 class Verdict(NamedTuple):
@@ -45,6 +47,10 @@ class Verdict(NamedTuple):
     multicast: bool = False
     traffic_class: int = 0
     shim: bool = False
+    stranded: bool = False
+    """In two tiers: the frame leaves, but the copy for other leaves does not."""
+    turn: int | None = None
+    """In two tiers: the spine, if the frame takes it in turn."""
 
 
 def listed_ports(frame: bytes, fields: Mapping[str, int]) -> int:
@@ -53,33 +59,37 @@ def listed_ports(frame: bytes, fields: Mapping[str, int]) -> int:
 
 
 def classify(config: SwitchConfig, rules: IngressRules, shim_ethertype: int, frame: bytes) -> Verdict:
-    """The verdict on any frame of a legal length, without its FCS."""
+    """The verdict on any frame of a legal length, without its FCS. In two tiers it names xPUs, not ports."""
     fields = read_fields(frame)
-    sender, target = 1 << rules.port, fields["target"]
+    sender, target = 0 if rules.trunk else 1 << rules.port, fields["target"]
     shim = rules.compute_enable and fields["ethertype"] == shim_ethertype
     to_group = fields["target_prefix"] == GROUP_PREFIX
+    reply = shim and rules.trunk and fields["kind"] >= Kind.RESULT
 
-    if rules.check_source and (fields["source_prefix"], fields["source"]) != (PORT_PREFIX, rules.port):
+    if _forged(config, rules, fields, shim):
         return Verdict("drop_source")
-    if not to_group and (fields["target_prefix"] != PORT_PREFIX or target >= config.ports):
+    if not to_group and (fields["target_prefix"] != PORT_PREFIX or target >= config.xpus):
         return Verdict("drop_unknown")
-    if shim and _malformed(config, rules.port, fields, len(frame)):
+    if shim and not reply and _malformed(config, None if rules.trunk else rules.port, fields, len(frame)):
         return Verdict("drop_malformed")
 
     kind = fields["kind"] if shim else None
     listed = listed_ports(frame, fields) if kind in (Kind.DISPATCH, Kind.REQUEST) else 0
     members = 0
-    if shim or to_group:
-        number = fields["group"] if shim else target
+    if to_group or (shim and not rules.trunk):
+        number = target if to_group else fields["group"]
         entry = rules.groups.get(number % config.groups)
         members = entry.members if entry and entry.number == number else 0
-        if not members & sender or listed & ~members or (not shim and members == sender):
+        belongs = members if rules.trunk else members & sender
+        if not belongs or listed & ~members or (not shim and members == sender):
             return Verdict("drop_group")
 
     if kind == Kind.DISPATCH:
         addressed = listed
     elif kind == Kind.REQUEST:
         addressed = sender | listed | (members if fields["whole_group"] else 0)
+    elif kind == Kind.NOTICE and to_group:
+        addressed = members & ~(1 << fields["destination"])
     else:
         addressed = members & ~sender if to_group else 1 << target
     if addressed & ~rules.reach:
@@ -87,7 +97,7 @@ def classify(config: SwitchConfig, rules: IngressRules, shim_ethertype: int, fra
 
     priority = fields["priority"] if shim or fields["ethertype"] == VLAN_ETHERTYPE else 0
     traffic_class = class_of(config, priority)
-    if shim and kind != Kind.DISPATCH:
+    if shim and not reply and kind != Kind.DISPATCH:
         return Verdict(engine=target, traffic_class=traffic_class, shim=True)
     return Verdict(outputs=addressed, multicast=to_group, traffic_class=traffic_class, shim=shim)
 
@@ -97,7 +107,15 @@ def class_of(config: SwitchConfig, priority: int) -> int:
     return min(priority, config.traffic_classes - 1)
 
 
-def _malformed(config: SwitchConfig, port: int, fields: Mapping[str, int], length: int) -> bool:
+def _forged(config: SwitchConfig, rules: IngressRules, fields: Mapping[str, int], shim: bool) -> bool:
+    """P1, and W2."""
+    if not (shim if rules.trunk else rules.check_source or (shim and config.leaves)):
+        return False
+    allowed = fields["source"] < config.xpus if rules.trunk else fields["source"] == rules.port
+    return fields["source_prefix"] != PORT_PREFIX or not allowed
+
+
+def _malformed(config: SwitchConfig, port: int | None, fields: Mapping[str, int], length: int) -> bool:
     kind, offset, listed = fields["kind"], fields["payload_offset"], fields["listed"]
     address = fields["target_prefix"], fields["target"]
     if kind == Kind.DISPATCH:

@@ -68,6 +68,8 @@ class Reply:
     about: Generation
     ports: int = 0
     frame: bytes = b""
+    spine: int | None = None
+    """In two tiers: the spine that its next frame has taken in turn."""
 
     @property
     def vc(self) -> int:
@@ -228,7 +230,7 @@ class ReductionEngine:
         if owed.kind == Kind.MISSING:
             self.last_missing = about.missing
             self._count("reduce_missing")
-            reply = reply._replace(payload=encode_bitmap(ports_in(about.missing), self.config.ports))
+            reply = reply._replace(payload=encode_bitmap(ports_in(about.missing), self.config.xpus))
         elif owed.kind == Kind.RESULT:
             reply = _with_template(reply, about.template)._replace(payload=about.result)
         return reply.encode(self.config.beat_bytes, shim_ethertype)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES
-from upn512.protocol.ethernet import MIN_LENGTH
+from upn512.protocol.ethernet import ETHERNET_FIELDS, MIN_LENGTH, port_address
 from upn512.protocol.registers import (
     FIRST_PORT_PAGE,
     GLOBAL_PAGE,
@@ -19,11 +19,13 @@ from upn512.protocol.registers import (
     port_counters,
     port_registers,
 )
+from upn512.protocol.tiers import Role
 
 from .bus import WORD_MASK, AddressMap, Location
 from .parser import Group, IngressRules, Verdict, classify
 from .portsets import ports_in
-from .slots import ReductionEngine
+from .router import REPLIES, Router
+from .slots import ReductionEngine, Reply
 
 _CAUSE_OF = {event: 1 << bit for bit, cause in enumerate(IRQ_CAUSES) for event in IRQ_EVENTS[cause]}
 
@@ -34,6 +36,16 @@ class Departure(NamedTuple):
     port: int
     vc: int
     frame: bytes
+
+
+class Offer(NamedTuple):
+    """The next frame of a reply that an engine owes."""
+
+    reply: Reply
+    frame: bytes
+    ranks: int
+    outputs: int
+    """The ports that lead to those ranks."""
 
 
 class PortState:
@@ -48,6 +60,8 @@ class PortState:
         self.irq_cause = 0
         self.rules = IngressRules(port, registers["reach"].reset)
         self.engine = ReductionEngine(config, port, self.count)
+        self.router = Router(config, port) if config.leaves else None
+        self._port = port
         self._irq_changed = irq_changed
 
     def count(self, event: str, times: int = 1) -> None:
@@ -79,12 +93,48 @@ class PortState:
             self.settings[register.name] = location.merge(self.settings[register.name], word)
             self.rules.compute_enable = bool(self.settings["compute_enable"])
             self.rules.check_source = bool(self.settings["check_source"])
+            if self.router:
+                self.router.configure(*(self.settings[name] for name in ("role", "leaf", "spray")))
+                self.rules.port = self.engine.port = self.router.address
+                self.rules.trunk = self.router.role.is_trunk
         elif register.access is Access.CLEAR:
             self.irq_cause &= ~word
         else:
             operands = {field.name: word >> field.low & (1 << field.bits) - 1 for field in register.fields}
-            self._command(register.name, shared, **operands)
+            if self.router and register.name.startswith(("path_", "plan_")):
+                self.router.command(register.name, **operands)
+            else:
+                self._command(register.name, shared, **operands)
         self._update_irq()
+
+    def offers(self, shim_ethertype: int) -> list[Offer]:
+        """What the engine has to send now."""
+        replies = self.engine.replies(shim_ethertype)
+        if self.router is None:
+            return [Offer(reply, reply.frame, reply.ports, reply.ports) for reply in replies]
+        return [offer for reply in replies if (offer := self._offer(self.router, reply))]
+
+    def sent(self, offer: Offer, outputs: int) -> None:
+        """An offer has begun to leave on these ports."""
+        if self.router and outputs >> self.engine.config.edge_ports:
+            offer.reply.spine = None
+        self.engine.sent(offer.reply, offer.ranks & self.router.behind(outputs) if self.router else outputs)
+
+    def _offer(self, router: Router, reply: Reply) -> Offer | None:
+        """W9 and W10."""
+        while reply.ports:
+            receiver, frame, ranks = router.receiver(reply.kind, reply.ports), reply.frame, reply.ports
+            if receiver is not None:
+                address = port_address(receiver)
+                frame, ranks = address + frame[len(address) :], 1 << receiver
+            path = router.route(ranks, ETHERNET_FIELDS["target"].read(frame), REPLIES, spine=reply.spine)
+            if not path.stranded:
+                router.take_turn(REPLIES, path.turn)
+                reply.spine = reply.spine if path.turn is None else path.turn
+                return Offer(reply, frame, ranks, path.ports)
+            self.count("reduce_drop_route")
+            self.engine.sent(reply, ranks & ~router.own_leaf or ranks)
+        return None
 
     def _command(self, name: str, shared: Mapping[str, int], group: int = 0, slot: int = 0) -> None:
         members, entry = shared["members"], group % self.engine.config.groups
@@ -103,7 +153,7 @@ class PortState:
                 raise ValueError(f"the model does not know the command {name}")
 
     def _update_irq(self) -> None:
-        self._irq_changed(self.rules.port, bool(self.irq_cause & self.settings["irq_enable"]))
+        self._irq_changed(self._port, bool(self.irq_cause & self.settings["irq_enable"]))
 
 
 class SwitchModel:
@@ -159,28 +209,51 @@ class SwitchModel:
         """The value of a counter."""
         return self.ports[port].counters[event] & WORD_MASK
 
-    def classify(self, port: int, frame: bytes) -> Verdict:
+    def classify(self, port: int, frame: bytes, vc: int = 0) -> Verdict:
         """The verdict on any bytes that arrive with a good FCS. This changes nothing."""
         if len(frame) < MIN_LENGTH:
             return Verdict("rx_runt")
         if len(frame) + FCS_BYTES > self.config.max_frame_bytes:
             return Verdict("rx_giant")
-        return classify(self.config, self.ports[port].rules, self.settings["shim_ethertype"], frame)
+        state = self.ports[port]
+        verdict = classify(self.config, state.rules, self.settings["shim_ethertype"], frame)
+        return verdict if verdict.drop or not state.router else self._routed(state.router, verdict, frame, vc)
+
+    def _routed(self, router: Router, verdict: Verdict, frame: bytes, vc: int) -> Verdict:
+        target = ETHERNET_FIELDS["target"].read(frame)
+        xpus = verdict.outputs if verdict.multicast else 1 << target
+        path = router.route(xpus, target, vc, spine=None if verdict.multicast else router.plans.get(target))
+        if not path.ports:
+            return Verdict("drop_route")
+        if verdict.engine is not None and router.role is not Role.DOWNLINK and xpus & router.own_leaf:
+            return verdict._replace(engine=path.ports.bit_length() - 1)
+        return verdict._replace(outputs=path.ports, engine=None, stranded=path.stranded, turn=path.turn)
+
+    def admit(self, port: int, verdict: Verdict, vc: int) -> None:
+        """Count a good frame's verdict, and pass on the turn that it took."""
+        if verdict.drop or verdict.stranded:
+            self.count(port, verdict.drop or "drop_route")
+        if router := self.ports[port].router:
+            router.take_turn(vc, verdict.turn)
 
     def receive(self, port: int, frame: bytes, vc: int = 0) -> list[Departure]:
         """Take a frame, without FCS, and return all that leaves because of it."""
-        verdict = self.classify(port, frame)
-        if verdict.drop:
-            self.count(port, verdict.drop)
+        verdict = self.classify(port, frame, vc)
+        self.admit(port, verdict, vc)
         if verdict.engine is None:
             return [Departure(output, vc, frame) for output in ports_in(verdict.outputs)]
-        engine = self.ports[verdict.engine].engine
-        engine.accept(port, frame)
+        owner = self.ports[verdict.engine]
+        owner.engine.accept(self.rank_of(port, frame), frame)
         departures: list[Departure] = []
-        for reply in engine.replies(self.settings["shim_ethertype"]):
-            departures += (Departure(output, reply.vc, reply.frame) for output in ports_in(reply.ports))
-            engine.sent(reply, reply.ports)
+        while offers := owner.offers(self.settings["shim_ethertype"]):
+            for offer in offers:
+                departures += (Departure(to, offer.reply.vc, offer.frame) for to in ports_in(offer.outputs))
+                owner.sent(offer, offer.outputs)
         return departures
+
+    def rank_of(self, port: int, frame: bytes) -> int:
+        """Whose contribution a frame from this port is (W2)."""
+        return ETHERNET_FIELDS["source"].read(frame) if self.config.leaves else port
 
     def _irq_changed(self, port: int, level: bool) -> None:
         if level and not self.irq_ports and self.irq_rises:

@@ -8,12 +8,19 @@ from upn512.bench.testbed import Testbed
 from upn512.cli import options
 from upn512.engine import faults
 from upn512.engine.faults import Fault
+from upn512.host.interface.setup import UPLINKS
 from upn512.protocol import InputError, SwitchConfig
+from upn512.protocol.topology import Topology
 from upn512.workloads.values import parse_choice, parse_count
 
-_FAILURES = {"link": faults.LinkDown, "plane": faults.PlaneDown, "rank": faults.Silence}
-_REPAIRS = {"link": faults.LinkUp, "plane": faults.PlaneUp, "rank": faults.Resume}
-_FORMS = "link:PORT@CYCLE, plane:N@CYCLE or rank:N@CYCLE"
+_FAILURES = {
+    "link": faults.LinkDown,
+    "plane": faults.PlaneDown,
+    "spine": faults.SpineDown,
+    "rank": faults.Silence,
+}
+_REPAIRS = {"link": faults.LinkUp, "plane": faults.PlaneUp, "spine": faults.SpineUp, "rank": faults.Resume}
+_FORMS = "link:PORT@CYCLE, plane:N@CYCLE, spine:N@CYCLE or rank:N@CYCLE"
 
 
 def add_fabric_options(parser: ArgumentParser, engines: tuple[str, ...] = ("rtl", "model")) -> None:
@@ -35,6 +42,17 @@ def add_fabric_options(parser: ArgumentParser, engines: tuple[str, ...] = ("rtl"
     options.add_clock_option(parser)
 
 
+def add_tier_options(parser: ArgumentParser) -> None:
+    """Add `--leaves`, `--spines` and `--uplink`, which `testbed_from` reads."""
+    options.add_tier_options(parser)
+    parser.add_argument(
+        "--uplink",
+        type=options.choice(*UPLINKS),
+        default=UPLINKS[0],
+        help="in two tiers, how a leaf picks a spine: for each packet (default), or by a hash of the flow",
+    )
+
+
 def add_group_options(parser: ArgumentParser) -> None:
     """Add `--slots`, which `testbed_from` reads."""
     parser.add_argument(
@@ -52,7 +70,8 @@ def testbed_from(args: Namespace, config: SwitchConfig | None = None) -> Testbed
         config = replace(config, slots=slots)
     fabric = args.engine, args.planes, args.ber, link.link_delay, link.clock_mhz
     management_delay = getattr(args, "management_delay", None)
-    return Testbed(config, *fabric, args.seed, slots, management_delay, raw_ber=args.raw_ber, ppm=args.ppm)
+    uplink = getattr(args, "uplink", UPLINKS[0])
+    return Testbed(config, *fabric, args.seed, slots, management_delay, args.raw_ber, args.ppm, uplink)
 
 
 def plain_testbed(args: Namespace, engine: str = "rtl") -> Testbed:
@@ -64,7 +83,8 @@ def plain_testbed(args: Namespace, engine: str = "rtl") -> Testbed:
 def add_fault_options(parser: ArgumentParser) -> None:
     """Add `--fail` and `--repair`, which `faults_from` reads, and `--management-delay`."""
     group = parser.add_argument_group(
-        "faults", f"Each is {_FORMS}, and may be repeated. A link is plane 0's."
+        "faults",
+        f"Each is {_FORMS}, and may be repeated. A link or a spine is plane 0's.",
     )
     for name, action in (("--fail", "break"), ("--repair", "mend")):
         group.add_argument(
@@ -92,10 +112,13 @@ def _parse_fault(text: str) -> tuple[str, int, int]:
 
 def faults_from(args: Namespace, config: SwitchConfig, ranks: int) -> list[tuple[Fault, int]]:
     """The faults and repairs with their cycles. One that names nothing in this fabric is refused."""
-    counts = {"link": config.ports, "plane": args.planes, "rank": ranks}
+    topology = Topology.of(config, args.planes)
+    counts = {"link": topology.links, "plane": args.planes, "spine": config.spines, "rank": ranks}
     scheduled: list[tuple[Fault, int]] = []
     for entries, makers in ((args.fail, _FAILURES), (args.repair, _REPAIRS)):
         for what, number, cycle in entries:
+            if what == "spine":
+                topology.checked_spine(number)
             if number >= counts[what]:
                 raise InputError(
                     f"there is no {what} {number}: they are numbered from 0 to {counts[what] - 1}"

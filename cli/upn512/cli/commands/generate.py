@@ -25,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="carry a test and repair bus of N bits to every RAM wrapper (default: none)",
     )
     options.add_config_options(parser)
+    options.add_tier_options(parser)
 
 
 def run(args: Namespace) -> Report:

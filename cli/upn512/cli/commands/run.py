@@ -7,6 +7,7 @@ COLLECTIVE is all-reduce, reduce, reduce-scatter, all-gather, broadcast, all-to-
   upn run all-reduce --size 1MiB --planes 2 --fail plane:0@20000
   upn run all-reduce --dtype fp8e4m3 --op avg --out-dtype bf16
   upn run all-reduce --size 1MiB --phy 25gbase-r --raw-ber 4e-4 --ppm 100
+  upn run all-reduce --size 1MiB --leaves 4 --spines 4 --fail spine:1@20000
   upn run moe --tokens 4 --routing skewed
 """
 
@@ -76,6 +77,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     moe.add_layer_options(parser)
     fabric.add_group_options(parser)
     fabric.add_fabric_options(parser)
+    fabric.add_tier_options(parser)
     fabric.add_fault_options(parser)
     group = parser.add_argument_group("recordings")
     for name, what in _RECORDINGS.items():
@@ -153,14 +155,20 @@ def _run_symmetric(args: Namespace, testbed: Testbed, kind: Collective) -> Repor
 def _symmetric_work(args: Namespace, testbed: Testbed, kind: Collective) -> tuple[Testbed, Call, Tensor]:
     """Everything that can be refused is, before any data is made up."""
     if args.input is None:
-        tensor, ranks, dtype = None, testbed.config.ports, collective.default_dtype(args, testbed.config)
+        tensor, ranks, dtype = None, testbed.config.xpus, collective.default_dtype(args, testbed.config)
         count = _count(kind, args.size, dtype, ranks)
     else:
         tensor = read_tensor(args.input, args.tensor, args.dtype, saturate=args.saturate)
         (ranks, count), dtype = tensor.values.shape, tensor.dtype
-        testbed = fabric.testbed_from(args, collective.config_from(args, ports=max(2, ranks)))
-        if ranks > (ports := testbed.config.ports):
-            raise InputError(f"{args.input} has {ranks} ranks, but the switch has only {ports} ports")
+        if not testbed.config.leaves:
+            testbed = fabric.testbed_from(args, collective.config_from(args, ports=max(2, ranks)))
+        if ranks > (ports := testbed.config.xpus):
+            room = (
+                f"the leaves have only {ports} xPUs"
+                if testbed.config.leaves
+                else f"the switch has only {ports} ports"
+            )
+            raise InputError(f"{args.input} has {ranks} ranks, but {room}")
     count *= kind is not Collective.BARRIER
     call = make_call(
         kind,
@@ -213,9 +221,9 @@ def _run_moe(args: Namespace, testbed: Testbed) -> Report:
     if args.output is not None:
         check_output(args.output, DType.BF16 if args.out_dtype is None else args.out_dtype)
     routing = moe.routing_from(
-        args, "uniform" if args.routing is None else args.routing, config.ports, args.tokens
+        args, "uniform" if args.routing is None else args.routing, config.xpus, args.tokens
     )
-    with _simulation(args, testbed, config.ports) as (cluster, group, update):
+    with _simulation(args, testbed, config.xpus) as (cluster, group, update):
         outcome = run_moe(
             cluster,
             group,
@@ -234,7 +242,7 @@ def _run_moe(args: Namespace, testbed: Testbed) -> Report:
         "collective": _MOE,
         "algo": str(algo),
         "chosen": str(outcome.algo),
-        "ranks": config.ports,
+        "ranks": config.xpus,
         "tokens": len(outputs),
         "experts": routing.experts,
         "hidden": args.hidden,

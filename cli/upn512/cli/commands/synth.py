@@ -34,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--no-route", action="store_true", help="skip place-and-route on ecp5")
     options.add_config_options(parser)
+    options.add_tier_options(parser)
     options.add_seed_option(parser)
 
 

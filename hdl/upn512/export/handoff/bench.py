@@ -14,6 +14,7 @@ from upn512.protocol.registers import (
     port_registers,
 )
 from upn512.protocol.shim import Computation, Kind, payload_offset
+from upn512.protocol.tiers import Role
 
 from .render import render
 
@@ -27,7 +28,7 @@ def bench_files(design: Design, config: SwitchConfig) -> dict[str, str]:
     """The bench and the link blocks that stand for its xPUs, by file name."""
     xpu = replace(config, pause_frames=False)  # the xPUs use credits
     link = convert(build_block("link", xpu), "link", prefix=f"{design.prefix}_xpu", config=xpu)
-    ports = sorted({*range(min(_RANKS, config.ports) - 1), config.ports - 1})
+    ports = sorted({*range(min(_RANKS, config.edge_ports) - 1), config.edge_ports - 1})
     chunk_bytes, dtype = min(_CHUNK_BYTES, config.slot_bytes), config.dtypes[0]
     header_bytes = payload_offset(config.beat_bytes)
 
@@ -69,7 +70,9 @@ def bench_files(design: Design, config: SwitchConfig) -> dict[str, str]:
             "WITHOUT_RETRY": pack_settings(settings | {"mode_local": 0, "mode_remote": 0}),
         },
         link_writes={name: value for name, value in settings.items() if value != registers[name].reset},
-        members=[sum(1 << port for port in ports) >> low & 0xFFFFFFFF for low in range(0, config.ports, 32)],
+        members=[
+            sum(1 << port for port in ports) >> low & 0xFFFFFFFF for low in range(0, config.edge_ports, 32)
+        ],
         at=lambda name, word=0: f"'h{global_address(global_registers(config)[name], word):x}",
         at_port=lambda name, port=None: f"'h{port_register_address(registers[name], port):x}",
         registers=registers,
@@ -77,6 +80,7 @@ def bench_files(design: Design, config: SwitchConfig) -> dict[str, str]:
         epoch=_EPOCH,
         identity=IDENTITY,
         Char=Char,
+        edge_role=int(Role.EDGE),
         mode=config.line_mode if config.phy else None,
     )
     files = link.sources() | {f"{design.top}_bench.v": text}

@@ -26,7 +26,8 @@ def handoff_files(design: Design, block: str, config: SwitchConfig) -> dict[str,
     if block == "switch":
         files |= {f"bench/{name}": text for name, text in bench_files(design, config).items()}
         files |= {f"registers/{name}": text for name, text in register_files(design, config).items()}
-        files |= {f"driver/{name}": text for name, text in driver_files(design, config).items()}
+        if not config.leaves:  # the driver takes a port's number for its xPU's
+            files |= {f"driver/{name}": text for name, text in driver_files(design, config).items()}
     else:
         files[f"{top}.vh"] = _field_header(design, block, config)
     if design.ram_test_bits:

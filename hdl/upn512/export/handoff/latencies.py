@@ -5,7 +5,9 @@ from upn512.protocol import SwitchConfig
 from upn512.rtl.crossbar.interface import GRANT_TO_DATA, START_CYCLE
 from upn512.rtl.crossbar.tiled.layouts import LATENCY as TILED_LATENCY
 from upn512.rtl.ingress.parser import PARSER_LATENCY
+from upn512.rtl.ingress.router import ROUTER_LATENCY
 from upn512.rtl.reduce.alu import Alu
+from upn512.rtl.reduce.replier import ROUTE_CYCLES
 
 _FORWARDING = {64: 26, 128: 27, 256: 28, 512: 28}
 _LINK, _ENGINE, _OUTPUT_QUEUE = 14, 18, 3
@@ -20,7 +22,7 @@ def latencies(block: str, config: SwitchConfig) -> list[tuple[str, int]]:
         "switch": (
             "Idle switch, storing and forwarding: start character in to start character out, "
             "plus one cycle for each beat of the frame",
-            _FORWARDING[config.width] + crossbar + queue - flat,
+            _FORWARDING[config.width] + crossbar + queue - flat + ROUTER_LATENCY * bool(config.leaves),
         ),
         "link": (
             "Two idle links at width 64, back to back: last beat on `s_axis` to first beat on `m_axis`",
@@ -30,7 +32,7 @@ def latencies(block: str, config: SwitchConfig) -> list[tuple[str, int]]:
         "crossbar": ("Crossbar: a waiting frame to its first beat out", crossbar),
         "reduce": (
             "Engine at width 64: last contribution's first beat to the result's offer",
-            _ENGINE + config.divider_cycles,
+            _ENGINE + config.divider_cycles + ROUTE_CYCLES * bool(config.leaves),
         ),
         "alu": ("ALU: a final beat to its result", Alu.latency_of(config)),
     }

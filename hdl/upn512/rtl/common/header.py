@@ -45,7 +45,7 @@ class HeaderReader:
         )
         self._m = m
         self._fields: dict[str, Any] = {}
-        self.listed_ports = Signal(config.ports, reset_less=True)
+        self.listed_ports = Signal(config.xpus, reset_less=True)
         self.unknown_port = Signal(reset_less=True)
         self._collect_list(config, self._entries_in_use(config, beat, arriving), previous)
 
@@ -73,7 +73,7 @@ class HeaderReader:
         ports, unknown = gate(~self.at[first], self.listed_ports), ~self.at[first] & self.unknown_port
         for byte, used in in_use.items():
             port = field_bits(previous, Field(byte, 2, 0, 16, "An entry of the list"))
-            ports |= gate(used, one_hot(port, config.ports))
-            unknown |= used & (port >= Const(config.ports, 16))
+            ports |= gate(used, one_hot(port, config.xpus))
+            unknown |= used & (port >= Const(config.xpus, 16))
         with self._m.If(self.at[first:].any()):
             self._m.d.sync += [self.listed_ports.eq(ports), self.unknown_port.eq(unknown)]

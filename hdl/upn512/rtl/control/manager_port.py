@@ -98,7 +98,7 @@ class ManagerPort(wiring.Component):
                 "selected": Out(self.leaves),
                 "access": Out(AccessLayout),
                 "shared": Out(SharedLayout),
-                "members": Out(config.ports),
+                "members": Out(config.xpus),
                 "busy": In(self.leaves),
                 "port": Out(range(self.leaves)),
                 "port_irqs": In(config.ports),

@@ -23,6 +23,7 @@ from ..common.pipeline import flop, latch_on
 from ..egress.deficit_round_robin import WEIGHT_BITS
 from ..ingress.class_occupancy import CLASS_SETTINGS_LAYOUT
 from ..ingress.parser import ParserControl
+from ..ingress.router import PathCommand, router_settings
 from ..link import SETTINGS_LAYOUT, STATUS_LAYOUT
 from ..link.pause import PAUSE_SETTINGS_LAYOUT, PAUSE_STATUS_LAYOUT
 from ..phy import status_layout
@@ -58,7 +59,7 @@ class ControlBus(wiring.Signature):
                 "selected": In(1),
                 "access": In(AccessLayout),
                 "shared": In(SharedLayout),
-                "members": In(config.ports),
+                "members": In(config.xpus),
                 "busy": Out(1),
                 "read_data": Out(32),
                 "irq": Out(1),
@@ -93,6 +94,8 @@ class PortRegisters(wiring.Component):
         With `ecc`: the registers of these names.
     pause_settings, pause_status, class_settings
         With `pause_frames`: the registers of PAUSE and PFC.
+    router_settings, path_command
+        In two tiers: the router's registers and commands.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -102,6 +105,7 @@ class PortRegisters(wiring.Component):
             "pause_status": In(PAUSE_STATUS_LAYOUT),
             "class_settings": Out(CLASS_SETTINGS_LAYOUT),
         }
+        tiers = {"router_settings": Out(router_settings(config)), "path_command": Out(PathCommand)}
         super().__init__(
             {
                 "control": Out(ControlBus(config)),
@@ -116,6 +120,7 @@ class PortRegisters(wiring.Component):
                 "ecc_inject": Out(2),
                 **({"halted": In(1), "ecc_inject_control": Out(2)} if config.ecc else {}),
                 **(pause if config.pause_frames else {}),
+                **(tiers if config.leaves else {}),
                 **({"phy_status": In(status_layout(config))} if config.phy else {}),
             }
         )
@@ -179,6 +184,16 @@ class PortRegisters(wiring.Component):
             slot.bind.eq(bind),
             slot.go.eq(binds | unbinds),
         ]
+
+        if config.leaves:
+            path = self.path_command
+            m.d.comb += [
+                self.router_settings.eq(page.struct(router_settings(config))),
+                path.number.eq(page.argument("path_block", "leaf")),
+                path.spine.eq(page.argument("path_block", "spine")),
+            ]
+            for name in ("path_block", "path_unblock", "plan_bind", "plan_unbind"):
+                m.d.comb += path[name].eq(flop(m, page.written(name), f"{name}s"))
 
         # Counters.
         position = {name: index for index, name in enumerate(port_counters(config))}

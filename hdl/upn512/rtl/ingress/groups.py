@@ -39,20 +39,20 @@ class GroupTable(wiring.Component):
         self.config = config
         super().__init__(
             {
-                "own": In(config.ports),
+                "own": In(config.xpus),
                 "command": In(GroupCommand),
-                "members": In(config.ports),
+                "members": In(config.xpus),
                 "look_up": In(1),
                 "group": In(GROUP_BITS),
                 "found": Out(1),
-                "found_members": Out(config.ports),
+                "found_members": Out(config.xpus),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         count, command = self.config.groups, self.command
-        entry = data.StructLayout({"members": self.config.ports, "group": GROUP_BITS})
+        entry = data.StructLayout({"members": self.config.xpus, "group": GROUP_BITS})
         m.submodules.entries = entries = Ram(entry, count)
         written, read = command.group[: exact_log2(count)], self.group[: exact_log2(count)]
 

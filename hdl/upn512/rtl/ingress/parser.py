@@ -28,16 +28,27 @@ ParserSettings = data.StructLayout({"shim_ethertype": 16, "compute_enable": 1, "
 
 
 def route_layout(config: SwitchConfig) -> data.StructLayout:
-    """The parser's verdict. The three flags are low unless their beat is valid."""
+    """Where a frame goes in this switch. The three flags are low unless their beat is valid."""
+    return _route_layout(config, config.ports, {})
+
+
+def address_route_layout(config: SwitchConfig) -> data.StructLayout:
+    """The parser's verdict. In two tiers it names xPUs, and a router turns those into ports."""
+    # On the beat that ends the Ethernet header: a unicast with an 802.1Q tag, which may be marked.
+    return _route_layout(config, config.xpus, {"tagged": 1} if config.leaves else {})
+
+
+def _route_layout(config: SwitchConfig, ports: int, more: dict[str, int]) -> data.StructLayout:
     return data.StructLayout(
         {
-            "ports": config.ports,  # of a multicast
-            "port": range(config.ports),  # of anything else
+            "ports": ports,  # of a multicast
+            "port": range(ports),  # of anything else
             "tclass": range(config.traffic_classes),
             "multicast": 1,
             "forward": 1,  # on the last beat: keep the frame for the forwarding crossbar
             "contribute": 1,  # on the last beat: keep it for an engine
             "early": 1,  # on the beat that ends the Ethernet header: the frame may cut through
+            **more,
         }
     )
 
@@ -80,9 +91,9 @@ class ParserControl(wiring.Signature):
         super().__init__(
             {
                 "settings": Out(ParserSettings),
-                "reach": Out(config.ports),
+                "reach": Out(config.xpus),
                 "group_command": Out(GroupCommand),
-                "members": Out(config.ports),
+                "members": Out(config.xpus),
             }
         )
 
@@ -101,7 +112,9 @@ class Parser(wiring.Component):
     Members
     -------
     number
-        This port's number. Keep it constant.
+        This port's number, or in two tiers its xPU's. Keep it constant.
+    trunk
+        In two tiers: the port leads to another switch (rules W2 and W3).
     settings
         The registers `shim_ethertype`, `compute_enable` and `check_source`.
     reach
@@ -126,15 +139,16 @@ class Parser(wiring.Component):
         self.config = config
         super().__init__(
             {
-                "number": In(range(config.ports)),
+                "number": In(range(config.xpus)),
+                **({"trunk": In(1)} if config.leaves else {}),
                 "settings": In(ParserSettings),
-                "reach": In(config.ports),
-                "cut_through": In(config.ports),
+                "reach": In(config.xpus),
+                "cut_through": In(config.xpus),
                 "group_command": In(GroupCommand),
-                "members": In(config.ports),
+                "members": In(config.xpus),
                 "i": In(beat_layout(config)),
                 "o": Out(beat_layout(config)),
-                "route": Out(route_layout(config)),
+                "route": Out(address_route_layout(config)),
                 "events": Out(events_layout(PARSER_EVENTS)),
             }
         )
@@ -149,7 +163,8 @@ class Parser(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         config = self.config
-        own = flop(m, one_hot(self.number, config.ports), "own")
+        itself = one_hot(self.number, config.xpus)
+        own = flop(m, gate(~self.trunk, itself) if config.leaves else itself, "own")
 
         # Capture: collect the header.
         captured = delay_beats(m, self.i, 1, "captured")
@@ -162,7 +177,7 @@ class Parser(wiring.Component):
         # Classify: make the tests that need only header fields, and look up the group.
         classified = delay_beats(m, captured, 1, "classified")
         to_group = field("target_prefix") == GROUP_PREFIX
-        to_port = (field("target_prefix") == PORT_PREFIX) & (field("target") < config.ports)
+        to_port = (field("target_prefix") == PORT_PREFIX) & (field("target") < config.xpus)
         has_shim = self.settings.compute_enable & (field("ethertype") == self.settings.shim_ethertype)
         own_source = (field("source_prefix") == PORT_PREFIX) & (field("source") == self.number)
         is_request = field("kind") == Kind.REQUEST
@@ -175,13 +190,18 @@ class Parser(wiring.Component):
             note("multicast", to_group),
             note("known", to_group | to_port),
         )
-        forged = note("forged", self.settings.check_source & ~own_source)
+        wrong_source = self.settings.check_source & ~own_source
+        if config.leaves:
+            # Engines take the source address for the rank.
+            some_xpu = (field("source_prefix") == PORT_PREFIX) & (field("source") < config.xpus)
+            wrong_source = Mux(self.trunk, has_shim & ~some_xpu, wrong_source | has_shim & ~own_source)
+        forged = note("forged", wrong_source)
         tagged, priority = (
             note("tagged", field("ethertype") == VLAN_ETHERTYPE),
             note("priority", field("priority")),
         )
         port = note("port", field("target")[: len(self.number)])
-        port_set = note("port_set", one_hot(field("target"), config.ports))
+        port_set = note("port_set", one_hot(field("target"), config.xpus))
         request, dispatch = note("request", is_request), note("dispatch", field("kind") == Kind.DISPATCH)
         whole_group = note("whole_group", field("whole_group"))
         well_formed = note("well_formed", self._well_formed(header, to_group))
@@ -191,7 +211,7 @@ class Parser(wiring.Component):
 
         m.submodules.groups = groups = GroupTable(config)
         m.d.comb += [
-            groups.own.eq(own),
+            groups.own.eq(Mux(self.trunk, -1, own) if config.leaves else own),
             groups.command.eq(self.group_command),
             groups.members.eq(self.members),
             groups.look_up.eq(captured.valid & captured.last & ~captured.bad),
@@ -201,20 +221,33 @@ class Parser(wiring.Component):
         # Decide: make the tests on sets of ports. The first check that fails is counted.
         members, listed = groups.found_members, header.listed_ports
         uses_list = shim & (request | dispatch)
-        addressed = Signal(config.ports)
+        addressed = Signal(config.xpus)
         with m.If(shim & dispatch):
             m.d.comb += addressed.eq(listed)
         with m.Elif(shim & request):
             m.d.comb += addressed.eq(own | listed | gate(whole_group, members))
         with m.Else():
             m.d.comb += addressed.eq(Mux(multicast, members & ~own, port_set))
+        malformed, needs_group = shim & (~well_formed | (arrived < needed)), shim | multicast
+        forwarded, contributed = ~shim | dispatch, shim & ~dispatch
+        if config.leaves:
+            is_reply = self.trunk & has_shim & (field("kind") >= Kind.RESULT)
+            reply = note("reply", is_reply)
+            excepts = is_reply & (field("kind") == Kind.NOTICE) & (field("destination") < config.xpus)
+            excepted = note("excepted", gate(excepts, one_hot(field("destination"), config.xpus)))
+            with m.If(reply & multicast):
+                m.d.comb += addressed.eq(members & ~excepted)
+            malformed = ~reply & (malformed | self.trunk & shim & request)
+            needs_group = Mux(self.trunk, multicast, needs_group)
+            forwarded, contributed = forwarded | reply, contributed & ~reply
+            m.d.sync += self.route.tagged.eq(header_ends & known & ~multicast & tagged)
         lists_non_member = uses_list & (header.unknown_port | (listed & ~members).any())
         alone = multicast & ~shim & ~(members & ~own).any()
         failures = {
             "drop_source": forged,
             "drop_unknown": ~known,
-            "drop_malformed": shim & (~well_formed | (arrived < needed)),
-            "drop_group": (shim | multicast) & (~groups.found | lists_non_member | alone),
+            "drop_malformed": malformed,
+            "drop_group": needs_group & (~groups.found | lists_non_member | alone),
             "drop_tenant": (addressed & ~self.reach).any(),
         }
         passed = classified.valid & classified.last & ~classified.bad
@@ -223,8 +256,8 @@ class Parser(wiring.Component):
             passed &= ~failed
         may_cut = (port_set & self.reach & self.cut_through).any()
         m.d.sync += [
-            self.route.forward.eq(passed & (~shim | dispatch)),
-            self.route.contribute.eq(passed & shim & ~dispatch),
+            self.route.forward.eq(passed & forwarded),
+            self.route.contribute.eq(passed & contributed),
             self.route.early.eq(
                 header_ends & ~classified.last & known & ~multicast & ~shim & ~forged & may_cut
             ),

@@ -79,7 +79,7 @@ class Builder(wiring.Component):
         self.config = config
         super().__init__(
             {
-                "number": In(range(config.ports)),
+                "number": In(range(config.xpus)),
                 "ethertype": In(FIELDS["ethertype"].bits),
                 "template": In(StoreWrite(config, MAX_PAYLOAD_OFFSET)),
                 "result": In(StoreWrite(config, config.slot_bytes, pairs=config.mixed_precision)),
@@ -180,10 +180,14 @@ class Builder(wiring.Component):
     def _fixed_beats(self, reply: Any) -> list[Any]:
         """The header and the bitmap of missing ranks, which is zero in other replies."""
         width = self.config.width
+        prefix, target = Const(GROUP_PREFIX, FIELDS["target_prefix"].bits), reply.heading.group
+        if self.config.leaves:
+            prefix = Mux(reply.unicast, PORT_PREFIX, prefix)
+            target = Mux(reply.unicast, reply.receiver, target)
         header = _header_bits(
             {
-                "target_prefix": Const(GROUP_PREFIX, FIELDS["target_prefix"].bits),
-                "target": reply.heading.group,
+                "target_prefix": prefix,
+                "target": target,
                 "source_prefix": Const(PORT_PREFIX, FIELDS["source_prefix"].bits),
                 "source": self.number,
                 "ethertype": self.ethertype,
@@ -194,5 +198,5 @@ class Builder(wiring.Component):
             }
         )
         gap = Const(0, 8 * (payload_offset(self.config.beat_bytes) - HEADER_BYTES))
-        bits = Cat(header, gap, reply.missing, Const(0, -self.config.ports % width))
+        bits = Cat(header, gap, reply.missing, Const(0, -self.config.xpus % width))
         return [bits[beat * width : (beat + 1) * width] for beat in range(ceil_div(len(bits), width))]

@@ -9,7 +9,7 @@ from amaranth.utils import exact_log2
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import MAX_PAYLOAD_OFFSET
-from upn512.protocol.events import ENGINE_EVENTS
+from upn512.protocol.events import ENGINE_EVENTS, REPLY_ROUTE_EVENTS
 from upn512.protocol.shim import FIELDS, HEADER_BYTES, Kind, payload_offset
 
 from ..common.beats import beat_layout, check_stream
@@ -18,6 +18,7 @@ from ..common.data_ram import EccSignature, join_ecc
 from ..common.events import events_layout
 from ..common.header import HeaderReader
 from ..common.interfaces import bundle
+from ..common.paths import place_layout
 from ..common.pipeline import delay_beats, flop, latch_on
 from ..crossbar.interface import MATCH_CYCLES, REPLY_SOURCE, Geometry, ReplySource
 from ..crossbar.pins import Pins, behind_pins
@@ -55,7 +56,9 @@ class Engine(wiring.Component):
     Members
     -------
     number
-        The owner's port. Keep it constant.
+        The owner's port, or in two tiers its xPU's number. Keep it constant.
+    place
+        In two tiers: the ways to the other leaves.
     ethertype
         The shim's EtherType, for the headers of replies.
     command
@@ -68,7 +71,7 @@ class Engine(wiring.Component):
         PUSH, REQUEST and ANSWER frames that have passed the parser. They start at least seven cycles apart.
         `bad` on any beat means that a RAM has damaged its data.
     origin
-        With a first beat: the port that the frame comes from.
+        With a first beat: the port that the frame comes from. Two tiers go by its source address instead.
     offer
         The ports that still lack the next reply, with its VC and class.
     turn
@@ -94,18 +97,22 @@ class Engine(wiring.Component):
         shape = Geometry(config, forwarding=True)
         super().__init__(
             {
-                "number": In(range(config.ports)),
+                "number": In(range(config.xpus)),
                 "ethertype": In(FIELDS["ethertype"].bits),
                 "command": In(slot_command_layout()),
-                "members": In(config.ports),
+                "members": In(config.xpus),
                 "binding": Out(1),
                 "i": In(beat_layout(config)),
-                "origin": In(range(config.ports)),
+                **(
+                    {"place": In(place_layout(config))}
+                    if config.leaves
+                    else {"origin": In(range(config.ports))}
+                ),
                 **Pins(ReplySource(shape)).members,
                 "bound": Out(config.slots),
                 "busy": Out(config.slots),
-                "missing": Out(config.ports),
-                "events": Out(events_layout(ENGINE_EVENTS)),
+                "missing": Out(config.xpus),
+                "events": Out(events_layout(ENGINE_EVENTS | (REPLY_ROUTE_EVENTS if config.leaves else {}))),
                 "ecc": Out(EccSignature),
             }
         )
@@ -129,10 +136,15 @@ class Engine(wiring.Component):
         header = HeaderReader(m, config, self.i, captured.data)
         header_ends, body_starts = (HEADER_BYTES - 1) // size, HEADER_BYTES // size
         m.d.comb += [slots.header[name].eq(header.field(name)) for name in slots.header_fields]
+        if config.leaves:
+            rank = header.field("source")
+            m.d.comb += [replier.place.eq(self.place), self.events.reduce_drop_route.eq(replier.stranded)]
+        else:
+            rank = latch_on(m, self.i.valid & self.i.first, self.origin, "sender")
         m.d.comb += [
             slots.number.eq(self.number),
             slots.arrived.eq(header.at[header_ends]),
-            slots.origin.eq(latch_on(m, self.i.valid & self.i.first, self.origin, "sender")),
+            slots.origin.eq(rank),
             slots.listed.eq(header.listed_ports),
             slots.claims.eq(Cat(replier.claim, builder.claim)),
             slots.command.eq(self.command),

@@ -65,11 +65,11 @@ class EngineControl(wiring.Signature):
             {
                 "ethertype": Out(FIELDS["ethertype"].bits),
                 "command": Out(slot_command_layout()),
-                "members": Out(config.ports),
+                "members": Out(config.xpus),
                 "binding": In(1),
                 "bound": In(config.slots),
                 "busy": In(config.slots),
-                "missing": In(config.ports),
+                "missing": In(config.xpus),
             }
         )
 
@@ -93,7 +93,7 @@ def verdict_layout(config: SwitchConfig) -> data.StructLayout:
             "payload_start": beats,
             "payload_end": beats,
             **{name: FIELDS[name].bits for name in arithmetic_fields(config)},
-            **({"earlier": range(config.ports)} if config.mixed_precision else {}),  # ranks added so far
+            **({"earlier": range(config.xpus)} if config.mixed_precision else {}),  # ranks added so far
             "template": 1,  # keep its header bytes
             "add": 1,
             "first": 1,
@@ -107,8 +107,8 @@ def owed_update_layout(config: SwitchConfig) -> data.StructLayout:
     """A change to what a slot owes. The ports `clear` leave the sets `cleared`, then `add` joins each."""
     return data.StructLayout(
         {
-            "add": data.ArrayLayout(config.ports, len(Reply)),
-            "clear": config.ports,
+            "add": data.ArrayLayout(config.xpus, len(Reply)),
+            "clear": config.xpus,
             "cleared": len(Reply),
             "slot": range(config.slots),
             "valid": 1,
@@ -120,7 +120,7 @@ def record_layout(config: SwitchConfig) -> data.StructLayout:
     """What later replies need from a frame. The flags are pulses, in the cycle of the frame's owed update."""
     return data.StructLayout(
         {
-            "missing": config.ports,
+            "missing": config.xpus,
             "heading": fields_layout(heading_fields(config)),
             "template": fields_layout(TEMPLATE),
             "place": bank_layout(config),
@@ -137,12 +137,13 @@ def reply_layout(config: SwitchConfig) -> data.StructLayout:
     """A reply, ready to be built."""
     return data.StructLayout(
         {
-            "missing": config.ports,
+            "missing": config.xpus,
             "heading": fields_layout(heading_fields(config)),
             "template": fields_layout(TEMPLATE),
             "kind": FIELDS["kind"].bits,
             "place": bank_layout(config),
             "end": range(config.max_frame_bytes),  # of the payload, in bytes
+            **({"receiver": range(config.xpus), "unicast": 1} if config.leaves else {}),  # rule W9
         }
     )
 
@@ -187,7 +188,7 @@ class OwedAccess(wiring.Signature):
             {
                 "update": Out(owed_update_layout(config)),
                 "busy": In(1),
-                "sets": In(data.ArrayLayout(config.ports, len(Reply))),
+                "sets": In(data.ArrayLayout(config.xpus, len(Reply))),
                 "pending": In(data.ArrayLayout(len(Reply), config.slots)),
             }
         )

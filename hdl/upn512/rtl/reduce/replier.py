@@ -11,8 +11,9 @@ from upn512.protocol import SwitchConfig
 from upn512.protocol.config import ceil_div
 from upn512.protocol.shim import Kind, payload_offset
 
+from ..common import paths
 from ..common.assertions import invariant
-from ..common.bitsets import RoundRobin, gate, one_hot
+from ..common.bitsets import RoundRobin, first_in_turn, gate, index_of, one_hot
 from ..common.header import fields_layout
 from ..common.pipeline import flop, latch_on
 from ..common.ram import Ram
@@ -22,6 +23,8 @@ from .layouts import TEMPLATE, OwedAccess, Reply, SlotStatus, claim_layout, head
 
 LOAD_TO_FIRST_BEAT = 8
 """The fewest cycles from reading a slot's record to building the reply's first beat."""
+ROUTE_CYCLES = 3
+"""What two tiers add to that, to choose the reply's ranks and their ports."""
 _IDLE_CYCLES = 32
 """How long a reply stays on offer at an idle input, if nobody takes it and another reply waits."""
 _ABOUT_OPEN = (Reply.STATUS, Reply.PULL)
@@ -49,6 +52,8 @@ class Replier(wiring.Component):
         The reply on offer. It stays valid for as long as the scheduler may still start it.
     claim
         The bank that `reply` needs.
+    place, stranded
+        In two tiers: the ways to the other leaves, and a pulse when a reply finds none.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -63,6 +68,7 @@ class Replier(wiring.Component):
                 "turn": In(shape.turn),
                 "reply": Out(reply_layout(config)),
                 "claim": Out(claim_layout(config)),
+                **({"place": In(paths.place_layout(config)), "stranded": Out(1)} if config.leaves else {}),
             }
         )
 
@@ -74,7 +80,7 @@ class Replier(wiring.Component):
         # Records are written only while the owed table is busy, so no read meets a write.
         m.submodules.headings = headings = Ram(fields_layout(heading_fields(config)), 2 * config.slots)
         m.submodules.templates = templates = Ram(fields_layout(TEMPLATE), 2 * config.slots)
-        m.submodules.awaited = awaited = Ram(config.ports, config.slots)
+        m.submodules.awaited = awaited = Ram(config.xpus, config.slots)
         m.d.comb += [
             *headings.write(Value.cast(record.place), record.heading, record.sets_heading),
             *templates.write(Value.cast(record.place), record.template, record.sets_template),
@@ -94,7 +100,10 @@ class Replier(wiring.Component):
         about_open = row.matches(*_ABOUT_OPEN)
         place = Cat(self.slots.open_banks.bit_select(slot, 1) == about_open, slot)
 
-        lacking, served = Signal(config.ports), Signal(config.ports)
+        lacking, served = Signal(config.ports), Signal(config.xpus)
+        ranks, reached = Signal(config.xpus), self.turn.served
+        if config.leaves:
+            reached = ranks & paths.behind(config, self.place, reached)
         void, unreported, begun = Signal(), Signal(), Signal()
         prepared = Signal.like(reply.kind)
         timeout = 1 << (8 * config.max_frame_beats).bit_length()
@@ -118,7 +127,7 @@ class Replier(wiring.Component):
         with m.If(start):
             m.d.sync += [
                 lacking.eq(lacking & ~self.turn.served),
-                served.eq(self.turn.served),
+                served.eq(reached),
                 unreported.eq(1),
                 begun.eq(1),
             ]
@@ -126,7 +135,7 @@ class Replier(wiring.Component):
         chosen_class = Signal(range(classes))
         next_due.served(chosen, loading, chosen_class)
 
-        with m.FSM(name="replier"):
+        with m.FSM(name="replier") as fsm:
             with m.State("PICK"):
                 m.d.sync += [chosen.eq(next_due.choice), chosen_class.eq(due_class)]
                 with m.If(due.any()):
@@ -148,13 +157,17 @@ class Replier(wiring.Component):
                     m.next = "PREPARE"
             with m.State("PREPARE"):
                 m.d.sync += [
-                    lacking.eq(self.owed.sets[row]),
+                    (ranks if config.leaves else lacking).eq(self.owed.sets[row]),
                     waited.eq(0),
                     begun.eq(0),
                     self.offer.vc.eq(row != Reply.PULL),
                 ]
                 m.d.sync += self.offer.tclass.eq(traffic_class(config, headings.read_data.priority))
-                m.next = "OFFER"
+                m.next = "SPLIT" if config.leaves else "OFFER"
+            if config.leaves:
+                for state, following in (("SPLIT", "LOOK"), ("LOOK", "ROUTE"), ("ROUTE", "OFFER")):
+                    with m.State(state):
+                        m.next = following
             with m.State("OFFER"):
                 # At a busy input the offer lasts much longer, so that the starvation guard acts first.
                 cost = Mux(self.turn.idle, timeout // _IDLE_CYCLES, 1)
@@ -170,6 +183,13 @@ class Replier(wiring.Component):
                 with m.If((grace == 0) & ~unreported):
                     m.d.sync += self.claim.valid.eq(0)
                     m.next = "PICK"
+
+        if config.leaves:
+            ports, stranded = self._route(m, fsm, ranks, about_open)
+            with m.If(fsm.ongoing("ROUTE")):
+                m.d.sync += lacking.eq(ports)
+                with m.If(stranded.any()):
+                    m.d.sync += [served.eq(stranded), unreported.eq(1)]
 
         is_result, is_missing = prepared == Kind.RESULT, prepared == Kind.MISSING
         still_owed = self.owed.sets[row].any()  # if not, the bank may never have been used
@@ -190,12 +210,39 @@ class Replier(wiring.Component):
                 with m.If(headings.read_data.widen != 0):
                     m.d.comb += reply.heading.length.eq(headings.read_data.length << 1)
         with m.If(is_missing):
-            m.d.comb += reply.heading.length.eq(ceil_div(config.ports, 8))
+            m.d.comb += reply.heading.length.eq(ceil_div(config.xpus, 8))
         end = reply.template.payload_offset + gate(is_result | is_missing, reply.heading.length)
         m.d.comb += reply.end.eq(flop(m, end[: len(reply.end)], "payload_end"))
         writing = record.sets_heading | record.sets_template | record.sets_missing
         invariant(m, ~(loading & writing), "a record is never read while one is written")
         return m
+
+    def _route(self, m: Module, fsm: Any, ranks: Any, about_open: Any) -> tuple[Any, Any]:
+        """Rule W9: cut `ranks` down to those that one frame serves. The others stay owed.
+
+        Returns the ports that lead to them, and those of them that none does. Both hold in the state ROUTE.
+        """
+        config, place, reply = self.config, self.place, self.reply
+        remote = Signal(config.xpus)
+        m.d.comb += remote.eq(
+            ranks & paths.behind(config, place, Const(1 << config.edge_ports, config.ports))
+        )
+        several = (ranks & (ranks - 1)[: config.xpus]).any()
+        singly = remote.any() & (about_open | ~several)
+        unicast = latch_on(m, fsm.ongoing("SPLIT"), singly, "unicast")
+        with m.If(fsm.ongoing("SPLIT") & singly):
+            m.d.sync += ranks.eq(first_in_turn(remote, 0))
+        looks, routes = fsm.ongoing("LOOK"), fsm.ongoing("ROUTE")
+        receiver = latch_on(m, looks, index_of(ranks), "receiver")
+        leaves = paths.other_leaves(config, place, ranks)
+        usable = latch_on(m, looks, gate(leaves.any(), paths.open_spines(m, place, leaves)), "usable")
+        target = Mux(unicast, receiver, reply.heading.group[: len(receiver)])
+        uplinks = paths.UplinkChoice(m, place, usable, paths.hashed_spine(config, place, target))
+        uplinks.taken(routes & usable.any() & place.spray)
+        stranded = gate(~usable.any(), remote)
+        m.d.comb += [reply.unicast.eq(unicast), reply.receiver.eq(receiver)]
+        m.d.sync += self.stranded.eq(routes & stranded.any())
+        return Cat(paths.on_own_leaf(config, place, ranks), uplinks.choice), stranded
 
     def _next_class(self, m: Module, owed: Any, loading: Any) -> tuple[Any, Any, Any]:
         """The replies in `owed` of the class whose turn it is, that class, and all classes with a reply."""

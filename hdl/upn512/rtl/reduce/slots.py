@@ -73,14 +73,14 @@ class Slots(wiring.Component):
         self.header_fields = ("kind", "whole_group", "slot", *heading_fields(config), *TEMPLATE)
         super().__init__(
             {
-                "number": In(range(config.ports)),
+                "number": In(range(config.xpus)),
                 "arrived": In(1),
                 "header": In(fields_layout(self.header_fields)),
-                "origin": In(range(config.ports)),
-                "listed": In(config.ports),
+                "origin": In(range(config.xpus)),
+                "listed": In(config.xpus),
                 "claims": In(data.ArrayLayout(claim_layout(config), 2)),
                 "command": In(slot_command_layout()),
-                "members": In(config.ports),
+                "members": In(config.xpus),
                 "binding": Out(1),
                 "rebound": Out(config.slots),
                 "verdict": Out(verdict_layout(config)),
@@ -93,7 +93,7 @@ class Slots(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        ports, slots = self.config.ports, self.config.slots
+        ports, slots = self.config.xpus, self.config.slots
         slot_bits, generation_bits = len(self.owed.slot), FIELDS["generation"].bits
         signature = signature_fields(self.config)
         binding = data.StructLayout(

@@ -92,7 +92,7 @@ class Recorder:
                     script = dissector_path(Path(pcap).absolute())
                     stream.companions.append(lambda: write_atomically(script, dissector()))
             if trace is not None:
-                stream.open(Path(trace), lambda file: TraceWriter(file, nanoseconds))
+                stream.open(Path(trace), lambda file: TraceWriter(file, nanoseconds, fabric.topology.trunks))
         if waves is not None:
             stream.names.append(f"the view of {waves}")
             stream.companions.append(partial(_write_view, fabric, clock_mhz, Path(waves).absolute()))

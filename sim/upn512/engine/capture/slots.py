@@ -1,7 +1,7 @@
 """The generations of reduction slots, as the frames on the links show them."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -39,7 +39,8 @@ class Generation:
 class SlotWatcher:
     """Tells `report` of each generation once it has ended."""
 
-    def __init__(self, report: Callable[[Generation], None]) -> None:
+    def __init__(self, report: Callable[[Generation], None], trunks: Container[int] = ()) -> None:
+        self._trunks = trunks
         self._report = report
         self._open: dict[Slot, Generation] = {}
         self._ended: dict[Slot, deque[tuple[int, int]]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
@@ -47,6 +48,8 @@ class SlotWatcher:
     def see(self, seen: FrameSeen, header: dict[str, int]) -> None:
         """Follow a frame with a shim. Frames come in the order of their cycles."""
         kind, upwards = header["kind"], seen.direction == Direction.UP
+        if seen.port in self._trunks:
+            return
         slot = Slot(seen.plane, header["target" if upwards else "source"], header["slot"])
         current = self._open.get(slot)
         is_open = current is not None and _identity(current.header) == _identity(header)

@@ -36,10 +36,10 @@ class _Slice(NamedTuple):
 class TraceWriter:
     """Each port is a process, with a thread for each direction of its link and for each of its slots."""
 
-    def __init__(self, file: BinaryIO, nanoseconds: Callable[[int], int]) -> None:
+    def __init__(self, file: BinaryIO, nanoseconds: Callable[[int], int], trunks: range = range(0)) -> None:
         self._file = file
         self._nanoseconds = nanoseconds
-        self._slots = SlotWatcher(self._add_generation)
+        self._slots = SlotWatcher(self._add_generation, trunks)
         self._ids: dict[str | _Track, int] = {}
         self._latest: dict[_Track, _Slice] = {}
         self._end = 0

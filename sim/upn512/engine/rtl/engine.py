@@ -35,6 +35,7 @@ from .decoder import TapDecoder
 from .native import load_fabric, load_switch, records
 
 _ARRIVAL, _TAPPED = struct.Struct("=4Q"), struct.Struct("=5Q")
+_WIRING = struct.Struct("=4i")
 _SETTINGS_BYTES = ceil_div(sum(setting.bits for setting in LINK_SETTINGS), 8)
 _STATUS_BYTES = ceil_div(sum(field.bits for field in LINK_STATUS), 8)
 _LINK_CYCLES_A_CALL = 1 << 16
@@ -64,7 +65,9 @@ class RtlEngine(Engine):
         line_rate: float = 0.0,
     ) -> None:
         super().__init__(config, planes, link_delay, ber)
-        links = planes * config.ports
+        topology = self.topology
+        links, count = planes * topology.links, planes * topology.switches
+        self._edges = planes * topology.radix
         if 2 * links * (link_delay + 1) * (config.beat_bytes + 8) > _MOST_CABLE_BYTES:
             raise InputError(
                 f"{links} links of {link_delay} cycles need over 2 GiB to hold the beats in flight"
@@ -73,36 +76,54 @@ class RtlEngine(Engine):
             scratch = resources.enter_context(replacing(_writable(waves))) if waves else None
             self._library = load_fabric(fabric_library(config))
             if config.tile_ports and config.ports > MOST_PORTS_WHOLE and not (waves or config.phy):
-                switches = [assemble(self._library, config, seed + plane) for plane in range(planes)]
+                switches = [assemble(self._library, config, seed + number) for number in range(count)]
             else:
                 new_switch = load_switch(switch_library(config, waves=waves is not None)).upn_switch_new
-                traces = [scratch and os.fsencode(scratch), *[None] * (planes - 1)]
-                switches = [new_switch(seed + plane, trace, period_ps) for plane, trace in enumerate(traces)]
+                traces = [scratch and os.fsencode(scratch), *[None] * (count - 1)]
+                switches = [
+                    new_switch(seed + number, trace, period_ps) for number, trace in enumerate(traces)
+                ]
             cabling = link_delay, codeword_loss, line_rate, ppm
             self._handle: int | None = self._library.upn_new(
-                (ctypes.c_void_p * planes)(*switches), planes, config.ports, *cabling, seed
+                (ctypes.c_void_p * count)(*switches),
+                count,
+                config.ports,
+                self._wiring(),
+                links,
+                *cabling,
+                seed,
             )
             resources.callback(self._library.upn_delete, self._handle)
             self._release = weakref.finalize(self, resources.pop_all().close)
         self._progress = self._call("progress").contents
-        self._backlogs = [self._call("backlog", link) for link in range(links)]
-        self._settings = [reset_settings(config) for _ in range(links)]
+        self._backlogs = [self._call("backlog", link) for link in range(self._edges)]
+        self._settings = [reset_settings(config) for _ in range(self._edges)]
         self._decoders: list[TapDecoder] = []
         self._low_water = 0
         self._stride = max(16, _LINK_CYCLES_A_CALL // links)
         for plane, port, direction in self._each_channel():
             self._set_channel(plane, port, direction, False, ber)
+        for plane, port in product(range(planes), topology.ports):
             self._configure_link(plane, port, {})
         self._call("power_on", RESET_CYCLES)
         if config.phy is not None:
             self._await_signal()
+
+    def _wiring(self) -> bytes:
+        """The `Wiring` of each link, as in fabric.cpp."""
+        topology, wiring = self.topology, {}
+        for plane, port in product(range(self.planes), range(topology.links)):
+            ends = [topology.end(port), *([topology.spine_end(port)] if port in topology.trunks else [])]
+            numbers = [each for end in ends for each in (self._unit(plane, end.switch), end.port)]
+            wiring[self._cable(plane, port)] = _WIRING.pack(*[-1, 0, *numbers][-4:])
+        return b"".join(wiring[link] for link in sorted(wiring))
 
     def _await_signal(self) -> None:
         """Run until every PHY has lock, or has missed the markers after its first as well."""
         config = self.config
         period = config.marker_codewords * CODEWORD_BLOCKS * WORD_BYTES // config.beat_bytes
         deadline = int(period * FASTEST_CORE) + 2 * config.round_trip(self.link_delay) + _LOCK_CYCLES
-        links = list(product(range(self.planes), range(config.ports)))
+        links = list(product(range(self.planes), range(config.xpus)))
         while links and self.now < deadline:
             self._advance(self.now + _LOCK_STEP, 0)
             links = [link for link in links if self.link_status(*link)["signal_lost"]]
@@ -114,7 +135,7 @@ class RtlEngine(Engine):
     def backlog(self, plane: int, port: int, vc: int) -> int:
         self._check_queue(plane, port, vc)
         self._fabric()
-        return int(self._backlogs[plane * self.config.ports + port][vc])
+        return int(self._backlogs[plane * self.topology.radix + port][vc])
 
     def discard(self, plane: int, port: int) -> None:
         self._call("discard", self._link(plane, port))
@@ -125,7 +146,7 @@ class RtlEngine(Engine):
             return []
         queues = (ctypes.c_uint32 * self._progress.drained)()
         self._library.upn_take_drained(fabric, queues)
-        return [(*divmod(queue // VCS, self.config.ports), queue % VCS) for queue in queues]
+        return [(*divmod(queue // VCS, self.topology.radix), queue % VCS) for queue in queues]
 
     def hold_requests(self, plane: int, port: int, hold: bool) -> None:
         self._call("hold", self._link(plane, port), hold)
@@ -145,9 +166,8 @@ class RtlEngine(Engine):
         self._call("phy_status", self._link(plane, port), packed, len(packed))
         return unpack_fields(fields, int.from_bytes(packed.raw, "little"))
 
-    def irq(self, plane: int) -> bool:
-        self._check_queue(plane, 0)
-        return bool(self._call("irq", plane)) and plane not in self._planes_down
+    def _irq(self, unit: int) -> bool:
+        return bool(self._call("irq", unit))
 
     def _fabric(self) -> int:
         if self._handle is None:
@@ -159,13 +179,20 @@ class RtlEngine(Engine):
 
     def _link(self, plane: int, port: int) -> int:
         self._check_queue(plane, port)
-        return plane * self.config.ports + port
+        return plane * self.topology.radix + port
+
+    def _cable(self, plane: int, port: int) -> int:
+        """The number of an xPU's link or of a trunk."""
+        trunks = self.topology.trunks
+        if port in trunks:
+            return self._edges + plane * len(trunks) + port - trunks.start
+        return self._link(plane, port)
 
     def _channel(self, plane: int, port: int, direction: Direction) -> int:
-        return 2 * self._link(plane, port) + (direction == Direction.DOWN)
+        return 2 * self._cable(plane, port) + (direction == Direction.DOWN)
 
     def _enqueue(self, plane: int, port: int, vc: int, frame: bytes) -> None:
-        self._library.upn_send(self._fabric(), plane * self.config.ports + port, vc, frame, len(frame))
+        self._library.upn_send(self._fabric(), plane * self.topology.radix + port, vc, frame, len(frame))
 
     def _advance(self, until: int, low_water: int) -> bool:
         fabric, self._low_water = self._fabric(), low_water
@@ -187,7 +214,7 @@ class RtlEngine(Engine):
         data = ctypes.create_string_buffer(self._progress.arrival_bytes)
         self._library.upn_take_arrivals(self._fabric(), data)
         return [
-            Arrival(cycle, *divmod(link, self.config.ports), vc, frame)
+            Arrival(cycle, *divmod(link, self.topology.radix), vc, frame)
             for (cycle, link, vc), frame in records(data.raw, _ARRIVAL)
         ]
 
@@ -198,8 +225,8 @@ class RtlEngine(Engine):
             if event := self._decoders[channel].decode(start, end, bool(damaged), raw):
                 self._report(event)
 
-    def _begin_access(self, plane: int, address: int, value: int | None) -> None:
-        self._call("begin_access", plane, address, value is not None, value or 0)
+    def _begin_access(self, unit: int, address: int, value: int | None) -> None:
+        self._call("begin_access", unit, address, value is not None, value or 0)
 
     def _await_access(self, until: int) -> BusAnswer | None:
         answered = self._advance(until, self._low_water)
@@ -221,15 +248,16 @@ class RtlEngine(Engine):
 
     def _start_tapping(self) -> None:
         self._decoders = self._decoders or [
-            TapDecoder(*key, ordered_sets=self.config.ordered_sets) for key in self._each_channel()
+            TapDecoder(*key, ordered_sets=self.config.ordered_sets)
+            for key in sorted(self._each_channel(), key=lambda key: self._channel(*key))
         ]
         self._call("start_tapping")
 
     def _set_channel(self, plane: int, port: int, direction: Direction, dark: bool, ber: float) -> None:
         self._call("set_channel", self._channel(plane, port, direction), dark, ber)
 
-    def _reset_switch(self, plane: int) -> None:
-        self._call("reset", plane, RESET_CYCLES)
+    def _reset_switch(self, unit: int) -> None:
+        self._call("reset", unit, RESET_CYCLES)
 
     def _set_deaf(self, port: int, deaf: bool) -> None:
         for plane in range(self.planes):

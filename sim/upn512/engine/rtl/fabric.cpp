@@ -1,5 +1,5 @@
 // The loop that clocks the switches and the xPUs' links, and the functions that Python calls.
-// Links are numbered plane * ports + port, and channels 2 * link + (0 towards the switch, 1 from it).
+// The xPUs' links come first, and then the trunks. Channels are numbered 2 * link + (0 upwards, 1 downwards).
 #include <memory>
 
 #include "serial.h"
@@ -7,11 +7,22 @@
 
 namespace {
 
-struct Plane {
+struct Switch {
     std::unique_ptr<SwitchBlock> block;
     Bus bus = {};
     uint64_t reset_until = 0;
     bool irq = false;
+};
+
+// The switch and the port at each end of a link. An xPU's link has no lower switch.
+struct Wiring {
+    int32_t lower, lower_port, upper, upper_port;
+};
+
+// One end of a link, with the line clocks of the model that it belongs to.
+struct End {
+    PortPins pins;
+    LineEdges* edges;
 };
 
 struct Channel {
@@ -45,22 +56,29 @@ struct Progress {
 
 class Fabric {
   public:
-    Fabric(SwitchBlock** blocks, int plane_count, int ports, const Cabling& cabling, uint64_t seed)
-        : context(random_context(seed)), planes(plane_count), ports(ports), delay(cabling.delay) {
+    Fabric(SwitchBlock** blocks, int count, int ports, const Wiring* wiring, int links, const Cabling& cabling,
+           uint64_t seed)
+        : context(random_context(seed)), switches(count), ports(ports), delay(cabling.delay) {
         std::mt19937_64 seeds(seed);
-        for (int plane = 0; plane < plane_count; plane++) {
-            planes[plane].block.reset(blocks[plane]);
-            for (int port = 0; port < ports; port++) {
-                pins.push_back(blocks[plane]->pins(port));
+        for (int number = 0; number < count; number++) switches[number].block.reset(blocks[number]);
+        const auto end_at = [&](int number, int port) {
+            return End{blocks[number]->pins(port), &blocks[number]->line_edges};
+        };
+        for (const Wiring* link = wiring; link < wiring + links; link++) {
+            if (link->lower < 0) {
                 xpus.push_back(std::make_unique<Xpu>(context.get(), xpus.size()));
-                for (int direction = 0; direction < 2; direction++) {
+                ends.push_back({xpus.back()->pins, &xpus.back()->line_edges});
+            } else {
+                ends.push_back(end_at(link->lower, link->lower_port));
+            }
+            ends.push_back(end_at(link->upper, link->upper_port));
+            for (int direction = 0; direction < 2; direction++) {
 #if PHY_LANES
-                    const double off = ((port + direction) % 2 ? -1e-6 : 1e-6) * cabling.ppm;
-                    channels.push_back({Monitor(), SerialLine(seeds(), cabling.line_rate * (1 + off), delay)});
+                const double off = ((link->upper_port + direction) % 2 ? -1e-6 : 1e-6) * cabling.ppm;
+                channels.push_back({Monitor(), SerialLine(seeds(), cabling.line_rate * (1 + off), delay)});
 #else
-                    channels.push_back({Monitor(), Noise(seeds(), cabling.codeword_loss)});
+                channels.push_back({Monitor(), Noise(seeds(), cabling.codeword_loss)});
 #endif
-                }
             }
         }
         if (!PHY_LANES) cables.assign((delay + 1) * channels.size(), filled_with(CHAR_IDLE));
@@ -71,12 +89,14 @@ class Fabric {
     // Before this the blocks drive their pins with whatever they started with, so the cables stay unplugged.
     void power_on(int reset_cycles) {
         for (int cycle = 0; cycle < reset_cycles; cycle++) {
-            for (size_t link = 0; link < xpus.size(); link++) {
-                unplug(pins[link], planes[link / ports].block->line_edges);
-                unplug(xpus[link]->pins, xpus[link]->line_edges);
-                rising_edge(xpus[link]->link, xpus[link]->line_edges);
+            for (auto& xpu : xpus) {
+                unplug(xpu->pins, xpu->line_edges);
+                rising_edge(xpu->link, xpu->line_edges);
             }
-            for (Plane& plane : planes) plane.block->clock(true, plane.bus);
+            for (Switch& each : switches) {
+                for (int port = 0; port < ports; port++) unplug(each.block->pins(port), each.block->line_edges);
+                each.block->clock(true, each.bus);
+            }
         }
         for (auto& xpu : xpus) xpu->link.rst = 0;
     }
@@ -94,20 +114,20 @@ class Fabric {
     }
 
     std::unique_ptr<VerilatedContext> context;
-    std::vector<Plane> planes;
+    std::vector<Switch> switches;
     std::vector<std::unique_ptr<Xpu>> xpus;
     std::vector<Channel> channels;
     Progress progress = {};
     News news;
     Records tap;
     bool tapping = false;
-    Plane* accessing = nullptr;
+    Switch* accessing = nullptr;
 
   private:
     void step() {
         carry();
         for (auto& xpu : xpus) xpu->clock(progress.now, news);
-        for (Plane& plane : planes) clock_switch(plane);
+        for (Switch& each : switches) clock_switch(each);
         progress.now++;
     }
 
@@ -122,22 +142,19 @@ class Fabric {
         int most = 0;
         for (size_t number = 0; number < channels.size(); number++) {
             Channel& channel = channels[number];
-            const Beat beat = sent_by(number % 2 ? pins[number / 2] : xpus[number / 2]->pins);
+            const Beat beat = sent_by(ends[number].pins);
             channel.monitor.count(progress.now, beat);
             if (tapping) channel.monitor.copy(progress.now, beat, beat, number, tap);
             most = std::max(most, channel.edges = channel.line.edges());
         }
         for (int left = most; left > 0; left--) {
-            for (size_t link = 0; link < xpus.size(); link++) {
-                Xpu& xpu = *xpus[link];
-                LineEdges& at_switch = planes[link / ports].block->line_edges;
-                Channel &up = channels[2 * link], &down = channels[2 * link + 1];
-                if (up.edges >= left) up.line.carry(xpu.pins, xpu.line_edges, pins[link], at_switch);
-                if (down.edges >= left) down.line.carry(pins[link], at_switch, xpu.pins, xpu.line_edges);
-                if (left > 1) rising_edge(xpu.link, xpu.line_edges, false);
+            for (size_t number = 0; number < channels.size(); number++) {
+                const End &from = ends[number], &to = ends[number ^ 1];
+                if (channels[number].edges >= left) channels[number].line.carry(from.pins, *from.edges, to.pins, *to.edges);
             }
-            if (left > 1)
-                for (Plane& plane : planes) plane.block->clock_lines();
+            if (left == 1) break;
+            for (auto& xpu : xpus) rising_edge(xpu->link, xpu->line_edges, false);
+            for (Switch& each : switches) each.block->clock_lines();
         }
     }
 #else
@@ -147,12 +164,9 @@ class Fabric {
         const uint64_t now = progress.now;
         Beat* entering = &cables[now % (delay + 1) * channels.size()];
         Beat* leaving = &cables[(now + 1) % (delay + 1) * channels.size()];
-        for (size_t link = 0; link < xpus.size(); link++) {
-            const size_t up = 2 * link, down = up + 1;
-            entering[up] = sent_by(xpus[link]->pins);
-            entering[down] = sent_by(pins[link]);
-            drive(pins[link], arrive(up, leaving[up]));
-            drive(xpus[link]->pins, arrive(down, leaving[down]));
+        for (size_t number = 0; number < channels.size(); number++) {
+            entering[number] = sent_by(ends[number].pins);
+            drive(ends[number ^ 1].pins, arrive(number, leaving[number]));
         }
     }
 
@@ -174,27 +188,27 @@ class Fabric {
     }
 #endif
 
-    void clock_switch(Plane& plane) {
-        Bus& bus = plane.bus;
+    void clock_switch(Switch& each) {
+        Bus& bus = each.bus;
         const Bus before = bus;
-        const bool reset = progress.now < plane.reset_until;
+        const bool reset = progress.now < each.reset_until;
         if (reset) bus.awvalid = bus.wvalid = bus.arvalid = false;
-        const bool irq = plane.block->clock(reset, bus);
+        const bool irq = each.block->clock(reset, bus);
         bus.awvalid = before.awvalid && (reset || !before.awready);
         bus.wvalid = before.wvalid && (reset || !before.wready);
         bus.arvalid = before.arvalid && (reset || !before.arready);
-        if (accessing == &plane && before.answered && !reset) {
+        if (accessing == &each && before.answered && !reset) {
             progress.answered = true;
             progress.refused = before.refused;
             progress.value = before.read_data;
         }
-        news.any |= irq && !plane.irq;
-        plane.irq = irq;
+        news.any |= irq && !each.irq;
+        each.irq = irq;
     }
 
     const int ports;
     const uint64_t delay;
-    std::vector<PortPins> pins;
+    std::vector<End> ends;     // the sender of each channel
     std::vector<Beat> cables;  // `delay + 1` cycles of every channel, as a ring
 };
 
@@ -207,9 +221,9 @@ void move_out(Records& records, uint8_t* target) {
 
 extern "C" {
 
-Fabric* upn_new(SwitchBlock** blocks, int planes, int ports, uint64_t delay, double codeword_loss, double line_rate,
-                double ppm, uint64_t seed) {
-    return new Fabric(blocks, planes, ports, {delay, codeword_loss, line_rate, ppm}, seed);
+Fabric* upn_new(SwitchBlock** blocks, int count, int ports, const Wiring* wiring, int links, uint64_t delay,
+                double codeword_loss, double line_rate, double ppm, uint64_t seed) {
+    return new Fabric(blocks, count, ports, wiring, links, {delay, codeword_loss, line_rate, ppm}, seed);
 }
 void upn_delete(Fabric* fabric) { delete fabric; }
 void upn_power_on(Fabric* fabric, int reset_cycles) { fabric->power_on(reset_cycles); }
@@ -275,12 +289,12 @@ void upn_usage(Fabric* fabric, int channel, uint64_t* target) {
     target[2] = monitor.frames;
 }
 
-void upn_reset(Fabric* fabric, int plane, int cycles) {
-    fabric->planes[plane].reset_until = fabric->progress.now + cycles;
+void upn_reset(Fabric* fabric, int number, int cycles) {
+    fabric->switches[number].reset_until = fabric->progress.now + cycles;
 }
-bool upn_irq(Fabric* fabric, int plane) { return fabric->planes[plane].irq; }
-void upn_begin_access(Fabric* fabric, int plane, uint32_t address, bool write, uint32_t value) {
-    fabric->accessing = &fabric->planes[plane];
+bool upn_irq(Fabric* fabric, int number) { return fabric->switches[number].irq; }
+void upn_begin_access(Fabric* fabric, int number, uint32_t address, bool write, uint32_t value) {
+    fabric->accessing = &fabric->switches[number];
     Bus& bus = fabric->accessing->bus;
     bus.address = address;
     bus.write_data = value;

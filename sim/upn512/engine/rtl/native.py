@@ -22,7 +22,7 @@ class Progress(ctypes.Structure):
 
 # The result, then the arguments after the fabric itself.
 _FABRIC_FUNCTIONS: dict[str, tuple[Any, ...]] = {
-    "new": (c_void_p, c_int, c_int, c_uint64, c_double, c_double, c_double, c_uint64),
+    "new": (c_void_p, c_int, c_int, c_void_p, c_int, c_uint64, c_double, c_double, c_double, c_uint64),
     "delete": (None,),
     "power_on": (None, c_int),
     "progress": (POINTER(Progress),),

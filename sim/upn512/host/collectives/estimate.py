@@ -25,6 +25,8 @@ _TILED_PAUSE, _TILED_LOSS = 8, 6
 """The same with tiles, while several inputs ask for one output."""
 _HOP_CYCLES = 42
 """Both link ends and the switch, besides storing the frame twice."""
+_SWITCH_CYCLES = 32
+"""Each further switch between two leaves, besides storing the frame."""
 _ENGINE_CYCLES = 22
 _LINK_CYCLES = 24
 """The two ends of a link, there and back."""
@@ -62,6 +64,8 @@ class _Frames:
         """From one to the next, at line rate."""
         self.hop = 2 * (self.wire / config.beat_bytes + delay) + _HOP_CYCLES + sizing.tile_cycles
         """From one xPU to another."""
+        if sizing.leaves > 1:
+            self.hop += 2 * (self.wire / config.beat_bytes + delay + _SWITCH_CYCLES + sizing.tile_cycles)
         replay_beats = config.replay_bytes // config.beat_bytes - config.max_frame_beats - LOOKAHEAD_BEATS
         round_trip = 2 * delay + _LINK_CYCLES
         self._windows = [
@@ -133,6 +137,9 @@ def _chunks(sizing: Sizing, length: int) -> _Frames:
 def _slot_time(sizing: Sizing, frames: _Frames, chunks: int = 1, *, scattered: bool = False) -> float:
     """From a chunk's push to its result. All contributions enter one engine, one after the other."""
     ranks = sizing.ranks
+    if sizing.leaves > 1:
+        # Both the contributions and the result cross the spines.
+        return 2 * frames.hop + (ranks - 2) * max(frames.beats, _TILED_PAUSE) + sizing.config.divider_cycles
     if sizing.config.tile_ports:
         each = max(frames.beats + _TILED_LOSS * (chunks > 1) * min(1, chunks / ranks), _TILED_PAUSE)
         return frames.hop + ranks * each + _ENGINE_CYCLES + 2 * sizing.tile_cycles
@@ -162,7 +169,8 @@ def _push(call: Call, sizing: Sizing) -> _Times:
         else frames.wire + (ranks - 1) * sizing.on_wire(0)
     )
     passage = _slot_time(sizing, frames, chunks, scattered=blocks > 1)
-    times = frames.times(chunks, frames.turn, passage, pieces * blocks * (ranks * frames.wire + back))
+    turn = frames.turn * sizing.trunk_load(sizing.config.edge_ports + (call.kind is Collective.ALL_REDUCE))
+    times = frames.times(chunks, turn, passage, pieces * blocks * (ranks * frames.wire + back))
     by_slots = _last_start(chunks, frames.turn, ranks * sizing.slots, _slot_time(sizing, frames)) + passage
     return times._replace(total=by_slots, held_by="slots") if by_slots > times.total + 1 else times
 
@@ -177,7 +185,7 @@ def _pull(call: Call, sizing: Sizing) -> _Times:
     turn = ranks * (frames.turn + request.turn) + (call.kind is Collective.ALL_REDUCE) * result.turn
     share = 1 if sizing.config.tile_ports else _PULL_SHARE
     passage += min(own - 1, sizing.pull_slots) * turn * (1 / share - 1)
-    turn /= share
+    turn *= sizing.trunk_load(sizing.config.edge_ports + 1) / share
     start = max(_last_start(own, turn, sizing.pull_slots, passage), frames.last_start(own * ranks) - turn)
     passes_on = call.kind is not Collective.REDUCE_SCATTER
     total = _agreement(sizing) + start + passage + ranks * frames.turn
@@ -264,6 +272,7 @@ def _direct(call: Call, sizing: Sizing) -> _Times:
         count = peers * ceil_div(pieces, sizing.planes)
     elif not kind.rooted:
         turn = _acknowledged(sizing, frames, pieces) + _last_answers(sizing, frames, pieces, count)
+        turn *= sizing.trunk_load(sizing.config.edge_ports)
     wire = steps * (1 if kind.rooted else ranks) * pieces * 2 * peers * frames.wire
     times = frames.times(steps * count, turn, frames.hop, wire)
     # A result can leave once the last peer's operand for it has come.

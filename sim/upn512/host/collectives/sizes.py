@@ -59,11 +59,20 @@ class Sizing:
         return TILE_CYCLES if self.config.tile_ports else 0
 
     @property
+    def leaves(self) -> int:
+        """The fewest leaves that hold the group. The estimates take it to lie on those."""
+        return ceil_div(self.ranks, self.config.edge_ports) if self.config.leaves else 1
+
+    def trunk_load(self, senders: int) -> float:
+        """How much trunks stretch the time in which that many ranks of each leaf send to all ranks alike."""
+        return max(1, senders * (self.leaves - 1) / self.leaves / max(1, self.config.spines))
+
+    @property
     def hop(self) -> int:
         """From one xPU to another, besides the frame's own length."""
-        return (
-            self.config.round_trip(self.link_delay) + SWITCH_CYCLES + self.tile_cycles
-        ) * self.config.beat_bytes
+        config = self.config
+        cycles = config.path_round_trip(self.link_delay) + config.hops * (SWITCH_CYCLES + self.tile_cycles)
+        return cycles * config.beat_bytes
 
     @property
     def acknowledgement(self) -> int:

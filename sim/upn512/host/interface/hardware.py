@@ -40,13 +40,13 @@ class Links(Protocol):
 
 
 class Switches(Protocol):
-    """The register bus and the interrupt of each plane's switch. An access takes cycles."""
+    """The register bus and the interrupt of each switch, by its plane and number. An access takes cycles."""
 
-    def read(self, plane: int, address: int) -> int:
+    def read(self, plane: int, address: int, switch: int = 0) -> int:
         """Read a register over AXI4-Lite. Raises `RunError` if the switch refuses or does not answer."""
 
-    def write(self, plane: int, address: int, value: int) -> None:
+    def write(self, plane: int, address: int, value: int, switch: int = 0) -> None:
         """Write a register over AXI4-Lite. Raises `RunError` if the switch refuses or does not answer."""
 
-    def irq(self, plane: int) -> bool:
+    def irq(self, plane: int, switch: int = 0) -> bool:
         """The level of a switch's `irq` pin."""

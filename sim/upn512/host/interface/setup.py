@@ -12,6 +12,7 @@ from ..runtime.timing import Timing
 from .messages import GroupInfo
 
 BALANCING = ("packet", "flowlet")
+UPLINKS = ("packet", "hash")
 _HEADER_CYCLES = 16
 _QUEUED_FRAMES = 3
 _PRIORITY_FRAMES = 4
@@ -28,6 +29,10 @@ class Setup:
     balance: str = "packet"
     """Whether each segment, or each flowlet, chooses its plane."""
     cut_through: bool = False
+    uplink: str = "packet"
+    """Whether a leaf takes its uplinks in turn, or by a hash of the flow, where no path is planned."""
+    congestion_control: bool = True
+    """Whether leaves and spines mark the frames that meet a standing queue."""
 
     def sizing(self, ranks: int, slots: int) -> Sizing:
         """How a group of this size cuts its data."""

@@ -25,8 +25,9 @@ def ports_of(mask: int) -> tuple[int, ...]:
 class Bus:
     """Every access takes cycles, and raises `RunError` if the switch does not answer."""
 
-    def __init__(self, switches: Switches, config: SwitchConfig, plane: int) -> None:
+    def __init__(self, switches: Switches, config: SwitchConfig, plane: int, switch: int = 0) -> None:
         self._switches = switches
+        self._switch = switch
         self._plane = plane
         self._global = global_registers(config)
         self._port = port_registers(config)
@@ -39,7 +40,8 @@ class Bus:
             for word in range(register.words)
         )
         return sum(
-            self._switches.read(self._plane, at) << _WORD_BITS * word for word, at in enumerate(addresses)
+            self._switches.read(self._plane, at, self._switch) << _WORD_BITS * word
+            for word, at in enumerate(addresses)
         )
 
     def write(self, name: str, value: int) -> None:
@@ -47,12 +49,15 @@ class Bus:
         register = self._global[name]
         for word in range(register.words):
             self._switches.write(
-                self._plane, global_address(register, word), value >> _WORD_BITS * word & _WORD_MASK
+                self._plane,
+                global_address(register, word),
+                value >> _WORD_BITS * word & _WORD_MASK,
+                self._switch,
             )
 
     def irq(self) -> bool:
         """The level of the `irq` pin, which takes no cycles."""
-        return self._switches.irq(self._plane)
+        return self._switches.irq(self._plane, self._switch)
 
     def select(self, ports: Iterable[int]) -> None:
         """Choose the ports that `write_selected` reaches."""
@@ -61,7 +66,9 @@ class Bus:
     def write_selected(self, values: Mapping[str, int]) -> None:
         """Write registers of all selected ports, in order."""
         for name, value in values.items():
-            self._switches.write(self._plane, port_register_address(self._port[name], None), value)
+            self._switches.write(
+                self._plane, port_register_address(self._port[name], None), value, self._switch
+            )
 
     def command(self, name: str, **fields: int) -> None:
         """Write a register of all selected ports by its fields."""

@@ -47,9 +47,10 @@ class Diagnosis:
             down = next(
                 (links[xpu] for xpu in xpus if not links[xpu].up and links[xpu].changed <= since), None
             )
-            if down is None:
+            cause = self._split(links[0].plane, xpus, since) if down is None else self._down(down)
+            if cause is None:
                 return None
-            causes.append(self._down(down))
+            causes.append(cause)
         return " and ".join(causes)
 
     def trouble(self, xpus: Sequence[int], answers: Answers, silence: int, timeout: int) -> str | None:
@@ -73,7 +74,7 @@ class Diagnosis:
     def may_yet_move(self, xpus: Sequence[int], answers: Answers, timeout: int) -> bool:
         """Whether the xPUs are busy with other work, or one of their links has only just come or gone."""
         since = self._domain.loop.now - timeout // 2
-        return any(
+        return any(lost > since for each in self._links.trunks.blocked for lost in each.values()) or any(
             self._moved(xpu, answers, timeout)
             or (xpu in answers.statuses and answers.statuses[xpu].backlog)
             or any(link.changed > since for link in self._links.of_xpu(xpu))
@@ -89,6 +90,22 @@ class Diagnosis:
         link = max((link for xpu in xpus for link in self._links.of_xpu(xpu)), key=lambda each: each.changed)
         recent = link.changed and self._domain.loop.now - link.changed <= silence
         return f"{_name(link)} was down" if recent else None
+
+    def _split(self, plane: Plane, xpus: Sequence[int], since: int) -> str | None:
+        """The lost trunks and spines, if they have left the xPUs' leaves no spine in common since then."""
+        topology, trunks = self._domain.topology, self._links.trunks
+        leaves = set(map(topology.leaf_of, xpus))
+        if len(leaves) < 2 or trunks.spines_between(plane.number, leaves):
+            return None
+        lost = {t: at for t, at in trunks.blocked[plane.number].items() if topology.joined_by(t)[0] in leaves}
+        if max(lost.values()) > since:
+            return None
+        names = dict.fromkeys(
+            topology.link_name(trunk) if spine in plane.working_spines else f"spine {spine}"
+            for trunk in sorted(lost)
+            for _, spine in [topology.joined_by(trunk)]
+        )
+        return f"plane {plane.number} has no spine that joins their leaves (down: {', '.join(names)})"
 
     @staticmethod
     def _moved(xpu: int, answers: Answers, timeout: int) -> bool:

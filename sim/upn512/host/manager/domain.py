@@ -27,7 +27,7 @@ class Domain:
         self.loop = loop
         self.send = send
         self.ledger = Ledger(setup)
-        self.planes = [Plane(switches, setup.config, number) for number in range(setup.topology.planes)]
+        self.planes = [Plane(switches, setup, number) for number in range(setup.topology.planes)]
         self.on_lost: list[Callable[[Plane], object]] = []
 
     def each_plane(self, action: Callable[[Plane], object], planes: Iterable[Plane] | None = None) -> None:

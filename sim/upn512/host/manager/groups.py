@@ -13,6 +13,7 @@ from .links import Links
 from .plane import Plane
 from .supervisor import Supervisor
 from .survey import Surveys
+from .switch import Switch
 
 _TURN_MESSAGES = 32
 """How long a group keeps a slot that others wait for, in management messages. A new binding takes three."""
@@ -33,6 +34,8 @@ class Groups:
         """By the spaces of their groups."""
         self._rotating = False
         links.on_change.append(self._links_changed)
+        links.trunks.on_change.append(self._routes_changed)
+        links.trunks.on_spine.append(self._restore_spine)
 
     def create(self, xpus: Iterable[int], slots: int | None, number: int | None) -> Binding:
         """Make a group, and wait until its members and those that lend to it can go on."""
@@ -80,6 +83,15 @@ class Groups:
     def _links_changed(self, worse: bool) -> None:
         for supervisor in self._supervisors.values():
             supervisor.links_changed(worse)
+
+    def _routes_changed(self, plane: Plane, worse: bool) -> None:
+        for supervisor in self._supervisors.values():
+            supervisor.routes_changed(plane, worse)
+
+    def _restore_spine(self, _plane: Plane, spine: Switch) -> None:
+        for group in self._ledger.groups:
+            if group.leaves:
+                spine.bind(group, {}, group.leaves)
 
     def _share_out(self, new: Binding | None = None, *, rotate: bool = False) -> bool:
         """Give each group its share of the slots. Returns whether any but the `new` one has changed."""

@@ -1,5 +1,6 @@
 """The health report, drawn from the switches' interrupt causes and counters, and the xPUs' FEC counts."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -20,6 +21,8 @@ _DAMAGE = {
     "down": (("llr_rx_nack_ctl_os",), ("tx_frames",), "to its xPU"),
 }
 """For each direction: the counters of damaged frames, those of all frames, and its name in words."""
+_ON_A_TRUNK = {"up": ("down", "from spine {} to leaf {}"), "down": ("up", "from leaf {1} to spine {0}")}
+"""A leaf's port to a spine receives what goes down."""
 
 _PLAIN_FINDINGS = ("stalled", "overflow", "violation", "mismatch", "ecc_failed")
 
@@ -33,7 +36,7 @@ class Finding:
     port: int | None
     text: str
     direction: str | None = None
-    """Of a degrading link: "up" from the xPU, or "down" to it."""
+    """Of a degrading link: "up" from the xPU, or "down" to it. On a trunk, "up" is to the spine."""
 
     def __str__(self) -> str:
         port = "" if self.port is None else f", port {self.port}"
@@ -65,6 +68,7 @@ class Examiner:
     def __init__(self, plane: Plane) -> None:
         self._plane = plane
         self._resets = 0
+        self._spine_resets: Counter[int] = Counter()
         self._counts: dict[tuple[int, str], int] = {}
         self._fec_seen: dict[int, tuple[int, int]] = {}
         """By port: the cycle of the last report, and the corrected symbols that its xPU had told of."""
@@ -85,6 +89,16 @@ class Examiner:
                 "switch_reset", plane.number, None, "the switch was reset, and has been set up again"
             )
 
+    def examine_spines(self) -> Iterator[Finding]:
+        """Name the spines that do not answer, and those that were reset."""
+        plane = self._plane
+        for spine in range(len(plane.spines) * plane.working):
+            if spine not in plane.working_spines:
+                yield Finding("spine_down", plane.number, None, f"spine {spine} does not answer")
+            elif plane.spine_resets[spine] != self._spine_resets[spine]:
+                self._spine_resets[spine] = plane.spine_resets[spine]
+                yield Finding("spine_reset", plane.number, None, f"spine {spine} has been set up again")
+
     def examine_port(self, port: int, threshold: float, up: bool, held: str | None) -> Iterator[Finding]:
         """Read and clear a port's causes, and the counters behind them.
 
@@ -95,16 +109,17 @@ class Examiner:
         causes = {name for bit, name in enumerate(IRQ_CAUSES) if bits >> bit & 1}
         if causes:
             plane.set_ports([port], {"irq_cause": bits})
+        link = plane.topology.link_name(port)
         if port in plane.out_of_service:
-            yield Finding("out_of_service", plane.number, port, "the link is out of service")
+            yield Finding("out_of_service", plane.number, port, f"{link} is out of service")
         elif held is not None:
             yield Finding("held_down", plane.number, port, f"the link {held}, and is held down")
         elif not up or not plane.read("ready", port):
-            yield Finding("link_down", plane.number, port, "the link is down")
+            yield Finding("link_down", plane.number, port, f"{link} is down")
         if "link_flush" in causes or port in self.flushed:
             self.flushed.discard(port)
             if reasons := self._risen(port, IRQ_EVENTS["link_flush"]):
-                yield Finding("flushed", plane.number, port, f"the link flushed ({reasons})")
+                yield Finding("flushed", plane.number, port, f"{link} flushed ({reasons})")
         yield from self._degradation(port, threshold)
         for kind in _PLAIN_FINDINGS:
             if kind in causes:
@@ -142,6 +157,9 @@ class Examiner:
     def _degradation(self, port: int, threshold: float) -> Iterator[Finding]:
         for direction, (damaged, frames, words) in _DAMAGE.items():
             errors, total = (sum(self._rise(port, name) for name in names) for names in (damaged, frames))
+            if port in (topology := self._plane.topology).trunks:
+                direction, words = _ON_A_TRUNK[direction]
+                words = words.format(*reversed(topology.joined_by(port)))
             if errors >= max(_LEAST_ERRORS, threshold * total):
                 text = f"the link is degrading: {errors} of {max(total, errors)} frames {words} were damaged"
                 yield Finding("degrading", self._plane.number, port, text, direction)

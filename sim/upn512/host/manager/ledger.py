@@ -40,6 +40,8 @@ class Binding:
     generation: int = 0
     """The first generation of every binding."""
     freed: bool = False
+    leaves: tuple[int, ...] = ()
+    """Its members' leaves, if there are several. Their trunks hold the group too."""
 
     @property
     def number(self) -> int:
@@ -124,9 +126,12 @@ class Ledger:
         ports = self._topology.ports_of(members)
         overlapping = [group for group in self.groups if not group.slots.keys().isdisjoint(ports)]
         sized_for = self._checked_slots(ports, tenant, slots, overlapping)
-        number = self._free_number(number, overlapping)
+        leaves = {self._topology.leaf_of(xpu) for xpu in members}
+        spanned = tuple(sorted(leaves)) if len(leaves) > 1 else ()
+        sharing_trunks = [group for group in self.groups if spanned and leaves.intersection(group.leaves)]
+        number = self._free_number(number, overlapping + sharing_trunks)
         info = GroupInfo(number, next(self._spaces), members, ports, sized_for, elastic=slots is None)
-        self.groups.append(Binding(info, tenant, dict.fromkeys(ports, ())))
+        self.groups.append(Binding(info, tenant, dict.fromkeys(ports, ()), leaves=spanned))
         return self.groups[-1]
 
     def fixed_slots(self) -> Counter[int]:
@@ -176,4 +181,5 @@ class Ledger:
             if number % entries not in used:
                 self._next_number = number + 1
                 return number % GROUP_NUMBERS
-        raise InputError(f"none of the {entries} group table entries is free on all the members")
+        where = "the members and their leaves' trunks" if self._topology.spines else "the members"
+        raise InputError(f"none of the {entries} group table entries is free on all {where}")

@@ -1,11 +1,9 @@
 """The manager's care of the links: it grades each, holds bad ones down, and tells the xPUs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
-
-from upn512.protocol.link import fabric_settings
 
 from ..interface.messages import (
     CheckLink,
@@ -19,6 +17,7 @@ from ..interface.messages import (
 from .dampening import Dampener
 from .domain import Domain
 from .plane import Plane
+from .trunks import Trunks
 
 _TOLERATED_TEST_ERRORS = 1
 
@@ -57,12 +56,11 @@ class Link:
 class Links:
     """A link is as good as its worse end. The xPU reports its own; the switch's is read only in doubt."""
 
-    def __init__(self, domain: Domain) -> None:
+    def __init__(self, domain: Domain, settings: Mapping[str, int], trunks: Trunks) -> None:
         self._domain = domain
         self._loop = domain.loop
-        self.settings = fabric_settings(domain.config, domain.setup.link_delay)
-        # One frame is stored while another is sent. More would only stand before urgent ones.
-        self.settings["queue_bytes_max"] = domain.config.max_frame_bytes
+        self.settings = settings
+        self.trunks = trunks
         dampener = partial(Dampener, domain.timing, self.settings["replay_timer_max"])
         self.of_plane = [
             [Link(plane, xpu, port, dampener()) for xpu, port in enumerate(domain.topology.ports)]
@@ -76,11 +74,13 @@ class Links:
         self._starts = [0 for _ in domain.planes]
         self._doubtful: dict[Link, None] = {}
         domain.on_lost.append(lambda _: self._loop.call_last(self.publish))
+        trunks.on_change.append(self._routes_changed)
 
     @property
     def all_up(self) -> bool:
         """Whether both ends of every link are ready, and none is held down."""
-        return all(self._grade(link) is Grade.GOOD for links in self.of_plane for link in links)
+        links = (link for links in self.of_plane for link in links)
+        return self.trunks.all_up and all(self._grade(link) is Grade.GOOD for link in links)
 
     def of_xpu(self, xpu: int) -> list[Link]:
         """An xPU's link to each plane."""
@@ -150,6 +150,11 @@ class Links:
         for listener in list(self.on_change) if changed else ():
             listener(worse)
 
+    def _routes_changed(self, plane: Plane, worse: bool) -> None:
+        if worse:
+            self.outages.append(Outage(plane.number, False, self._loop.now))
+        self._loop.call_last(self.publish)
+
     def _confirm(self, plane: Plane) -> None:
         confirmed = []
         for link in [link for link in self._doubtful if link.plane is plane]:
@@ -168,6 +173,9 @@ class Links:
     def _grade(self, link: Link) -> Grade:
         if not link.plane.working or not link.confirmed:
             return Grade.DOWN
+        if self.trunks.is_split(link.plane.number):
+            # Traffic moves to a whole plane. If there is none, this one still serves what it can.
+            return min(link.reported, Grade.NOISY)
         return link.reported if link.hold is None else min(link.reported, link.hold)
 
     def _regrade(self, link: Link) -> bool:

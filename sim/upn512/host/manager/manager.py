@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from upn512.protocol import InputError, RunError
+from upn512.protocol.link import fabric_settings
 from upn512.protocol.registers import Access, port_registers
 
 from ..interface import messages
@@ -12,7 +13,6 @@ from ..interface.hardware import Switches
 from ..interface.setup import Setup
 from ..runtime.checks import items_of, real_number, whole_number
 from ..runtime.loop import Loop
-from .bus import ports_of
 from .diagnosis import TROUBLE, Diagnosis
 from .domain import Domain, Send
 from .groups import Groups
@@ -20,11 +20,16 @@ from .health import Examiner, Finding, HealthReport
 from .ledger import Binding, Tenant
 from .links import Link, Links
 from .plane import Plane
+from .planner import Planner
 from .survey import Answers, Surveys
+from .switch import Switch
+from .trunks import Trunks
 
 _BRING_UP_STEP = 64
 _BRING_UP_MESSAGES = 3
 """`StartLink`, and the reports that the link has started and that it is ready."""
+_LEAVES = -1
+"""In place of a spine's number: all of a plane's leaves."""
 
 
 class Manager:
@@ -35,24 +40,29 @@ class Manager:
         self._loop = loop
         self._ledger = domain.ledger
         self._topology = setup.topology
-        self.links = Links(domain)
+        self._registers = registers = port_registers(setup.config)
+        self._flush_cause = registers["irq_cause"].pack(link_flush=1)
+        link_settings = fabric_settings(setup.config, setup.link_delay)
+        # One frame is stored while another is sent. More would only stand before urgent ones.
+        link_settings["queue_bytes_max"] = setup.config.max_frame_bytes
+        # The checks come first, so that no frame gets in before them.
+        port_settings = {
+            "compute_enable": 1,
+            "check_source": 1,
+            "cut_through": int(setup.cut_through),
+            "irq_enable": self._flush_cause,
+            **link_settings,
+            "stall_timeout": min(setup.timing.stall, (1 << registers["stall_timeout"].bits) - 1),
+        }
+        self._trunks = Trunks(domain, port_settings)
+        self.links = Links(domain, link_settings, self._trunks)
+        self._planner = Planner(domain, self._trunks)
         self._surveys = Surveys(domain)
         self._diagnosis = Diagnosis(domain, self.links)
         self._groups = Groups(domain, self.links, self._surveys, self.check)
         self._examiners = [Examiner(plane) for plane in domain.planes]
         self._weights: dict[int, tuple[int, ...]] = {}
-        self._counts: defaultdict[str, dict[tuple[int, int], int]] = defaultdict(dict)
-        self._registers = registers = port_registers(setup.config)
-        self._flush_cause = registers["irq_cause"].pack(link_flush=1)
-        # The checks come first, so that no frame gets in before them.
-        self._port_settings = {
-            "compute_enable": 1,
-            "check_source": 1,
-            "cut_through": int(setup.cut_through),
-            "irq_enable": self._flush_cause,
-            **self.links.settings,
-            "stall_timeout": min(setup.timing.stall, (1 << registers["stall_timeout"].bits) - 1),
-        }
+        self._counts: defaultdict[str, dict[tuple[int, int, int], int]] = defaultdict(dict)
 
     def start(self) -> None:
         """Set up every switch, and wait until the xPUs know that their links are ready."""
@@ -63,6 +73,7 @@ class Manager:
         while not self.links.all_up and loop.now < deadline:
             loop.pass_time(max(_BRING_UP_STEP, timing.management // 8))
             self.links.look()
+            self._domain.each_plane(self._trunks.look)
         loop.pass_time(timing.management)
         self._watch(0)
 
@@ -98,6 +109,25 @@ class Manager:
         self._loop.check_open()
         self._groups.free(group)
 
+    def plan_paths(self, flows: Iterable[tuple[int, int]]) -> dict[tuple[int, int], int]:
+        """Give each flow, from one xPU to another on another leaf, the spine that its trunks share least.
+
+        Returns the spine of each such flow. A flow whose spine is lost moves to another.
+        """
+        self._loop.check_open()
+        return self._planner.add(self._checked_flows(flows))
+
+    def forget_paths(self, flows: Iterable[tuple[int, int]]) -> None:
+        """Undo `plan_paths`."""
+        self._loop.check_open()
+        self._planner.remove(self._checked_flows(flows))
+
+    def _checked_flows(self, flows: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+        pairs = [self._ledger.checked_xpus(flow) for flow in items_of("flows", flows)]
+        if odd := [pair for pair in pairs if len(pair) != 2]:
+            raise InputError(f"a flow is a sender and a receiver, not {list(odd[0])}")
+        return [(pair[0], pair[1]) for pair in pairs]
+
     def set_class_weights(self, weights: Sequence[int], ports: Iterable[int] | None = None) -> None:
         """Share the links to these xPUs, or to all, among the traffic classes in this ratio."""
         classes, given = self._domain.config.traffic_classes, items_of("weights", weights)
@@ -112,21 +142,28 @@ class Manager:
     # Links and diagnosis
 
     def disable_link(self, port: int, plane: int = 0) -> None:
-        """Take a link out of service. Its traffic moves to the other planes."""
-        self.links.set_service(self._plane(plane), self._topology.checked_xpu_on(port), in_service=False)
+        """Take a link out of service. Its traffic moves to the other planes, or a trunk's to the others."""
+        self._set_service(port, plane, in_service=False)
         self._loop.pass_time(self._domain.timing.management)
 
     def enable_link(self, port: int, plane: int = 0) -> None:
         """Put a link back into service. The xPUs use it once it is ready."""
-        self.links.set_service(self._plane(plane), self._topology.checked_xpu_on(port), in_service=True)
+        self._set_service(port, plane, in_service=True)
+
+    def _set_service(self, port: int, plane: int, *, in_service: bool) -> None:
+        chosen, port = self._plane(plane), self._topology.checked_link(port)
+        if port in self._topology.trunks:
+            self._trunks.set_service(chosen, port, in_service=in_service)
+        else:
+            self.links.set_service(chosen, self._topology.xpu_on[port], in_service=in_service)
 
     def read(self, name: str, port: int, plane: int = 0) -> int:
-        """One of a port's readable registers, such as a counter."""
+        """One of a port's readable registers, such as a counter. A trunk's is that of its end at the leaf."""
         self._loop.check_open()
         register = self._registers.get(name) if isinstance(name, str) else None
         if register is None or not register.access.readable:
             raise InputError(f"a port has no readable register {name!r}")
-        return self._plane(plane).read(name, whole_number("a port", port, 0, self._topology.radix - 1))
+        return self._plane(plane).read(name, whole_number("a port", port, 0, self._topology.links - 1))
 
     def counters(self, port: int, plane: int = 0) -> dict[str, int]:
         """All of a port's counters."""
@@ -159,10 +196,17 @@ class Manager:
             if self._domain.config.fec:
                 findings.extend(examiner.examine_fec(link, self._domain.config, self._loop.now))
 
+        def examine_trunk(trunk: int, plane: Plane) -> None:
+            if self._topology.joined_by(trunk)[1] in plane.working_spines:
+                up = trunk not in self._trunks.blocked[plane.number]
+                findings.extend(self._examiners[plane.number].examine_port(trunk, threshold, up, None))
+
         for plane, links in zip(self._domain.planes, self.links.of_plane, strict=True):
             findings.extend(self._examiners[plane.number].examine_switch())
-            for link in links:
-                self._domain.each_plane(partial(examine, link), [plane])
+            findings.extend(self._examiners[plane.number].examine_spines())
+            steps = [partial(examine, link) for link in links]
+            for step in steps + [partial(examine_trunk, trunk) for trunk in self._topology.trunks]:
+                self._domain.each_plane(step, [plane])
                 self._loop.pass_time(0)
         return HealthReport(tuple(findings))
 
@@ -174,6 +218,7 @@ class Manager:
                     self._domain.lose(plane)
                     self._set_up(plane)
                     plane.resets += 1
+                self._trunks.check(plane)
             except RunError:
                 self._domain.lose(plane)
 
@@ -199,7 +244,7 @@ class Manager:
     def serve_interrupts(self) -> None:
         """Look at the links that have flushed."""
         for plane in self._domain.planes:
-            if plane.working and plane.irq():
+            if plane.working and any(leaf.irq() for leaf in plane.leaves):
                 self._domain.each_plane(self._serve_interrupt, [plane])
 
     def _judge(self, asker: int, question: messages.PeerSilent, began: int, answers: Answers) -> None:
@@ -207,10 +252,12 @@ class Manager:
         self._domain.send([asker], messages.Verdict(question.ticket, cause))
 
     def _serve_interrupt(self, plane: Plane) -> None:
-        ports = ports_of(plane.read("irq_ports"))
+        ports = plane.interrupting()
         plane.set_ports(ports, {"irq_cause": self._flush_cause})
         self._examiners[plane.number].flushed.update(ports)
         self.links.take_flush(plane, ports)
+        if trunks := [port for port in ports if port in self._topology.trunks]:
+            self._trunks.take_flush(plane, trunks)
 
     def _watch(self, looks: int) -> None:
         timing = self._domain.timing
@@ -222,11 +269,13 @@ class Manager:
     # Register sequences
 
     def _set_up(self, plane: Plane) -> None:
-        plane.claim()
+        for leaf in plane.leaves:
+            leaf.claim()
         for tenant in dict.fromkeys(self._ledger.tenant_of):
             self._load_reach(tenant, plane)
         self._load_weights(plane)
-        plane.set_fresh_ports(self._topology.ports, self._port_settings)
+        self._trunks.set_up(plane)
+        self._planner.restore(plane)
         if plane.out_of_service:
             plane.set_ports(plane.out_of_service, {"port_enable": 0})
         plane.working = True
@@ -245,9 +294,18 @@ class Manager:
             plane.set_ports(ports, {f"class_weight{number}": weight for number, weight in enumerate(weights)})
 
     def _read_count(self, name: str, plane: Plane) -> None:
-        count = sum(plane.read(name, port) for port in self._topology.ports)
-        life = plane.number, plane.resets
-        self._counts[name][life] = max(count, self._counts[name].get(life, 0))
+        counts, topology = self._counts[name], self._topology
+
+        def note(spine: int, count: int) -> None:
+            life = plane.number, plane.resets + plane.spine_resets[spine], spine
+            counts[life] = max(count, counts.get(life, 0))
+
+        def read_spine(spine: int, switch: Switch) -> None:
+            note(spine, sum(switch.read(name, leaf) for leaf in range(topology.leaves)))
+
+        note(_LEAVES, sum(plane.read(name, port) for port in (*topology.ports, *topology.trunks)))
+        for spine in range(topology.spines):
+            plane.each_spine(partial(read_spine, spine), [spine])
 
     def _plane(self, number: int) -> Plane:
         return self._domain.planes[self._topology.checked_plane(number)]

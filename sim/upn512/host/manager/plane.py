@@ -1,88 +1,105 @@
-"""The register sequences that set up one switch."""
+"""The switches of one plane, with their ports numbered as if they were one."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TypeVar
 
-from upn512.protocol import SwitchConfig
-from upn512.protocol.registers import port_registers
+from upn512.protocol import RunError
 
 from ..interface.hardware import Switches
-from .bus import Bus, mask_of
+from ..interface.setup import Setup
+from .bus import ports_of
 from .ledger import Binding
+from .switch import Switch
 
-_CONFIGURED = 1
-"""What `scratch` holds from the start of a set-up until the next reset."""
+T = TypeVar("T")
 
 
-class Plane(Bus):
-    """Each sequence writes `select` first: a reset clears it, so the rest then reaches no port."""
+class Plane:
+    """A leaf that does not answer raises `RunError`, which loses the plane. A spine is lost alone."""
 
-    def __init__(self, switches: Switches, config: SwitchConfig, number: int) -> None:
-        super().__init__(switches, config, number)
+    def __init__(self, switches: Switches, setup: Setup, number: int) -> None:
+        self.topology = topology = setup.topology
         self.number = number
+        every = [Switch(switches, setup.config, number, index) for index in range(topology.switches)]
+        self.leaves, self.spines = every[: topology.leaves], every[topology.leaves :]
+        """A plane of one switch has one leaf."""
         self.working = False
-        """Whether the switch holds what the manager believes it does."""
+        """Whether the leaves hold what the manager believes they do."""
+        self.working_spines: set[int] = set()
+        """The spines that do."""
         self.resets = 0
+        self.spine_resets: Counter[int] = Counter()
+        """How often each spine was set up again by itself."""
         self.out_of_service: set[int] = set()
         """Ports that the user has turned off."""
-        self._reset_values = {name: register.reset for name, register in port_registers(config).items()}
 
     def was_reset(self) -> bool:
-        """Whether the switch has lost its settings."""
-        return self.read("scratch") != _CONFIGURED
+        """Whether a leaf has lost its settings."""
+        return any(leaf.was_reset() for leaf in self.leaves)
 
-    def claim(self) -> None:
-        """Mark the switch, so that a later reset shows."""
-        self.write("scratch", _CONFIGURED)
+    def read(self, name: str, port: int) -> int:
+        """A port's register. A trunk's is that of its end at the leaf."""
+        end = self.topology.end(port)
+        return self.leaves[end.switch].read(name, end.port)
+
+    def interrupting(self) -> list[int]:
+        """The ports with an enabled interrupt cause. Finding none takes no cycles."""
+        topology, ports = self.topology, []
+        size = topology.edge_ports
+        for number, leaf in enumerate(self.leaves):
+            for port in ports_of(leaf.read("irq_ports")) if leaf.irq() else ():
+                ports.append(number * size + port if port < size else topology.trunk(number, port - size))
+        return ports
 
     def set_ports(self, ports: Iterable[int], values: Mapping[str, int]) -> None:
         """Write registers of several ports."""
-        self.select(ports)
-        self.write_selected(values)
-
-    def set_fresh_ports(self, ports: Iterable[int], values: Mapping[str, int]) -> None:
-        """Like `set_ports` after a reset, leaving out what already has its value."""
-        self.set_ports(
-            ports, {name: value for name, value in values.items() if value != self._reset_values[name]}
-        )
+        for leaf, own in self._by_leaf(dict.fromkeys(ports)):
+            self.leaves[leaf].set_ports(own, values)
 
     def load_reach(self, ports: Sequence[int]) -> None:
         """Let these ports reach each other and nothing else."""
-        self.select(ports)
-        self.write("members", mask_of(ports))
-        self.write_selected({"reach_load": 1})
+        for leaf, own in self._by_leaf(dict.fromkeys(ports)):
+            self.leaves[leaf].load_reach(own, ports)
 
     def bind(self, group: Binding) -> None:
-        """Bind a group's slots under its present epoch, and enter it in its members' tables."""
-        self.select(group.ports)
-        self.write("members", mask_of(group.ports))
-        self.write("bind_epoch", group.epoch)
-        self.write("bind_generation", group.generation)
-        self.command("group_bind", group=group.number)
-        for slot in self._select_each_slot(group.slots):
-            self.command("slot_bind", group=group.number, slot=slot)
+        """Bind a group's slots under its present epoch, and enter it in the tables on its frames' ways."""
+        for leaf, slots in self._by_leaf(group.slots):
+            self.leaves[leaf].bind(group, slots, self._uplinks(group))
+        if group.leaves:
+            self.each_spine(partial(Switch.bind, group=group, slots={}, trunks=group.leaves))
 
     def unbind(self, group: Binding) -> None:
         """Take a group out of the tables, and free its slots."""
-        self.select(group.ports)
-        self.command("group_unbind", group=group.number)
+        for leaf, slots in self._by_leaf(group.slots):
+            self.leaves[leaf].unbind(group, [*slots, *self._uplinks(group)])
         self.free_slots(group.slots)
+        if group.leaves:
+            self.each_spine(partial(Switch.unbind, group=group, ports=group.leaves))
 
     def free_slots(self, slots: Mapping[int, tuple[int, ...]]) -> None:
         """Unbind these slots of each port."""
-        self.select(slots)
-        for slot in self._select_each_slot(slots):
-            self.command("slot_unbind", slot=slot)
+        for leaf, own in self._by_leaf(slots):
+            self.leaves[leaf].free_slots(own)
 
-    def _select_each_slot(self, by_port: Mapping[int, tuple[int, ...]]) -> Iterator[int]:
-        """Each slot number with its owners selected, starting from a selection of all the ports."""
-        owners = defaultdict(list)
-        for port, slots in by_port.items():
-            for slot in slots:
-                owners[slot].append(port)
-        selected = list(by_port)
-        for slot, ports in owners.items():
-            if ports != selected:
-                self.select(ports)
-                selected = ports
-            yield slot
+    def each_spine(self, action: Callable[[Switch], object], spines: Iterable[int] | None = None) -> None:
+        """Do something on every working spine, or on those of `spines`."""
+        for spine in sorted(
+            self.working_spines if spines is None else self.working_spines.intersection(spines)
+        ):
+            try:
+                action(self.spines[spine])
+            except RunError:
+                self.working_spines.discard(spine)
+
+    def _uplinks(self, group: Binding) -> range:
+        first = self.topology.edge_ports
+        return range(first, first + len(self.spines) * bool(group.leaves))
+
+    def _by_leaf(self, by_port: Mapping[int, T]) -> Iterator[tuple[int, dict[int, T]]]:
+        split: defaultdict[int, dict[int, T]] = defaultdict(dict)
+        for port, value in by_port.items():
+            end = self.topology.end(port)
+            split[end.switch][end.port] = value
+        return iter(split.items())

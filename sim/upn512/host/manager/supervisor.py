@@ -33,6 +33,8 @@ class Supervisor:
         self._group = binding.info
         self._timeout = domain.setup.group_timeout(binding.info)
         self._planes = [0]
+        self._cut_off: set[int] = set()
+        """The planes in which no spine joins the group's leaves."""
         self._bindings = 0
         self._lacking: dict[int, Mapping[int, frozenset[int]]] | None = None
         """By xPU, while a binding waits for the members' answers."""
@@ -68,6 +70,14 @@ class Supervisor:
         """Move to the best planes that join all members. With none, wait where the group is."""
         if self._lacking is None and self._best_planes() != self._planes:
             self.rebind(outage=worse)
+
+    def routes_changed(self, plane: Plane, worse: bool) -> None:
+        """A new binding has the ranks send at once what a trunk has lost, or what no trunk could take."""
+        cut_off, trunks = plane.number in self._cut_off, self._links.trunks
+        joined = bool(trunks.spines_between(plane.number, self.binding.leaves))
+        (self._cut_off.discard if joined else self._cut_off.add)(plane.number)
+        if self.binding.leaves and plane.number in self._planes and (worse or cut_off):
+            self.rebind(outage=True)
 
     def restore(self, plane: Plane) -> None:
         """Enter the group in a switch that was reset."""

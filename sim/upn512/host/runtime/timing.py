@@ -17,6 +17,8 @@ _FRAMES_IN_A_ROUND_TRIP = 7
 """A frame waits behind another, is stored by its link and crosses two; its acknowledgement waits thrice."""
 _STORES = 3
 """Of those frame times, the ones that the frame itself takes."""
+_FRAMES_AT_A_TRUNK = 2
+"""What each further switch adds: the frame is stored, and it or its acknowledgement waits."""
 _PIPELINE_CYCLES = 160
 """Four link ends and the switch, there and back."""
 _LINK_PIPELINE_CYCLES = 32
@@ -44,6 +46,8 @@ class Timing:
     """Silence after which an operation fails, unless the manager finds that it only waits its turn."""
     management: int
     """A message between the manager and an xPU, either way."""
+    trunks: int = 0
+    """The most trunks between two xPUs."""
 
     @classmethod
     def of(
@@ -52,27 +56,28 @@ class Timing:
         """The timers for a fabric. A `timeout` too short for a few retries is refused."""
         frame = config.max_frame_beats + _PREAMBLE_AND_GAP_BEATS
         link_round_trip = config.round_trip(link_delay) + _LINK_PIPELINE_CYCLES
-        round_trip = _FRAMES_IN_A_ROUND_TRIP * frame + 2 * config.round_trip(link_delay) + _PIPELINE_CYCLES
+        trunks = config.hops - 1
+        frames = _FRAMES_IN_A_ROUND_TRIP + trunks * _FRAMES_AT_A_TRUNK
+        round_trip = frames * frame + 2 * config.path_round_trip(link_delay) + config.hops * _PIPELINE_CYCLES
         # In one round trip a link moves no more frames than its credits and its replay buffer cover.
         spare_cells = config.credits - config.reserve_cells
         large = min(spare_cells // config.max_frame_cells + 1, config.replay_bytes // config.max_frame_bytes)
         frame_turn = max(frame, ceil_div(link_round_trip, max(1, large)))
         small_turn = max(_SMALL_FRAME_CYCLES, ceil_div(link_round_trip, spare_cells + 1))
         # A small frame from every other xPU may be ahead in a queue.
-        retry = 2 * (round_trip + _FRAMES_IN_A_ROUND_TRIP * (frame_turn - frame)) + small_turn * xpus
+        retry = 2 * (round_trip + frames * (frame_turn - frame)) + small_turn * xpus
         if timeout is None:
             # In an incast from every xPU, a sender gets one frame through in each round.
             timeout = max(12 * retry, 3 * xpus * frame_turn)
         timeout = whole_number("timeout", timeout, _LEAST_ROUND_TRIPS * round_trip, LONGEST)
         management = whole_number("management_delay", management, 0, LONGEST)
-        return cls(
-            frame, link_round_trip, frame_turn, round_trip, min(retry, timeout // 8), timeout, management
-        )
+        retry = min(retry, timeout // 8)
+        return cls(frame, link_round_trip, frame_turn, round_trip, retry, timeout, management, trunks)
 
     @property
     def idle_round_trip(self) -> int:
         """A largest frame to its acknowledgement, when it waits behind no other."""
-        return self.round_trip - (_FRAMES_IN_A_ROUND_TRIP - _STORES) * self.frame
+        return self.round_trip - (_FRAMES_IN_A_ROUND_TRIP - _STORES + self.trunks) * self.frame
 
     @property
     def link_poll(self) -> int:

@@ -59,6 +59,10 @@ class Crossbar(Generic[T]):
             self._inputs[source].add(job)
         self._wake(1 << source)
 
+    def holds(self, source: int, cos: int, outputs: int) -> bool:
+        """Whether an input has a unicast frame of this CoS for one of `outputs`."""
+        return self._inputs[source].holds(cos, outputs)
+
     def offer_replies(self, source: int, jobs: Iterable[Job[T]]) -> None:
         """Replace the replies that an input's engine owes."""
         replies = self._inputs[source].multicasts[REPLIES]

@@ -10,6 +10,8 @@ REWIND = 5
 """From a NACK's effect to the replay buffer giving the first beat again."""
 QUEUE = 6
 """From a frame's last beat leaving the link end to its first request for an output."""
+ROUTER = 3
+"""What a leaf or a spine adds to `QUEUE`, to `CUT_THROUGH` and to `RESULT`."""
 CUT_THROUGH = 14
 """From the first beat of a frame that cuts through, on the line, to its first request for an output."""
 CROSSBAR = 9

@@ -6,12 +6,13 @@ from functools import partial
 
 from upn512.model.parser import Verdict, class_of
 from upn512.model.portsets import ports_in
-from upn512.model.slots import Reply
-from upn512.model.switch import SwitchModel
+from upn512.model.switch import Offer, SwitchModel
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import FCS_BYTES, VCS, ceil_div
+from upn512.protocol.ethernet import ETHERNET_FIELDS, VLAN_ETHERTYPE
 from upn512.protocol.link import GAP_BYTES, LINK_SETTINGS, WORD_BYTES, TxState
 from upn512.protocol.registers import GLOBAL_PAGE, LINK_COUNTERS, WEIGHT_BYTES, port_registers
+from upn512.protocol.tiers import MARK_BIT, MARK_BYTE
 
 from . import latency
 from .channel import Channel, Flight, Packet
@@ -50,6 +51,8 @@ class _Port:
         self.incoming = incoming
         self._cutting: dict[int, _Stored] = {}
         """By the cycle in which each was sent."""
+        self._filled: dict[tuple[int, int], int] = {}
+        """By CoS and output: when the queue was last empty."""
         self.for_link: OutputQueue[Packet] | None = None
         self.for_engine: OutputQueue[tuple[int, bytes]] | None = None
         if switch.config.tile_ports:
@@ -65,7 +68,9 @@ class _Port:
 
     def reduce(self, contribution: tuple[int, bytes]) -> None:
         """The same for this port's engine, with the frame's ingress."""
-        cycles = self.switch.crossing + latency.RESULT + self.switch.config.divider_cycles
+        cycles = (
+            self.switch.crossing + latency.RESULT + self.switch.routing + self.switch.config.divider_cycles
+        )
         self.switch.later(cycles, self.switch.reduce, self, *contribution)
 
     def room_changed(self, vc: int) -> None:
@@ -73,7 +78,8 @@ class _Port:
 
     def frame_starts(self, flight: Flight) -> None:
         if self.switch.cuts_through:
-            self.switch.later(self.incoming.delay + latency.CUT_THROUGH, self._try_cut_through, flight)
+            cycles = self.incoming.delay + latency.CUT_THROUGH + self.switch.routing
+            self.switch.later(cycles, self._try_cut_through, flight)
 
     def frame_ends(self, flight: Flight, good: bool) -> None:
         if stored := self._cutting.pop(flight.start, None):
@@ -81,7 +87,7 @@ class _Port:
             if stored.read_out:
                 self._return_credits(stored)
         elif good:
-            self.switch.later(latency.QUEUE, self._store, flight.packet)
+            self.switch.later(latency.QUEUE + self.switch.routing, self._store, flight.packet)
 
     def read_out(self, stored: _Stored) -> None:
         """The frame has gone to its last output."""
@@ -104,22 +110,43 @@ class _Port:
     def _store(self, packet: Packet) -> None:
         config = self.switch.config
         stored = _Stored(packet, config.cells(len(packet.frame)), True)
-        verdict = self.switch.core.classify(self.number, packet.frame)
+        verdict = self.switch.core.classify(self.number, packet.frame, packet.vc)
         if not verdict.drop and self.cells + stored.cells > VCS * config.credits + config.max_frame_cells:
             verdict = Verdict("drop_overflow")
+        self.switch.core.admit(self.number, verdict, packet.vc)
         if verdict.drop:
-            self.state.count(verdict.drop)
             self._return_credits(stored)
         else:
-            self.cells += stored.cells
-            self.switch.enqueue(self.number, stored, verdict)
+            self._keep(stored, verdict, ceil_div(len(packet.frame), config.beat_bytes))
+
+    def _keep(self, stored: _Stored, verdict: Verdict, since_header: int) -> None:
+        self.cells += stored.cells
+        if self.state.router and verdict.outputs and not verdict.multicast:
+            self._mark(stored, verdict, self.switch.clock.now - since_header)
+        self.switch.enqueue(self.number, stored, verdict)
+
+    def _mark(self, stored: _Stored, verdict: Verdict, header: int) -> None:
+        """W11, for a frame whose header came in the cycle `header`."""
+        packet, period = stored.packet, self.state.settings["mark_cycles"]
+        queue = verdict.traffic_class * VCS + packet.vc, verdict.outputs
+        if not self.switch.forwarding.holds(self.number, *queue):
+            self._filled[queue] = self.switch.clock.now
+        elif (
+            period
+            and self._filled[queue] <= header - header % period - period
+            and ETHERNET_FIELDS["ethertype"].read(packet.frame) == VLAN_ETHERTYPE
+        ):
+            marked = bytearray(packet.frame)
+            marked[MARK_BYTE] |= 1 << MARK_BIT
+            stored.packet = Packet(bytes(marked), packet.vc)
+            self.state.count("marked_frames")
 
     def _try_cut_through(self, flight: Flight) -> None:
         """F6."""
         switch, packet = self.switch, flight.packet
         if flight.beats + latency.RECEIVE <= latency.CUT_THROUGH or not self.link.receiver.expects(flight):
             return
-        verdict = switch.core.classify(self.number, packet.frame)
+        verdict = switch.core.classify(self.number, packet.frame, packet.vc)
         if (
             not verdict.outputs
             or verdict.multicast
@@ -134,9 +161,9 @@ class _Port:
         ):
             stored = _Stored(Packet(packet.frame, packet.vc), switch.config.cells(len(packet.frame)), None)
             self._cutting[flight.start] = stored
-            self.cells += stored.cells
             self.state.count("cut_through_frames")
-            switch.enqueue(self.number, stored, verdict)
+            switch.core.admit(self.number, verdict, packet.vc)
+            self._keep(stored, verdict, 0)
 
 
 class TimedSwitch:
@@ -150,7 +177,8 @@ class TimedSwitch:
         self.cuts_through = 0
         """The set of ports with `cut_through`."""
         self.crossing = latency.TILED_CROSSBAR if config.tile_ports else latency.CROSSBAR
-        self.forwarding: Crossbar[_Stored | Reply]
+        self.routing = latency.ROUTER if config.leaves else 0
+        self.forwarding: Crossbar[_Stored | Offer]
         self.contributions: Crossbar[_Stored]
         if config.tile_ports:
             self.forwarding = TiledCrossbar(clock, config, self._forward, self._update_queues, self._quanta)
@@ -211,7 +239,7 @@ class TimedSwitch:
             contribution = self._job(stored, frame, 1 << verdict.engine, 0, verdict.traffic_class)
             self.contributions.offer(source, contribution)
         else:
-            job: Job[_Stored | Reply] = self._job(stored, frame, verdict.outputs, vc, verdict.traffic_class)
+            job: Job[_Stored | Offer] = self._job(stored, frame, verdict.outputs, vc, verdict.traffic_class)
             self.forwarding.offer(source, job, verdict.multicast)
 
     def _job(self, item: T, frame: bytes, outputs: int, vc: int, traffic_class: int) -> Job[T]:
@@ -224,16 +252,18 @@ class TimedSwitch:
             WEIGHT_BYTES * max(1, settings[f"class_weight{c}"]) for c in range(self.config.traffic_classes)
         ]
 
-    def _forward(self, source: int, job: Job[_Stored | Reply], outputs: int) -> None:
+    def _forward(self, source: int, job: Job[_Stored | Offer], outputs: int) -> None:
         item, port = job.item, self.ports[source]
-        packet = item.packet if isinstance(item, _Stored) else Packet(item.frame, item.vc)
+        packet = item.packet if isinstance(item, _Stored) else Packet(item.frame, job.vc)
         for output in ports_in(outputs):
             if queue := self.ports[output].for_link:
                 queue.add(packet, job.vc, job.beats)
             else:
                 self.ports[output].send(packet)
-        if isinstance(item, Reply):
-            port.state.engine.sent(item, outputs)
+        if isinstance(item, Offer):
+            port.state.sent(item, outputs)
+            if item.reply.ports and not job.outputs:
+                self.later(0, self._show_replies, port)
         elif not job.outputs:
             self.later(latency.CROSSBAR + job.beats, port.read_out, item)
 
@@ -253,17 +283,21 @@ class TimedSwitch:
 
     def reduce(self, owner: _Port, source: int, frame: bytes) -> None:
         """A contribution has passed the slot rules of its owner's engine."""
-        owner.state.engine.accept(source, frame)
+        owner.state.engine.accept(self.core.rank_of(source, frame), frame)
         self._show_replies(owner)
 
     def _show_replies(self, port: _Port) -> None:
-        replies = port.state.engine.replies(self.core.settings["shim_ethertype"])
-        if replies or port.replying:
-            port.replying = bool(replies)
-            jobs: list[Job[_Stored | Reply]] = [
+        offers = port.state.offers(self.core.settings["shim_ethertype"])
+        if offers or port.replying:
+            port.replying = bool(offers)
+            jobs: list[Job[_Stored | Offer]] = [
                 self._job(
-                    reply, reply.frame, reply.ports, reply.vc, class_of(self.config, reply.about.priority)
+                    offer,
+                    offer.frame,
+                    offer.outputs,
+                    offer.reply.vc,
+                    class_of(self.config, offer.reply.about.priority),
                 )
-                for reply in replies
+                for offer in offers
             ]
             self.forwarding.offer_replies(port.number, jobs)

@@ -67,6 +67,10 @@ class Input(Generic[T]):
         self._queues.setdefault((job.cos, job.outputs.bit_length() - 1), deque()).append(job)
         self._waiting[job.cos] = self._waiting.get(job.cos, 0) | job.outputs
 
+    def holds(self, cos: int, outputs: int) -> bool:
+        """Whether a unicast frame of this CoS waits for one of `outputs`."""
+        return bool(self._waiting.get(cos, 0) & outputs)
+
     def add_multicast(self, job: Job[T]) -> None:
         """Queue a multicast frame."""
         self._behind[job.vc].add(job, job.traffic_class)

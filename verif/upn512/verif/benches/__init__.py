@@ -3,7 +3,7 @@
 BENCHES = {
     **{name: name for name in ("switch", "link", "stream_link", "phy")},
     **dict.fromkeys(("llr_sender", "llr_receiver", "credit_sender", "credit_receiver"), "llr"),
-    **{name: name for name in ("parser", "buffer", "crossbar", "contribution", "egress")},
+    **{name: name for name in ("parser", "router", "buffer", "crossbar", "contribution", "egress")},
     **{name: name for name in ("output_queue", "engine_queue")},
     **dict.fromkeys(("fence", "contribution_fence"), "fence"),
     **{name: name for name in ("alu", "engine", "registers")},

@@ -36,6 +36,11 @@ VARIANTS: dict[str, Mapping[str, Any]] = {
     "many": {"ports": 33, "dtypes": ("int32",)},
     "tiled": {"ports": 5, "tile_ports": 2, "width": 128, "dtypes": ("fp16", "int32"), "ecc": True},
     "one-tile": {"ports": 4, "tile_ports": 32, "width": 512, "dtypes": ("int32",), "traffic_classes": 3},
+    "tiers": {"ports": 6, "leaves": 3, "spines": 3, "dtypes": ("int32",)},
+    "tiers_tiled": {
+        **{"ports": 4, "leaves": 3, "spines": 2, "tile_ports": 2, "width": 256},
+        **{"dtypes": ("fp16", "int32"), "ecc": True, "mixed_precision": True},
+    },
     "phy10": {"phy": "10gbase-r", "max_frame_bytes": 4224},
     "phy25": {"phy": "25gbase-r", "max_frame_bytes": 4224, "marker_period": 16},
     **{

@@ -44,6 +44,7 @@ TARGETS = (
     Target("link", "link", spared=_LINK_PARTS),
     Target("link", "link", spared=_LINK_PARTS, settings=_LINK_OPTIONS),
     Target("parser", "parser", settings=_MIXED),
+    Target("router", "router"),
     Target("buffer", "buffer"),
     Target("crossbar", "crossbar"),
     Target("crossbar", "crossbar", settings=(("tile_ports", 2),)),

@@ -13,6 +13,7 @@ from upn512.protocol.events import ENGINE_EVENTS
 from upn512.protocol.link import WORD_BYTES, wire_cycles
 from upn512.protocol.shim import FIELDS, SHIM_ETHERTYPE, Kind
 from upn512.rtl.crossbar.interface import MATCH_CYCLES
+from upn512.rtl.ingress.router import ROUTER_LATENCY
 from upn512.verif.agents.agent import Listener
 from upn512.verif.agents.ports import LINK_DELAY, Transmit
 from upn512.verif.kit.checks import Failure, Mismatch, describe_frame
@@ -88,7 +89,7 @@ class SwitchScoreboard(Scoreboard):
         )
         self.moves += 1
         self.quiet_at = max(self.quiet_at, stored)
-        verdict = model.classify(port, frame)
+        verdict = model.classify(port, frame, item.vc)
         if item.damage and verdict.drop not in ("rx_runt", "rx_giant"):
             model.count(port, "rx_poisoned" if item.damage == "poisoned" else "rx_bad_fcs")
             return self.cover(f"F2.{item.damage}")
@@ -118,8 +119,8 @@ class SwitchScoreboard(Scoreboard):
             elif verdict.outputs:
                 self.cover("F1.to_own_port" if verdict.outputs == 1 << item.port else "F1.to_other_port")
             return self.model.receive(item.port, item.data, item.vc)
-        owner = self.model.ports[verdict.engine]
-        watch, before = RuleWatch(owner.engine, item.port, item.data), dict(owner.counters)
+        owner, rank = self.model.ports[verdict.engine], self.model.rank_of(item.port, item.data)
+        watch, before = RuleWatch(owner.engine, rank, item.data), dict(owner.counters)
         departures = self.model.receive(item.port, item.data, item.vc)
         self.cover(
             "P6.to_engine", *watch.bins({name: owner.counters[name] - before[name] for name in ENGINE_EVENTS})
@@ -189,6 +190,7 @@ class SwitchScoreboard(Scoreboard):
         latency, alone = expected.left - expected.stored, others < 1
         # Under X4 an input may also wait for one frame on a third output.
         idle = REPLY_CYCLES if expected.reply else FORWARD_CYCLES
+        idle += ROUTER_LATENCY * bool(self.config.leaves)
         limit = idle + others + self.config.max_frame_beats * (not alone)
         cuts = self.model.ports[port].settings["cut_through"]
         self.within("latency", -self.config.max_frame_beats if cuts else 1, limit, latency, port)

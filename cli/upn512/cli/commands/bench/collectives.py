@@ -68,6 +68,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     collective.add_operand_options(parser)
     fabric.add_group_options(parser)
     fabric.add_fabric_options(parser, ("rtl", "model", ESTIMATE))
+    fabric.add_tier_options(parser)
     sweep.add_compare_option(parser, ("model", ESTIMATE))
     sweep.add_file_options(parser)
 
@@ -76,7 +77,7 @@ def run(args: Namespace) -> Report:
     testbed = fabric.testbed_from(args, collective.config_from(args))
     sweep.check_file_options(args)
     calls = plan_calls(
-        testbed.config.ports,
+        testbed.config.xpus,
         map(Collective, args.collectives),
         args.sizes,
         list(map(Algo, args.algos)),

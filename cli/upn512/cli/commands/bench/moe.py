@@ -41,6 +41,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     moe.add_layer_options(parser, several=True)
     fabric.add_group_options(parser)
     fabric.add_fabric_options(parser)
+    fabric.add_tier_options(parser)
     sweep.add_compare_option(parser, ("model",))
     sweep.add_file_options(parser)
 
@@ -49,7 +50,7 @@ def run(args: Namespace) -> Report:
     testbed = fabric.testbed_from(args)
     sweep.check_file_options(args)
     layers = [
-        (source, moe.routing_from(args, source, testbed.config.ports, count))
+        (source, moe.routing_from(args, source, testbed.config.xpus, count))
         for source in dict.fromkeys(args.routing or PATTERNS)
         for count in (sorted(set(args.tokens)) if args.tokens else [None])
     ]

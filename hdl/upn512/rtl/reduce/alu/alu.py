@@ -23,7 +23,7 @@ class Alu(wiring.Component):
 
     A `first` beat starts the word afresh; the others must repeat its `op` and `dtype`. A `final` beat
     appears on `o` with the rounded result `latency` cycles later. Beats for one word must be at least
-    `spacing` cycles apart, and a float Sum may have up to `operands` of them (default: the ports).
+    `spacing` cycles apart, and a float Sum may have up to `operands` of them (default: the xPUs).
 
     With `mixed_precision`, the final beat of an Avg gives in `earlier` the number of beats before it. A final
     beat with `widen` sets `o.wide`, and its result fills `o.data`, which is two beats wide.
@@ -47,7 +47,7 @@ class Alu(wiring.Component):
 
     def __init__(self, config: SwitchConfig, *, operands: int | None = None) -> None:
         self.config = config
-        self.operands = config.ports if operands is None else operands
+        self.operands = config.xpus if operands is None else operands
         if self.operands < 1:
             raise ValueError(f"a sum needs at least one operand, not {self.operands}")
         self.words = config.slots * config.slot_bytes // config.beat_bytes
@@ -67,7 +67,7 @@ class Alu(wiring.Component):
     @staticmethod
     def latency_of(config: SwitchConfig) -> int:
         """Cycles from a final beat to its result."""
-        return Options(config.ports, config.mixed_precision, config.ecc).result_cycle + 1
+        return Options(config.xpus, config.mixed_precision, config.ecc).result_cycle + 1
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()

@@ -3,6 +3,7 @@
 from upn512.protocol.ethernet import ETHERNET_FIELDS
 from upn512.protocol.routes import Route, unicast_bytes
 from upn512.protocol.shim import SHIM_ETHERTYPE
+from upn512.protocol.tiers import is_marked
 from upn512.protocol.transport import NUMBER_BYTES, Opcode, Segment, decode_numbers, encode_numbers
 
 from ...interface.hardware import RESPONSES, Arrival
@@ -62,8 +63,9 @@ class Inbox:
             self._node.counters.duplicates += 1
         owed = self._owed.pop(source)[1] if source in self._owed else []
         owed.append(segment.sequence)
-        if segment.ack_now or len(owed) == self._most_numbers:
-            self._answer(source, arrival, Opcode.ACK, owed)
+        marked = is_marked(arrival.frame)
+        if segment.ack_now or marked or len(owed) == self._most_numbers:
+            self._answer(source, arrival, Opcode.ACK, owed, marked=marked)
         else:
             self._owed[source] = arrival, owed
             self._flush_later(arrival)
@@ -95,9 +97,18 @@ class Inbox:
             self._answer(source, arrival, Opcode.ACK, owed)
         self._owed.clear()
 
-    def _answer(self, source: int, to: Arrival, opcode: Opcode, sequences: list[int], key: int = 0) -> None:
+    def _answer(
+        self,
+        source: int,
+        to: Arrival,
+        opcode: Opcode,
+        sequences: list[int],
+        key: int = 0,
+        *,
+        marked: bool = False,
+    ) -> None:
         planes = self._paths.to((source,))
         plane = to.plane if to.plane in planes or not planes else planes[0]
-        segment = Segment(opcode, key=key, payload=encode_numbers(sequences))
+        segment = Segment(opcode, key=key, offset=marked, payload=encode_numbers(sequences))
         priority = ETHERNET_FIELDS["priority"].read(to.frame)
         self._scheduler.post(plane, RESPONSES, self._node.frame(Route((source,)), priority, segment))

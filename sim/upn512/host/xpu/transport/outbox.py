@@ -1,7 +1,7 @@
 """The sending half: each segment is remembered for each receiver, and sent again if it was lost."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -118,8 +118,8 @@ class Outbox:
             for transfer in self._flows.pop(key):
                 transfer.fail(RunError(f"{transfer.what}: the group was freed"))
 
-    def acknowledged(self, xpu: int, sequences: Iterable[int]) -> None:
-        """Take an ACK."""
+    def acknowledged(self, xpu: int, sequences: Sequence[int], *, marked: bool = False) -> None:
+        """Take an ACK. `marked` says that the last of its segments has met a standing queue."""
         peer = self._peers.get(xpu)
         if peer is None:
             return
@@ -130,7 +130,7 @@ class Outbox:
             if copy is not None:
                 if copy.packet.segment.opcode != Opcode.QUERY:
                     self._node.progress()
-                self._settle(copy.packet)
+                self._settle(copy.packet, marked=marked and sequence == sequences[-1])
                 if copy.moved:
                     self._node.recovered()
         if oldest not in peer.copies:
@@ -169,12 +169,14 @@ class Outbox:
                 self._repair(xpu, sequence)
         return self._node.frame(route, flow.key.priority, segment)
 
-    def _settle(self, packet: _Packet) -> None:
+    def _settle(self, packet: _Packet, *, marked: bool = False) -> None:
         packet.receivers -= 1
         if not packet.receivers:
             transfer, cost = packet.transfer, len(packet.segment.payload) + FRAME_OVERHEAD
             cycles = self._loop.now - packet.first_sent
-            packet.flow.window.acknowledged(transfer.route, cost, cycles, followed=transfer.followed)
+            packet.flow.window.acknowledged(
+                transfer.route, cost, cycles, followed=transfer.followed, marked=marked
+            )
             packet.flow.wake()
             transfer.unacknowledged -= 1
             if not transfer.unacknowledged and transfer.sent == len(transfer.data):

@@ -144,7 +144,7 @@ class Transport:
             if self._inbox.accept(source, arrival, segment):
                 self._deliver(source, segment, ETHERNET_FIELDS["priority"].read(arrival.frame))
         elif opcode == Opcode.ACK:
-            self.outbox.acknowledged(source, decode_numbers(segment.payload))
+            self.outbox.acknowledged(source, decode_numbers(segment.payload), marked=bool(segment.offset))
         elif opcode == Opcode.LOST:
             self.outbox.lost(source, decode_numbers(segment.payload), segment.key)
         elif opcode == Opcode.PROBE:

@@ -1,5 +1,7 @@
 """How much a flow may have unacknowledged."""
 
+from math import inf
+
 from upn512.protocol.routes import Route, unicast_bytes
 
 from ...collectives.sizes import ACK_CYCLES
@@ -28,7 +30,7 @@ class Window:
     So a flow alone fills its links, while one into a crowded port leaves its ingress buffer free for others.
     """
 
-    __slots__ = ("_batch", "_bytes", "_frames", "_pipe", "_round_trip", "_unasked", "in_flight")
+    __slots__ = ("_batch", "_bytes", "_ceiling", "_frames", "_pipe", "_round_trip", "_unasked", "in_flight")
 
     def __init__(self, setup: Setup) -> None:
         planes = 1 if setup.balance == "flowlet" else setup.topology.planes
@@ -43,6 +45,8 @@ class Window:
         )
         self._batch = max(0, planes * ACK_CYCLES * setup.config.beat_bytes - 2 * self._frames)
         """What a wide port adds to its window, and to the bytes between two requests."""
+        self._ceiling = inf
+        """What the switches' marks have left of the window (T13)."""
         self._unasked = 0
         self.in_flight = 0
 
@@ -55,12 +59,17 @@ class Window:
         self.in_flight += cost
         self._unasked += cost
         batch = min(self._bytes * _ASKED_SHARE, _ASKED_FRAMES * self._frames) + self._batch
+        batch = min(batch, self._ceiling * _ASKED_SHARE)
         if last or self._unasked >= (self._limit(route) * _ASKED_SHARE if route.broadcast else batch):
             self._unasked = 0
         return not self._unasked
 
-    def acknowledged(self, route: Route, cost: int, cycles: int, *, followed: bool) -> None:
+    def acknowledged(self, route: Route, cost: int, cycles: int, *, followed: bool, marked: bool) -> None:
         """Take out a segment whose acknowledgement took `cycles`."""
+        if marked:
+            self._ceiling = max(self._frames, min(self._ceiling, self.in_flight) - cost / 2)
+        else:
+            self._ceiling += self._frames * cost / self._ceiling
         self.in_flight -= cost
         frames = _QUEUED_FRAMES if route.group is None else _QUEUED_DISPATCH_FRAMES
         if followed:
@@ -72,4 +81,4 @@ class Window:
     def _limit(self, route: Route) -> float:
         if route.broadcast:
             return self._pipe + (_BROADCAST_FRAMES + len(route.xpus)) * self._frames
-        return self._bytes + self._batch
+        return min(self._bytes + self._batch, self._ceiling)

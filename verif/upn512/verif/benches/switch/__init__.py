@@ -1,6 +1,6 @@
 """Tests of the whole switch."""
 
-from . import forwarding, line_rate, pause, ram_errors, reduction, robustness, scheduling, smoke
+from . import forwarding, line_rate, pause, ram_errors, reduction, robustness, scheduling, smoke, tiers
 from .environment import BENCH, SwitchEnv
 
 __all__ = [
@@ -14,4 +14,5 @@ __all__ = [
     "robustness",
     "scheduling",
     "smoke",
+    "tiers",
 ]
