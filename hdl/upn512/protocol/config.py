@@ -29,7 +29,7 @@ PATHS = 2
 OUTPUT_QUEUE_RUNS = 32
 """An output queue shows no room for a VC that has this many runs waiting."""
 _LEAST_RUN_BEATS, _LEAST_QUEUE_BEATS = 32, 48
-DIVIDER_CYCLES = 9
+DIVIDER_CYCLES = 14
 """What `mixed_precision` adds to the latency of every reduction."""
 
 MOST_XPUS = 1024

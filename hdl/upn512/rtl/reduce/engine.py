@@ -191,16 +191,21 @@ class Engine(wiring.Component):
         in_header = index < verdict.payload_start
         adding = judged & verdict.add & ~in_header & (index < verdict.payload_end)
 
-        operand = Signal(alu.i.shape(), reset_less=True)
-        with m.If(adding):
-            command = (*arithmetic_fields(config), "first", "final", *["earlier"] * config.mixed_precision)
-            m.d.sync += [operand[name].eq(verdict[name]) for name in command]
-            m.d.sync += operand.address.eq(
-                Cat((index - verdict.payload_start)[:word_bits], verdict.place.slot)
-            )
-            m.d.sync += [operand.data.eq(body.data), operand.tag.eq(verdict.place)]
+        arriving = Signal(alu.i.shape())
+        command = (*arithmetic_fields(config), "first", "final", *["earlier"] * config.mixed_precision)
+        m.d.comb += [arriving[name].eq(verdict[name]) for name in command]
         m.d.comb += [
-            alu.i.eq(operand),
+            arriving.address.eq(Cat((index - verdict.payload_start)[:word_bits], verdict.place.slot)),
+            arriving.data.eq(body.data),
+            arriving.tag.eq(verdict.place),
+        ]
+        if _early_payloads_lag(size):
+            early = adding & (verdict.payload_start == payload_offset(size) // size)
+            lagging, lagged = flop(m, early, "lagging"), latch_on(m, early, arriving, "lagged")
+            adding = lagging | adding & ~early
+            arriving = alu.i.shape()(Mux(lagging, lagged, arriving))
+        m.d.comb += [
+            alu.i.eq(latch_on(m, adding, arriving, "operand")),
             alu.i.valid.eq(flop(m, adding, "adding")),
             builder.template.valid.eq(judged & verdict.template & in_header),
             builder.template.address.eq(Cat(index[: exact_log2(MAX_PAYLOAD_OFFSET // size)], verdict.place)),
@@ -213,13 +218,6 @@ class Engine(wiring.Component):
             # A wider result fills two words, unless a slot has only one.
             word = Mux(alu.o.wide, alu.o.address << 1, alu.o.address)[:word_bits]
             m.d.comb += [builder.result.address.eq(Cat(word, alu.o.tag)), builder.result.pair.eq(alu.o.wide)]
-        if _early_payloads_lag(size):
-            early = flop(m, adding & (verdict.payload_start == payload_offset(size) // size), "early")
-            lagging, lagged = flop(m, early, "lagging"), latch_on(m, early, operand, "lagged")
-            with m.If(lagging):
-                m.d.comb += [alu.i.eq(lagged), alu.i.valid.eq(1)]
-            with m.Elif(early):
-                m.d.comb += alu.i.valid.eq(0)
         if config.ecc:
             arrived = gate(
                 judged & body.bad & (verdict.add | verdict.template),

@@ -62,5 +62,5 @@ def test_ties_of_a_quotient(mixed, dtype, ranks):
 
 
 def test_interleaved_traffic_matches_the_model_in_every_cycle(mixed):
-    assert mixed.alu.latency == 22
+    assert mixed.alu.latency == 27
     assert sum(cycle.result is not None for cycle in mixed.compare(mixed_traffic(mixed, 1, 1500))) > 250
