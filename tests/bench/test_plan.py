@@ -81,8 +81,8 @@ def test_a_plan_says_which_groups_the_most_slots_can_serve(upn):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["--xpus", "63"], "64 to 1024"),
-        (["--xpus", "1025"], "64 to 1024"),
+        (["--xpus", "63"], "64 to 16384"),
+        (["--xpus", "16385"], "64 to 16384"),
         (["--planes", "0"], "planes"),
         (["--clock-mhz", "0"], "clock"),
         (["--set", "lpo.cots=1"], "lpo.cost"),

@@ -297,6 +297,15 @@ def test_the_health_report_names_a_noisy_trunk(way, words):
         assert words in finding.text
 
 
+@pytest.mark.parametrize("way", [Direction.UP, Direction.DOWN])
+def test_a_trunk_that_damages_most_frames_is_held_down(way):
+    with Cluster(SMALL, engine="model", faults={ErrorRate(8, 2e-4, direction=way): 0}) as cluster:
+        assert summed(cluster.group(), 100_000)
+        assert cluster.statistics().cycles < cluster.timing.timeout
+        assert cluster.manager.read("flush_replay_limit", 8) == 0
+        assert cluster.statistics().failover_cycles
+
+
 def test_the_command_line_runs_two_tiers(upn, tmp_path):
     words = ["run", "all-reduce", "--engine", "model", "--ports", 5, "--json", "--trace", tmp_path / "t.json"]
     outcome = upn(*words, "--leaves", 3, "--spines", 2, "--uplink", "hash", "--fail", "spine:1@1000")

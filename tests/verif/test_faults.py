@@ -28,6 +28,11 @@ def test_more_scenarios_on_the_model():
         assert figures[figure] > 0
 
 
+def test_scenarios_in_two_tiers():
+    figures = run_campaign(range(10), "model", tiers=True)
+    assert min(figures["spine_faults"], figures["spine_or_trunk_faults"], figures["right_results"]) > 0
+
+
 def broken_rule(seed):
     try:
         run_campaign([seed], "model")
@@ -52,7 +57,7 @@ def test_a_broken_host_is_caught(monkeypatch, owner, method, first, rule):
 
 
 def test_the_regression_groups_failures_by_the_rule_that_was_broken(upn, monkeypatch, tmp_path):
-    def broken(seed, engine):
+    def broken(seed, engine, tiers):
         if seed == 5:
             raise RunError("from a host")
         raise BrokenRule("an operation hangs" if seed % 2 else "links stay down", f"details of {seed}")

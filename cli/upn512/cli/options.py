@@ -111,9 +111,14 @@ def settings_from(args: Namespace) -> dict[str, Any]:
     return asdict(config_from(args)) if args.preset else given_settings(args)
 
 
-def config_from(args: Namespace, **defaults: Any) -> SwitchConfig:
-    """The configuration that the user chose. `defaults` stand for fields that they left unset."""
+def config_from(args: Namespace, *, one_tier: bool = False, **defaults: Any) -> SwitchConfig:
+    """The configuration that the user chose. `defaults` stand for fields that they left unset.
+
+    `one_tier` leaves out their leaves and spines.
+    """
     settings = defaults | given_settings(args)
+    if one_tier:
+        settings.update(leaves=0, spines=0)
     if args.preset or settings.get("phy"):
         preset = args.preset or DEFAULT_PRESET.name
         return SwitchConfig.preset(preset, link_delay=link_from(args).link_delay, **settings)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from upn512.engine import Cluster
 from upn512.host.api import Group
 from upn512.host.api.arguments import checked_priority
-from upn512.host.api.choice import choose
+from upn512.host.api.choice import choose, flattened
 from upn512.host.collectives.call import Algo, Call, Collective
 from upn512.host.collectives.reference import reference
 from upn512.numerics import count_differing
@@ -80,7 +80,7 @@ def run_collective(
     cluster: Cluster, group: Group, call: Call, inputs: Array, progress: Progress | None = None
 ) -> CollectiveRun:
     """Run `call` on `inputs[ranks, elements]`."""
-    call = choose(call, group.sizing)
+    call = choose(flattened(call, len(group.leaves)), group.sizing)
     outputs, costs = measure(
         cluster,
         group,
@@ -90,8 +90,8 @@ def run_collective(
     )
     if call.kind is Collective.BARRIER:
         return CollectiveRun(call.algo, costs, None, 0, 0)
-    wrong = inexact = _count_differing(outputs, reference(call, inputs))
-    if call.algo is Algo.RING and call.kind.reduces:
+    wrong = inexact = _count_differing(outputs, reference(call, inputs, group.leaves))
+    if call.algo.inexact and call.kind.reduces:
         inexact = _count_differing(outputs, reference(call._replace(algo=Algo.SWITCH), inputs))
     return CollectiveRun(call.algo, costs, outputs, wrong, inexact)
 
@@ -115,7 +115,7 @@ def bus_factor(kind: Collective, ranks: int) -> float:
 def link_load(call: Call, ranks: int) -> float:
     """The least payload, in bytes, that the call's algorithm puts on the busiest direction of any link."""
     size, growth = size_of(call, ranks), call.growth
-    if call.algo.in_switch and call.kind.reduces:
+    if (call.algo.in_switch or call.algo is Algo.HIERARCHICAL) and call.kind.reduces:
         return max(size, size * growth / (ranks if call.kind.splits else 1))
     if call.algo is Algo.DIRECT and call.kind.rooted:
         return size * (ranks - 1)

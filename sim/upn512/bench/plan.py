@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import count
+from typing import NamedTuple
 
 from upn512.engine.media import (
     CODEWORD_BYTES,
@@ -16,12 +17,14 @@ from upn512.engine.media import (
     check_clock,
     published,
 )
-from upn512.export.blocks import convert_block
+from upn512.export.verilog import convert
 from upn512.protocol import DType, InputError, SwitchConfig
 from upn512.protocol.config import PATHS, VCS, ceil_div, plain, whole
 from upn512.protocol.link import fabric_settings
+from upn512.rtl.reduce.alu import Alu
 
-FEWEST_XPUS, MOST_XPUS = 64, 1024
+FEWEST_XPUS, MOST_XPUS = 64, 16384
+MOST_PORTS = 1024
 MOST_PLANES = 1024
 _MEDIUM_FIELDS = ("length_m", "latency_ns", "raw_ber")
 
@@ -43,6 +46,39 @@ INPUTS: dict[str, Figure] = {
     },
 }
 """What a plan rests on, beside `NS_PER_METRE`. Each can be given another value."""
+
+
+class Tiers(NamedTuple):
+    """Leaves and spines of `ports` ports. Each leaf has a trunk to each spine."""
+
+    ports: int
+    leaves: int
+    spines: int
+
+    @classmethod
+    def of(cls, xpus: int | None, ports: int | None, leaves: int | None, spines: int | None) -> "Tiers":
+        """By default the smallest switch, with half its ports up, and the fewest leaves."""
+
+        def shape(radix: int) -> Tiers:
+            up = radix - radix // 2 if spines is None else spines
+            return cls(radix, ceil_div(xpus or 0, max(1, radix - up)) if leaves is None else leaves, up)
+
+        if xpus is None and (ports is None or leaves is None):
+            raise InputError("two tiers need the number of xPUs, or else the ports and the leaves")
+        shapes = [shape(radix) for radix in (range(2, MOST_PORTS + 1) if ports is None else [ports])]
+        for each in shapes:
+            if 2 <= each.leaves <= each.ports and 1 <= each.spines < each.ports and each.xpus >= (xpus or 1):
+                return each
+        last = shapes[-1]
+        raise InputError(
+            f"{last.leaves} leaves and {last.spines} spines of {last.ports} ports cannot hold "
+            f"{xpus or 'any'} xPUs: a spine needs a port for each of two leaves or more, "
+            "and a leaf one for each spine and xPU"
+        )
+
+    @property
+    def xpus(self) -> int:
+        return self.leaves * (self.ports - self.spines)
 
 
 @dataclass(frozen=True)
@@ -96,24 +132,33 @@ def port_ram_bytes(config: SwitchConfig) -> int:
     return ingress + queues + config.replay_bytes
 
 
-def engine_ram_bytes(config: SwitchConfig) -> int:
-    """Data in a port's accumulators, and in the two results that each slot keeps."""
+def engine_ram_bytes(config: SwitchConfig, ranks: int | None = None) -> int:
+    """Data in a port's accumulators, for sums of `ranks`, and in the two results that each slot keeps."""
     payload = config.slots * config.slot_bytes
-    return math.ceil(payload * _accumulator_growth(config.dtypes, config.ports)) + 2 * payload
+    return math.ceil(payload * _accumulator_growth(config.dtypes, ranks or config.xpus)) + 2 * payload
 
 
 @cache
-def _accumulator_growth(dtypes: tuple[DType, ...], ports: int) -> float:
+def _accumulator_growth(dtypes: tuple[DType, ...], ranks: int) -> float:
     """Accumulator bits for each bit of payload, read off a small ALU."""
-    small = SwitchConfig(ports=ports, dtypes=dtypes, slots=1, slot_bytes=64)
-    bits = sum(ram.width * ram.depth * ram.copies for ram in convert_block("alu", small).rams())
+    small = SwitchConfig(dtypes=dtypes, slots=1, slot_bytes=64)
+    rams = convert(Alu(small, operands=ranks), "alu", config=small).rams()
+    bits = sum(ram.width * ram.depth * ram.copies for ram in rams)
     return bits / (8 * small.slot_bytes)
 
 
 def plan_fabric(
-    xpus: int, planes: int, config: SwitchConfig, clock_mhz: float, inputs: Mapping[str, Figure] = INPUTS
+    xpus: int,
+    planes: int,
+    config: SwitchConfig,
+    clock_mhz: float,
+    inputs: Mapping[str, Figure] = INPUTS,
+    tiers: Tiers | None = None,
 ) -> list[Design]:
-    """A design for each medium. Past copper's reach, copper racks are joined by a tier of retimed optics."""
+    """A design for each medium: with `tiers` if they are given, or if one switch is too small.
+
+    Copper never leaves a rack, so racks, or leaves on copper, are joined by retimed optics.
+    """
     xpus, planes, clock_mhz = whole("xpus", xpus), whole("planes", planes), plain(clock_mhz)
     check_clock(clock_mhz)
     if not FEWEST_XPUS <= xpus <= MOST_XPUS:
@@ -121,51 +166,62 @@ def plan_fabric(
     if not 1 <= planes <= MOST_PLANES:
         raise InputError(f"a plan has from 1 to {MOST_PLANES} planes, not {planes}")
     media = {name: Medium(name, *(inputs[f"{name}.{field}"] for field in _MEDIUM_FIELDS)) for name in MEDIA}
-    # A sum over all xPUs needs their guard bits, however many switches it passes.
-    config, designs = replace(config, ports=xpus), []
+    if tiers is None and xpus > MOST_PORTS:
+        tiers = Tiers.of(xpus, None, None, None)
+    # The sizes depend on the switches along a path, and not on their radix.
+    config = replace(config, ports=2, leaves=2 * bool(tiers), spines=int(bool(tiers)))
+    rack, designs = max(1, int(inputs["copper.xpus"].value)), []
     for name, medium in media.items():
-        racks = ceil_div(xpus, max(1, int(inputs["copper.xpus"].value))) if name == "copper" else 1
-        tiers = [medium] if racks == 1 else [medium, media["retimed"]]
-        switches = planes if racks == 1 else planes * (racks + 1)
-        designs.append(_design(tiers, switches, xpus * planes, config, clock_mhz, inputs))
+        upper = media["retimed"] if name == "copper" else medium
+        if tiers is not None:
+            if name == "copper" and tiers.ports - tiers.spines > rack:
+                continue
+            switches = tiers.leaves + tiers.spines
+            links, ports = [(medium, xpus), (upper, tiers.leaves * tiers.spines)], switches * tiers.ports
+        elif name == "copper" and xpus > rack:
+            # A link to an xPU has one end at a switch, and a link between tiers both.
+            links, switches, ports = [(medium, xpus), (upper, xpus)], ceil_div(xpus, rack) + 1, 3 * xpus
+        else:
+            links, switches, ports = [(medium, xpus)], 1, xpus
+        designs.append(_design(links, switches, ports, planes, config, clock_mhz, inputs))
     return designs
 
 
 def _design(
-    tiers: list[Medium],
+    links: list[tuple[Medium, int]],
     switches: int,
-    links: int,
+    ports: int,
+    planes: int,
     config: SwitchConfig,
     clock_mhz: float,
     inputs: Mapping[str, Figure],
 ) -> Design:
-    """Every tier has `links` links, so that nothing is oversubscribed."""
+    """One plane has these switches and ports, and each tier's medium and links. The xPUs' come first."""
+    tiers, xpus, ports = [medium for medium, _ in links], links[0][1], planes * ports
 
     def total(field: str) -> float:
-        return sum(inputs[f"{medium.name}.{field}"].value for medium in tiers)
+        return planes * sum(number * inputs[f"{medium.name}.{field}"].value for medium, number in links)
 
     delay = max(medium.link_delay(clock_mhz) for medium in tiers)
     sized = _sized_for(config, delay, tiers[-1].name)
-    # A link to an xPU has one end at a switch, and a link between tiers both.
-    ports = links * (2 * len(tiers) - 1)
-    codewords = 2 * links * clock_mhz * 1e6 * config.beat_bytes / CODEWORD_BYTES
-    lost = codewords * sum(medium.codeword_loss for medium in tiers)
-    buffers, accumulators = ports * port_ram_bytes(sized), ports * engine_ram_bytes(sized)
+    codewords = 2 * planes * clock_mhz * 1e6 * config.beat_bytes / CODEWORD_BYTES
+    lost = codewords * sum(number * medium.codeword_loss for medium, number in links)
+    buffers, accumulators = ports * port_ram_bytes(sized), ports * engine_ram_bytes(sized, xpus)
     return Design(
-        medium="+".join(medium.name for medium in tiers),
+        medium="+".join(dict.fromkeys(medium.name for medium in tiers)),
         tiers=len(tiers),
-        switches=switches,
+        switches=planes * switches,
         switch_ports=ports,
-        links=links * len(tiers),
+        links=planes * sum(number for _, number in links),
         link_delay=delay,
         replay_timer=fabric_settings(sized, delay)["replay_timer_max"],
         buffer_bytes=sized.buffer_bytes,
         replay_bytes=sized.replay_bytes,
         ram_bytes=buffers,
-        relative_cost=total("cost") / inputs["retimed.cost"].value,
+        relative_cost=total("cost") / (planes * xpus * inputs["retimed.cost"].value),
         hours_between_failures=inputs["retimed.mtbf_hours"].value
         * inputs["retimed.failure_rate"].value
-        / (links * total("failure_rate")),
+        / total("failure_rate"),
         seconds_between_replays=1 / lost if lost else math.inf,
         slots=sized.slots,
         line_rate_ranks=next(n for n in count(2) if sized.line_rate_slots(n, delay) <= sized.slots),

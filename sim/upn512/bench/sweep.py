@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from upn512.host.api.choice import choose
+from upn512.host.api.choice import choose, flattened
 from upn512.host.collectives.call import Algo, Call, Collective
 from upn512.host.collectives.estimate import estimate
 from upn512.numerics import random_tensor
@@ -76,6 +76,9 @@ def sweep_collectives(
     engines = {testbed.engine, *compare}
     if ESTIMATE in engines and testbed.ber:
         raise InputError("the estimate does not cover bit errors")
+    staged = any(flattened(call, testbed.config.leaves).algo is Algo.HIERARCHICAL for call in calls)
+    if ESTIMATE in engines and staged:
+        raise InputError("the estimate does not cover hierarchical")
     if engines != {ESTIMATE}:
         for call in calls:
             check_runnable(call, ranks, testbed.config)
@@ -96,7 +99,7 @@ def sweep_collectives(
 
 def _row(testbed: Testbed, call: Call) -> Row:
     ranks, wrong, host_share = testbed.config.xpus, None, None
-    chosen = choose(call, testbed.sizing(ranks))
+    chosen = choose(flattened(call, testbed.config.leaves), testbed.sizing(ranks))
     if testbed.engine == ESTIMATE:
         cycles, wire_bytes, bottleneck = estimate(chosen, testbed.sizing(ranks))
     else:

@@ -74,10 +74,10 @@ class Testbed:
         """The most slots that the measured group may use in each engine."""
         return self.config.slots if self.slots is None else self.slots
 
-    def sizing(self, ranks: int) -> Sizing:
-        """How the measured group cuts its data."""
+    def sizing(self, ranks: int, spread: int = 0) -> Sizing:
+        """How the measured group cuts its data. `spread` is as in `Sizing`."""
         slots = self.slots or slots_needed(self.config, ranks, self.link_delay)
-        return Sizing(self.config, ranks, self.planes, slots, self.link_delay)
+        return Sizing(self.config, ranks, self.planes, slots, self.link_delay, spread)
 
     @property
     def link_gbps(self) -> float:

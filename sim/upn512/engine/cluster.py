@@ -6,7 +6,7 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any, Self, TypeVar
 
-from upn512.host.api import Device, Group
+from upn512.host.api import Device, Group, Job
 from upn512.host.interface.setup import BALANCING, UPLINKS, Setup
 from upn512.host.runtime.checks import items_of, one_of, truth, whole_number
 from upn512.host.runtime.loop import Handle
@@ -147,6 +147,23 @@ class Cluster:
         members = range(self.topology.xpus) if ports is None else ports
         binding = self.manager.create_group(members, slots, number)
         return Group(binding, self.hosts.xpus, self.manager, self.hosts.setup, self.loop)
+
+    def job(
+        self,
+        xpus: int | Iterable[int],
+        *,
+        groups: Iterable[Iterable[int]] | None = None,
+        slots: int | None = None,
+        share: int | None = None,
+        plan: bool = True,
+    ) -> Job:
+        """A tenant on these xPUs, or on that many free ones that lie close together.
+
+        `groups` lists the ranks of each group, by default one of all. `slots` is the tenant's quota. `share`
+        reserves a traffic class with that weight on the trunks. `plan` gives the groups' rings their paths.
+        """
+        self.loop.check_open()
+        return Job(self.manager, self.group, xpus, groups, slots, share, plan)
 
     def wait(self, *handles: Handle[Any]) -> list[Any]:
         """Run until all handles have ended, and return their values. The first failure is raised."""

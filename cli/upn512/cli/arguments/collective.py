@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from upn512.cli import options
+from upn512.host.collectives.call import Algo
 from upn512.protocol import DType, Op, SwitchConfig
 
 
@@ -26,7 +27,8 @@ def add_operand_options(parser: ArgumentParser) -> None:
 
 def config_from(args: Namespace, **defaults: Any) -> SwitchConfig:
     """The switch that the options describe. By default it has the arithmetic that they ask for."""
-    if args.op is Op.AVG or args.out_dtype is not None:
+    staged = Algo.HIERARCHICAL in getattr(args, "algos", [getattr(args, "algo", None)])
+    if args.op is Op.AVG or args.out_dtype is not None or staged:
         defaults["mixed_precision"] = True
     return options.config_from(args, **defaults)
 

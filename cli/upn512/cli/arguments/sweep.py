@@ -45,7 +45,7 @@ def add_compare_option(parser: ArgumentParser, engines: Sequence[str]) -> None:
 
 def compared(args: Namespace) -> list[str]:
     """The other engines, once each."""
-    return list(dict.fromkeys(args.compare))
+    return list(dict.fromkeys(getattr(args, "compare", ())))
 
 
 def check_file_options(args: Namespace) -> None:

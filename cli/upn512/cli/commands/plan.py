@@ -1,9 +1,9 @@
-"""Size a fabric of 64 to 1,024 xPUs for each link medium. Nothing is simulated."""
+"""Size a fabric of 64 to 16,384 xPUs, in one tier or two, for each link medium. Nothing is simulated."""
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import astuple, fields
 
-from upn512.bench.plan import INPUTS, Design, inputs_with, plan_fabric
+from upn512.bench.plan import INPUTS, MOST_PORTS, MOST_XPUS, Design, Tiers, inputs_with, plan_fabric
 from upn512.cli import options
 from upn512.cli.printing import cell, table, write_csv
 from upn512.cli.report import Report
@@ -35,9 +35,13 @@ _ROWS = {
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_config_options(parser)
+    options.add_tier_options(parser)
     add = parser.add_argument
     add(
-        "--xpus", type=options.count, metavar="N", help=f"64 to 1024 (default: the ports, or {_DEFAULT_XPUS})"
+        "--xpus",
+        type=options.count,
+        metavar="N",
+        help=f"64 to {MOST_XPUS} (default: the ports, or {_DEFAULT_XPUS}); over {MOST_PORTS} take two tiers",
     )
     add("--planes", type=options.count, default=8, metavar="N", help="links of each xPU (default 8)")
     options.add_clock_option(parser)
@@ -55,16 +59,21 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Report:
     if args.csv:
         check_writable(args.csv)
-    xpus = options.given_settings(args).get("ports", _DEFAULT_XPUS) if args.xpus is None else args.xpus
-    config, inputs = options.config_from(args), inputs_with(dict(args.set))
+    given, tiers = options.given_settings(args), None
+    xpus = given.get("ports", _DEFAULT_XPUS) if args.xpus is None else args.xpus
+    shape = [given.get(name) for name in Tiers._fields]
+    if given.keys() & {"leaves", "spines"} or MOST_PORTS < xpus <= MOST_XPUS:
+        tiers = Tiers.of(args.xpus, *shape)
+        xpus = tiers.xpus if args.xpus is None else xpus
+    config, inputs = options.config_from(args, one_tier=True), inputs_with(dict(args.set))
     clock_mhz = options.link_from(args).clock_mhz
-    designs = plan_fabric(xpus, args.planes, config, clock_mhz, inputs)
+    designs = plan_fabric(xpus, args.planes, config, clock_mhz, inputs, tiers)
     if args.csv:
         write_csv(args.csv, [field.name for field in fields(Design)], map(astuple, designs))
     link_gbps = config.width * clock_mhz / 1000
     text = (
         f"{xpus} xPUs with {args.planes} links of {link_gbps:g} Gb/s each "
-        f"({config.width} bits at {clock_mhz:g} MHz)",
+        f"({config.width} bits at {clock_mhz:g} MHz){_describe(tiers, xpus)}",
         table(
             ("", *(design.medium for design in designs)),
             [(label, *map(value, designs)) for label, value in _ROWS.items()],
@@ -77,10 +86,24 @@ def run(args: Namespace) -> Report:
         "width": config.width,
         "clock_mhz": clock_mhz,
         "link_gbps": link_gbps,
+        **(tiers._asdict() if tiers else {}),
         "designs": designs,
         "inputs": {name: figure._asdict() for name, figure in inputs.items()},
     }
     return Report(data, "\n\n".join(text))
+
+
+def _describe(tiers: Tiers | None, xpus: int) -> str:
+    if tiers is None:
+        return ""
+    down = tiers.ports - tiers.spines
+    text = f"\neach plane: {tiers.leaves} leaves and {tiers.spines} spines of {tiers.ports} ports, "
+    text += (
+        f"with {down} xPUs on a leaf, oversubscribed {down / tiers.spines:.3g} to 1"
+        if down > tiers.spines
+        else f"with {down} xPUs on a leaf"
+    )
+    return text + f"\nupn generate builds switches for at most {MOST_PORTS} xPUs" * (xpus > MOST_PORTS)
 
 
 def _parse_change(text: str) -> tuple[str, float]:

@@ -10,6 +10,7 @@ in an archive. No data moves: times come from the estimate, and transfers in fli
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import fields as fields_of
+from typing import Any
 
 from upn512.bench.replay import Replay, Xpu, replay
 from upn512.bench.replay.pictures import save_chart, save_timeline
@@ -54,8 +55,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         "files", nargs="+", type=options.path, metavar="FILE", help="a workload, or some ranks' traces"
     )
     options.add_config_options(parser)
+    options.add_tier_options(parser)
     add = parser.add_argument_group(
-        "fabric", f"--ports is the size of a scale-up domain: by default the job's, up to {_LARGEST_DOMAIN}."
+        "fabric",
+        f"--ports is the size of a scale-up domain: by default the job's, up to {_LARGEST_DOMAIN}. "
+        "With --leaves and --spines, a domain is two tiers.",
     ).add_argument
     add("--xpus", type=options.count, metavar="N", help="the job's size (default: the file's, or --ports)")
     add("--planes", type=options.count, default=1, metavar="N", help="switches, each linked to every xPU")
@@ -77,8 +81,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Report:
     xpu = Xpu(**{field.name: getattr(args, field.name) for field in fields_of(Xpu)})
     _check_outputs(args)
-    job = read_job(*args.files, xpus=args.xpus, default_xpus=_testbed(args).config.ports)
-    testbed = _testbed(args, ports=max(2, min(job.xpus, _LARGEST_DOMAIN)))
+    job = read_job(*args.files, xpus=args.xpus, default_xpus=_testbed(args).config.xpus)
+    testbed = _testbed(args)
+    if not testbed.config.leaves:
+        testbed = _testbed(args, ports=max(2, min(job.xpus, _LARGEST_DOMAIN)))
     testbed.warn()
     result = replay(job, testbed, xpu)
     summary = result.summary()
@@ -91,7 +97,7 @@ def run(args: Namespace) -> Report:
     return Report(summary, _text(result))
 
 
-def _testbed(args: Namespace, **defaults: int) -> Testbed:
+def _testbed(args: Namespace, **defaults: Any) -> Testbed:
     config, link = options.config_from(args, **defaults), options.link_from(args)
     return Testbed(config, ESTIMATE, args.planes, link_delay=link.link_delay, clock_mhz=link.clock_mhz)
 
@@ -119,7 +125,7 @@ def _text(result: Replay) -> str:
     ]
     if len(listed := summary["listed_by_rank"]) > 1:
         head.insert(2, (f"{len(listed)} ranks list", f"{sum(listed.values()):,} transfers"))
-    if job.xpus > result.testbed.config.ports:
+    if job.xpus > result.testbed.config.xpus:
         head.append(
             ("scale-out", f"{xpu.scale_out_gbps:g} Gb/s for each xPU, {xpu.scale_out_us:g} us a step")
         )

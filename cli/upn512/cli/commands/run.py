@@ -70,7 +70,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--algo",
         type=options.choice(*map(str, Algo)),
         default="switch",
-        help="switch (default), pull, ring, direct, or auto for the fastest exact one",
+        help="switch (default), pull, ring, direct, hierarchical, or auto for the fastest exact one",
     )
     collective.add_operand_options(parser)
     add("--routing", metavar="F", help="for moe: uniform (default), skewed, or a .npy or JSON Lines file")
@@ -146,7 +146,7 @@ def _run_symmetric(args: Namespace, testbed: Testbed, kind: Collective) -> Repor
     lines: list[tuple[str, object]] = [
         ("collective", f"{call._replace(algo=outcome.algo)}, on {ranks} ranks of {format_size(size)}")
     ]
-    if call.algo is Algo.RING and kind.reduces:
+    if outcome.algo.inexact and kind.reduces:
         lines.append(("inexact", f"{outcome.inexact:,} elements differ from the exact result, rounded once"))
     volumes = size, size * bus_factor(kind, ranks)
     return _finish(args, testbed, outcome.costs, outcome.wrong, volumes, data, lines, outputs, tensor.name)

@@ -79,6 +79,8 @@ class Spread(NamedTuple):
     domains: int
     fewest: int
     most: int
+    leaves: int
+    """The most leaves that it has in one domain."""
 
 
 class Costs:
@@ -92,10 +94,14 @@ class Costs:
 
     def _spread(self, group: Group) -> Spread:
         """That of its worst instance, since the step waits for that one."""
-        ports = self._testbed.config.ports
-        counts = (Counter(xpu // ports for xpu in members).values() for members in group.instances)
-        spreads = (Spread(len(each), min(each), max(each)) for each in counts)
-        return max(spreads, key=lambda spread: (spread.domains, -spread.fewest))
+        config, spreads = self._testbed.config, []
+        for members in group.instances:
+            counts = Counter(xpu // config.xpus for xpu in members).values()
+            leaves = Counter(
+                leaf // max(1, config.leaves) for leaf in {xpu // config.edge_ports for xpu in members}
+            )
+            spreads.append(Spread(len(counts), min(counts), max(counts), max(leaves.values())))
+        return max(spreads, key=lambda spread: (spread.domains, -spread.fewest, spread.leaves))
 
     def _options(self, transfer: Transfer) -> dict[Algo, Cost]:
         """Its cost under each of `ALGOS`. Where one does not apply, the faster unicast stands in."""
@@ -109,7 +115,7 @@ class Costs:
     def _cost(self, transfer: Transfer, kind: Collective, algo: Algo) -> Cost:
         """The collective among the members in each domain, pipelined with a unicast one across domains."""
         testbed, xpu, ranks = self._testbed, self._xpu, transfer.group.size
-        domains, fewest, most = self.spread(transfer.group)
+        domains, fewest, most, leaves = self.spread(transfer.group)
         if ranks == 1:
             return Cost()
         size = 0 if kind is Collective.BARRIER else transfer.size
@@ -118,7 +124,7 @@ class Costs:
         works = []
         if most > 1:
             call = call_for(kind, algo, local_size, most)
-            up, down, latency = (cycles / testbed.clock_mhz for cycles in self._within(call, most))
+            up, down, latency = (cycles / testbed.clock_mhz for cycles in self._within(call, most, leaves))
             whole = algo is Algo.DIRECT and testbed.sizing(most).one_shot(call.nbytes)
             works.append(_work(kind, local_size, most, in_switch=algo.in_switch, one_shot=whole))
         out = 0.0
@@ -140,11 +146,11 @@ class Costs:
         uses = tuple(time / busy for time in times) if busy else ()
         return Cost(algo if most > 1 else None, busy, latency, uses, work, out * sends)
 
-    def _within(self, call: Call, ranks: int) -> tuple[float, float, float]:
+    def _within(self, call: Call, ranks: int, leaves: int) -> tuple[float, float, float]:
         """In cycles: what a call needs of the uplinks and of the downlinks, and its time beyond that."""
-        alone, long = self._cycles(call, ranks), call_for(call.kind, call.algo, _LONG, ranks)
+        alone, long = self._cycles(call, ranks, leaves), call_for(call.kind, call.algo, _LONG, ranks)
         load = link_load(call, ranks)
-        busy = load and min(alone, load * self._cycles(long, ranks) / link_load(long, ranks))
+        busy = load and min(alone, load * self._cycles(long, ranks, leaves) / link_load(long, ranks))
         up = down = busy
         if call.algo.in_switch and call.kind is Collective.REDUCE_SCATTER:
             down /= ranks
@@ -152,8 +158,8 @@ class Costs:
             up /= ranks - 1
         return up, down, alone - busy
 
-    def _estimate(self, call: Call, ranks: int) -> int:
-        return estimate(call, self._testbed.sizing(ranks)).cycles
+    def _estimate(self, call: Call, ranks: int, leaves: int) -> int:
+        return estimate(call, self._testbed.sizing(ranks, leaves)).cycles
 
 
 def call_for(kind: Collective, algo: Algo, size: int, ranks: int, dtype: DType = DType.BF16) -> Call:

@@ -2,5 +2,6 @@
 
 from .device import Device
 from .group import Group, Rank
+from .job import Job
 
-__all__ = ["Device", "Group", "Rank"]
+__all__ = ["Device", "Group", "Job", "Rank"]

@@ -13,7 +13,7 @@ from ..interface.work import SymmetricWork
 from ..runtime.loop import Handle
 from ..runtime.memory import Region, as_array, as_bytes, is_plain, native
 from .caller import Caller, Prepared
-from .choice import choose
+from .choice import choose, flattened
 
 _OPERAND_TYPES = {numpy_dtype(dtype) for dtype in DType}
 
@@ -38,7 +38,7 @@ def whole_call(caller: Caller, call: Call, algo: str, data: Array) -> Call:
         call = call._replace(dtype=DType.INT32, opaque=element, elements=data.size)
     call = call._replace(algo=named(Algo, algo))
     call.check(caller.sizing.ranks)
-    call = choose(call, caller.sizing)
+    call = choose(flattened(call, len(caller.staged.leaves) if caller.staged else 1), caller.sizing)
     caller.check(call)
     return call
 
@@ -62,6 +62,9 @@ def prepare(caller: Caller, call: Call, data: Array, out: Array) -> Prepared:
         raise InputError(f"out must hold {count} {name}, not {out.size} {out.dtype.name}")
     if not out.flags.writeable:
         raise InputError("out must be writable")
+    staged = caller.staged if call.algo is Algo.HIERARCHICAL else None
+    if staged:
+        staged.prepare(call)
 
     def launch() -> Handle[Any]:
         # An xPU writes plain bytes, so any other layout is filled from a copy at the end.
@@ -75,7 +78,10 @@ def prepare(caller: Caller, call: Call, data: Array, out: Array) -> Prepared:
             source = source.copy()
         if call.kind is Collective.REDUCE and caller.rank != call.root:
             target[:] = as_bytes(convert(source.view(numpy_dtype(call.dtype)), call.result_dtype))
-        handle = caller.post(SymmetricWork(caller.group, caller.called, call, source, target))
+        if staged:
+            handle = staged.start(caller, call, source, target)
+        else:
+            handle = caller.post(SymmetricWork(caller.group, caller.called, call, source, target))
         return handle if plain is out else handle.map(lambda _: np.copyto(out, plain))
 
     return launch

@@ -12,6 +12,12 @@ _LAYER_HOPS = 2.6
 """What the agreement and the pulls of a layer through the switch cost, in hops. Measured on the model."""
 
 
+def flattened(call: Call, leaves: int) -> Call:
+    """`hierarchical` is `switch` within one leaf, and for what only copies: that crosses each trunk once."""
+    flat = call.algo is Algo.HIERARCHICAL and (leaves < 2 or not call.kind.reduces)
+    return call._replace(algo=Algo.SWITCH) if flat else call
+
+
 @lru_cache(maxsize=256)
 def choose(call: Call, sizing: Sizing) -> Call:
     """`call` with the exact algorithm that the estimate finds fastest, if it left that open."""

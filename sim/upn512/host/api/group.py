@@ -23,6 +23,7 @@ from .caller import Caller, Prepared
 from .choice import choose_for_layer
 from .collectives import Collectives
 from .counts import counts_by_rank, with_counts
+from .hierarchy import Hierarchy
 from .tokens import combine_call, prepare_combine, prepare_dispatch, prepare_layer
 
 
@@ -75,7 +76,12 @@ class Group(Collectives):
         self._manager = manager
         self._loop = loop
         self._failed: set[int] = set()
-        self._callers = [Caller(xpus[xpu], setup, binding, self._failed) for xpu in self.ports]
+        self._hierarchy = Hierarchy(binding, xpus, manager, setup, loop)
+        self.leaves = self._hierarchy.leaves
+        """The ranks on each leaf."""
+        self._callers = [
+            Caller(xpus[xpu], setup, binding, self._failed, self._hierarchy) for xpu in self.ports
+        ]
         self.sizing = self._callers[0].sizing
         self.ranks = tuple(map(Rank, self._callers))
 
@@ -93,6 +99,7 @@ class Group(Collectives):
     def free(self) -> None:
         """Give back the group's number and slots. Collectives that are still open fail."""
         self._manager.free_group(self.binding)
+        self._hierarchy.free()
 
     def dispatch(
         self,

@@ -74,10 +74,17 @@ class Algo(StrEnum):
     DIRECT = "direct"
     AUTO = "auto"
     """Stands for the fastest exact one. It is replaced before the call reaches an xPU."""
+    HIERARCHICAL = "hierarchical"
+    """Reduces within each leaf and then across them, so it is not exact. xPUs get only its stages."""
 
     @property
     def in_switch(self) -> bool:
         return self in (Algo.SWITCH, Algo.PULL)
+
+    @property
+    def inexact(self) -> bool:
+        """Whether its reductions may round more than once."""
+        return self in (Algo.RING, Algo.HIERARCHICAL)
 
 
 _KIND_CODES = {kind: code for code, kind in enumerate(Collective)}

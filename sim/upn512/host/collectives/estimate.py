@@ -169,7 +169,7 @@ def _push(call: Call, sizing: Sizing) -> _Times:
         else frames.wire + (ranks - 1) * sizing.on_wire(0)
     )
     passage = _slot_time(sizing, frames, chunks, scattered=blocks > 1)
-    turn = frames.turn * sizing.trunk_load(sizing.config.edge_ports + (call.kind is Collective.ALL_REDUCE))
+    turn = frames.turn * sizing.trunk_load(1, call.kind is Collective.ALL_REDUCE)
     times = frames.times(chunks, turn, passage, pieces * blocks * (ranks * frames.wire + back))
     by_slots = _last_start(chunks, frames.turn, ranks * sizing.slots, _slot_time(sizing, frames)) + passage
     return times._replace(total=by_slots, held_by="slots") if by_slots > times.total + 1 else times
@@ -185,7 +185,7 @@ def _pull(call: Call, sizing: Sizing) -> _Times:
     turn = ranks * (frames.turn + request.turn) + (call.kind is Collective.ALL_REDUCE) * result.turn
     share = 1 if sizing.config.tile_ports else _PULL_SHARE
     passage += min(own - 1, sizing.pull_slots) * turn * (1 / share - 1)
-    turn *= sizing.trunk_load(sizing.config.edge_ports + 1) / share
+    turn *= sizing.trunk_load(1, 1) / share
     start = max(_last_start(own, turn, sizing.pull_slots, passage), frames.last_start(own * ranks) - turn)
     passes_on = call.kind is not Collective.REDUCE_SCATTER
     total = _agreement(sizing) + start + passage + ranks * frames.turn
@@ -222,6 +222,7 @@ def _multicast(call: Call, sizing: Sizing) -> _Times:
     if senders > 1:
         turn /= 1 if sizing.config.tile_ports else _MULTICAST_SHARE
         turn += _last_answers(sizing, frames, pieces, count)
+    turn *= sizing.trunk_load(0, 1)
     # The agreement goes first, and multicasts that start together block each other for a frame.
     passage = frames.hop + 1.5 * _chunks(sizing, 0).turn + (senders > 2) * frames.turn
     wire = senders * pieces * sizing.ranks * frames.wire
@@ -240,6 +241,7 @@ def _ring(call: Call, sizing: Sizing) -> _Times:
     ack = _segments(sizing, 0).turn
     queued = count * frames.turn > frames.hop + frames.turn
     turn = _acknowledged(sizing, frames, steps * count + 1) if queued else frames.turn + ack
+    turn *= sizing.trunk_load(0, sizing.leaves / max(1, sizing.leaves - 1))
     times = frames.times(steps * count, turn, frames.hop, 2 * ranks * steps * pieces * frames.wire)
     # A step takes the link's time or a hop. Where the two are close, it also waits for part of a frame.
     shorter, step = sorted((count * turn, frames.hop + ack))
@@ -272,7 +274,7 @@ def _direct(call: Call, sizing: Sizing) -> _Times:
         count = peers * ceil_div(pieces, sizing.planes)
     elif not kind.rooted:
         turn = _acknowledged(sizing, frames, pieces) + _last_answers(sizing, frames, pieces, count)
-        turn *= sizing.trunk_load(sizing.config.edge_ports)
+        turn *= sizing.trunk_load(1, 0)
     wire = steps * (1 if kind.rooted else ranks) * pieces * 2 * peers * frames.wire
     times = frames.times(steps * count, turn, frames.hop, wire)
     # A result can leave once the last peer's operand for it has come.

@@ -10,15 +10,18 @@ from upn512.numerics.formats import Array
 from upn512.protocol import Op
 
 from .call import Algo, Call, Collective, block_start
+from .hierarchy import Leaves, finished, stage
 
 
-def reference(call: Call, inputs: Array) -> Array:
-    """The outputs for `inputs[ranks, elements]`. Rows that are all alike share their memory."""
+def reference(call: Call, inputs: Array, leaves: Leaves = ()) -> Array:
+    """The outputs for `inputs[ranks, elements]`. Rows that are all alike share their memory.
+
+    Only `hierarchical` depends on the `leaves`.
+    """
     ranks, count = inputs.shape
     if call.kind.reduces:
-        total = _total(
-            call, inputs, np.diff([block_start(count, ranks, block) for block in range(ranks + 1)])
-        )
+        counts = np.diff([block_start(count, ranks, block) for block in range(ranks + 1)])
+        total = _total(call, inputs, counts, leaves)
         if call.kind is Collective.ALL_REDUCE:
             return np.broadcast_to(total, inputs.shape)
         if call.kind is Collective.REDUCE_SCATTER:
@@ -47,7 +50,11 @@ def _in_result_type(call: Call, inputs: Array) -> Array:
     return inputs.copy() if call.out_dtype is None else convert(inputs, call.out_dtype)
 
 
-def _total(call: Call, inputs: Array, counts: Any) -> Array:
+def _total(call: Call, inputs: Array, counts: Any, leaves: Leaves = ()) -> Array:
+    if call.algo is Algo.HIERARCHICAL and len(leaves) > 1:
+        each = stage(call)
+        partials = [_total(each, convert(inputs[list(ranks)], each.dtype), None) for ranks in leaves]
+        return finished(call, _total(each, np.stack(partials), None), len(inputs))
     if call.algo is Algo.RING and len(inputs) > 1:
         return _ring_total(call, _in_result_type(call, inputs), counts)
     return reduce(inputs, call.op, saturate=call.saturate, out_dtype=call.out_dtype)

@@ -53,6 +53,8 @@ class Sizing:
     slots: int
     """The group's slots in each engine."""
     link_delay: int
+    spread: int = 0
+    """The leaves that the group lies on, beside others that do the same. With 0 it is packed and alone."""
 
     @property
     def tile_cycles(self) -> int:
@@ -60,12 +62,18 @@ class Sizing:
 
     @property
     def leaves(self) -> int:
-        """The fewest leaves that hold the group. The estimates take it to lie on those."""
-        return ceil_div(self.ranks, self.config.edge_ports) if self.config.leaves else 1
+        """The leaves that the estimates take the group to lie on."""
+        return (self.spread or ceil_div(self.ranks, self.config.edge_ports)) if self.config.leaves else 1
 
-    def trunk_load(self, senders: int) -> float:
-        """How much trunks stretch the time in which that many ranks of each leaf send to all ranks alike."""
-        return max(1, senders * (self.leaves - 1) / self.leaves / max(1, self.config.spines))
+    def trunk_load(self, each_rank: float, each_group: float) -> float:
+        """How much the trunks stretch a link's time, if each rank and each group of a leaf has that many
+        links' worth of traffic with all leaves alike.
+        """
+        if self.leaves == 1:
+            return 1
+        edges = self.config.edge_ports
+        groups = edges * self.leaves / self.ranks if self.spread else 1
+        return max(1, (each_rank * edges + each_group * groups) * (1 - 1 / self.leaves) / self.config.spines)
 
     @property
     def hop(self) -> int:

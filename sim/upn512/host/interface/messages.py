@@ -188,6 +188,8 @@ class GroupStatus(NamedTuple):
     """The cycle of the latest MISSING report from a slot, and the ranks that it names."""
     undelivered: Mapping[int, str]
     """By collective, why the transport gave up a segment."""
+    pauses: Mapping[int, int] = {}
+    """For the latest collectives that found no other open, the cycles from the end of the one before."""
 
 
 class Status(NamedTuple):

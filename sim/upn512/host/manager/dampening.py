@@ -35,17 +35,23 @@ class Dampener:
         """When the link last lost its signal, or -1."""
         return self._flaps[-1] if self._flaps else -1
 
+    def is_calm(self, now: int) -> bool:
+        """Whether time has worn off every error and flap."""
+        return not self._penalty and (not self._flaps or now - self.last_flap > self._flap_window)
+
+    @property
+    def _flap_window(self) -> int:
+        return self._timing.suspicion + 16 * self._timing.management
+
     def note(self, now: int, rise: LinkCounts, *, fell: bool) -> Grade | None:
         """Take the errors since the last call. Returns the link's grade if they trip it."""
-        timing = self._timing
         self._penalty = max(0.0, self._penalty - _TOLERATED_SHARE * (now - self._noted))
         self._noted = now
         self._penalty += (rise.replays + rise.damaged) * self._error_cycles
         self._penalty += rise.replay_timeouts * self._timeout_cycles
         flaps = max(rise.signal_losses, fell)
         self._flaps.extend([now] * min(flaps, _FLAPS_TO_TRIP))
-        window = timing.suspicion + 16 * timing.management
-        if flaps and len(self._flaps) == _FLAPS_TO_TRIP and now - self._flaps[0] <= window:
+        if flaps and len(self._flaps) == _FLAPS_TO_TRIP and now - self._flaps[0] <= self._flap_window:
             self.trouble = now, Grade.FLAPPING
         elif self._penalty > _ERRORS_TO_TRIP * self._error_cycles and rise != LinkCounts() and not flaps:
             self._penalty = _ERRORS_TO_TRIP * self._error_cycles

@@ -113,7 +113,7 @@ class Examiner:
         if port in plane.out_of_service:
             yield Finding("out_of_service", plane.number, port, f"{link} is out of service")
         elif held is not None:
-            yield Finding("held_down", plane.number, port, f"the link {held}, and is held down")
+            yield Finding("held_down", plane.number, port, f"{link} {held}, and is held down")
         elif not up or not plane.read("ready", port):
             yield Finding("link_down", plane.number, port, f"{link} is down")
         if "link_flush" in causes or port in self.flushed:

@@ -19,8 +19,10 @@ from .groups import Groups
 from .health import Examiner, Finding, HealthReport
 from .ledger import Binding, Tenant
 from .links import Link, Links
+from .placement import place
 from .plane import Plane
 from .planner import Planner
+from .stragglers import Stragglers
 from .survey import Answers, Surveys
 from .switch import Switch
 from .trunks import Trunks
@@ -60,6 +62,7 @@ class Manager:
         self._surveys = Surveys(domain)
         self._diagnosis = Diagnosis(domain, self.links)
         self._groups = Groups(domain, self.links, self._surveys, self.check)
+        self._stragglers = Stragglers(domain, self._surveys)
         self._examiners = [Examiner(plane) for plane in domain.planes]
         self._weights: dict[int, tuple[int, ...]] = {}
         self._counts: defaultdict[str, dict[tuple[int, int, int], int]] = defaultdict(dict)
@@ -108,6 +111,31 @@ class Manager:
         """Give back a group's table entries and slots. Its open collectives fail."""
         self._loop.check_open()
         self._groups.free(group)
+
+    def free_groups(self, tenant: Tenant) -> None:
+        """Free every group of a tenant."""
+        for group in [group for group in self._ledger.groups if group.tenant is tenant]:
+            self.free_group(group)
+
+    def place(self, count: int) -> list[int]:
+        """That many xPUs that are in no tenant and no group, as close together as they can be."""
+        grouped = {xpu for group in self._ledger.groups for xpu in group.info.members}
+        free = [xpu for xpu in self._ledger.common.ports if xpu not in grouped]
+        return place(self._topology, free, whole_number("a job's xPUs", count, 1, self._topology.xpus))
+
+    def reserve_class(self, weight: int) -> int:
+        """A traffic class that nobody else has reserved, with this weight on every trunk."""
+        most = (1 << self._registers["class_weight0"].bits) - 1
+        weight, classes = whole_number("a share", weight, 1, most), self._domain.config.traffic_classes
+        free = [number for number in range(1, classes) if number not in self._trunks.weights]
+        if not free:
+            raise InputError(f"a share needs a traffic class above 0, and all {classes - 1} are reserved")
+        self._trunks.set_weight(free[0], weight)
+        return free[0]
+
+    def release_class(self, number: int) -> None:
+        """Undo `reserve_class`."""
+        self._trunks.set_weight(number, None)
 
     def plan_paths(self, flows: Iterable[tuple[int, int]]) -> dict[tuple[int, int], int]:
         """Give each flow, from one xPU to another on another leaf, the spine that its trunks share least.
@@ -198,8 +226,9 @@ class Manager:
 
         def examine_trunk(trunk: int, plane: Plane) -> None:
             if self._topology.joined_by(trunk)[1] in plane.working_spines:
-                up = trunk not in self._trunks.blocked[plane.number]
-                findings.extend(self._examiners[plane.number].examine_port(trunk, threshold, up, None))
+                resting = trunk in self._trunks.blocked[plane.number] and plane.read("ready", trunk)
+                held = "has failed lately" if resting else None
+                findings.extend(self._examiners[plane.number].examine_port(trunk, threshold, True, held))
 
         for plane, links in zip(self._domain.planes, self.links.of_plane, strict=True):
             findings.extend(self._examiners[plane.number].examine_switch())
@@ -208,7 +237,7 @@ class Manager:
             for step in steps + [partial(examine_trunk, trunk) for trunk in self._topology.trunks]:
                 self._domain.each_plane(step, [plane])
                 self._loop.pass_time(0)
-        return HealthReport(tuple(findings))
+        return HealthReport((*findings, *self._stragglers.examine()))
 
     def check(self) -> None:
         """Look at every switch now, and set up again one that was reset."""
@@ -252,12 +281,13 @@ class Manager:
         self._domain.send([asker], messages.Verdict(question.ticket, cause))
 
     def _serve_interrupt(self, plane: Plane) -> None:
-        ports = plane.interrupting()
+        interrupting = plane.interrupting()
+        ports = [port for port in interrupting if port not in self._topology.trunks]
         plane.set_ports(ports, {"irq_cause": self._flush_cause})
         self._examiners[plane.number].flushed.update(ports)
         self.links.take_flush(plane, ports)
-        if trunks := [port for port in ports if port in self._topology.trunks]:
-            self._trunks.take_flush(plane, trunks)
+        trunks = [port for port in interrupting if port in self._topology.trunks]
+        self._examiners[plane.number].flushed.update(self._trunks.take_interrupts(plane, trunks))
 
     def _watch(self, looks: int) -> None:
         timing = self._domain.timing

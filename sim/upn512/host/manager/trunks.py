@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
+from upn512.protocol.registers import port_registers
 from upn512.protocol.tiers import Role
 
+from ..runtime.timing import LONGEST
 from .domain import Domain
 from .plane import Plane
 from .switch import Switch
+from .trunk_errors import TrunkErrors
 
 _LINK_OFF = {"mode_remote": 0, "credit_enable": 0}
 _MARK_FRAMES = 2
@@ -15,7 +18,7 @@ _MARK_FRAMES = 2
 
 
 class Trunks:
-    """A trunk is in use from when both its ends are ready until one of them flushes, or its spine is lost.
+    """A trunk is in use from when both its ends are ready until it flushes, is noisy or loses its spine.
 
     The leaves block every other trunk, in both directions. A plane of one switch has none.
     """
@@ -31,6 +34,14 @@ class Trunks:
         """For each plane, the trunks that are not in use, and since when."""
         self._starting: list[dict[int, int]] = [{} for _ in domain.planes]
         """For each plane, the trunks in use that were just set up, and by when they must be ready."""
+        self._rests: list[dict[int, int]] = [{} for _ in domain.planes]
+        """For each plane and each trunk that was ever lost, how long it stays blocked at least."""
+        self._returned: list[dict[int, int]] = [{} for _ in domain.planes]
+        self._errors = [
+            TrunkErrors(domain, plane, port_settings["replay_timer_max"]) for plane in domain.planes
+        ]
+        self.weights: dict[int, int] = {}
+        """Of the traffic classes that jobs have reserved."""
         self.on_change: list[Callable[[Plane, bool], object]] = []
         """Called after a plane's routes have changed, with whether a trunk was lost."""
         self.on_spine: list[Callable[[Plane, Switch], object]] = []
@@ -63,9 +74,13 @@ class Trunks:
             spray = int(self._domain.setup.uplink == "packet")
             uplinks = range(topology.edge_ports, topology.edge_ports + topology.spines)
             leaf.set_fresh_ports([*edges, *uplinks], {**self._settings, "leaf": index, "spray": spray})
-            leaf.write_selected({"role": Role.UPLINK})
+            leaf.set_ports(
+                uplinks,
+                {**self._weight_settings, "irq_enable": self._errors[number].causes, "role": Role.UPLINK},
+            )
             leaf.set_ports(edges, {"role": Role.EDGE})
         plane.working_spines.clear()
+        self._errors[number].forget()
         for spine in range(topology.spines):
             self._set_up_spine(plane, spine, restart=False)
         self._route(plane, self.blocked[number], "path_block")
@@ -85,6 +100,11 @@ class Trunks:
             self._lose(plane, [trunk for spine in lost for trunk in self._of_spine(spine)])
             for spine in lost:
                 self._set_up_spine(plane, spine, restart=True)
+        for trunk in self._errors[plane.number].tripped():
+            # With no spine beside it that joins all leaves, a bad trunk is better than none.
+            whole = self.spines_between(plane.number, range(self._topology.leaves))
+            if set(whole) - {self._topology.joined_by(trunk)[1]}:
+                self._lose(plane, [trunk])
         self.look(plane)
 
     def look(self, plane: Plane) -> None:
@@ -97,17 +117,43 @@ class Trunks:
         for trunk in [trunk for trunk in starting if self._is_ready(plane, trunk)]:
             del starting[trunk]
         self._lose(plane, [trunk for trunk, deadline in starting.items() if deadline <= now])
-        # The pause keeps a flapping trunk from stopping the groups again and again.
-        rested = [trunk for trunk, since in blocked.items() if now - since >= self._domain.timing.retry]
+        rested = [
+            trunk for trunk, since in blocked.items() if now - since >= self._rests[plane.number][trunk]
+        ]
         if back := [trunk for trunk in rested if self._is_ready(plane, trunk)]:
             self._route(plane, back, "path_unblock")
             for trunk in back:
                 del blocked[trunk]
+                self._returned[plane.number][trunk] = now
             self._changed(plane, worse=False)
 
-    def take_flush(self, plane: Plane, trunks: Iterable[int]) -> None:
-        """The leaves' ends of these trunks have flushed, so frames have been lost."""
-        self._lose(plane, list(trunks))
+    def take_interrupts(self, plane: Plane, trunks: list[int]) -> list[int]:
+        """Serve the leaves' ends of these trunks. Returns those that have flushed, and so lost frames."""
+        errors = self._errors[plane.number]
+        flushed = [trunk for trunk in trunks if plane.read("irq_cause", trunk) & errors.flush]
+        plane.set_ports(flushed, {"irq_cause": errors.flush})
+        self._lose(plane, flushed)
+        for trunk in trunks:
+            errors.watch(trunk)
+        return flushed
+
+    def set_weight(self, traffic_class: int, weight: int | None) -> None:
+        """Give a class this weight at both ends of every trunk, or with None the one that it had at first."""
+        name = f"class_weight{traffic_class}"
+        values = {name: port_registers(self._domain.config)[name].reset if weight is None else weight}
+        self.weights.pop(traffic_class, None)
+        if weight is not None:
+            self.weights[traffic_class] = weight
+
+        def write(plane: Plane) -> None:
+            plane.set_ports(self._topology.trunks, values)
+            plane.each_spine(partial(Switch.set_ports, ports=range(self._topology.leaves), values=values))
+
+        self._domain.each_plane(write)
+
+    @property
+    def _weight_settings(self) -> dict[str, int]:
+        return {f"class_weight{number}": weight for number, weight in self.weights.items()}
 
     def set_service(self, plane: Plane, trunk: int, *, in_service: bool) -> None:
         """Take a trunk out of service, or put it back."""
@@ -122,12 +168,21 @@ class Trunks:
         for trunk in trunks:
             self._starting[plane.number].pop(trunk, None)
             blocked[trunk] = loop.now
+            self._rests[plane.number][trunk] = self._next_rest(plane.number, trunk)
         self._route(plane, trunks, "path_block")
         # Frames that wait for a dead trunk hold the credits of everything behind them, at both its ends.
         self._set_both_ends(plane, trunks, {"port_enable": 0})
         enable = partial(self._domain.each_plane, partial(self._enable, trunks=trunks), [plane])
         loop.call_later(self._domain.timing.round_trip, enable)
         self._changed(plane, worse=True)
+
+    def _next_rest(self, plane: int, trunk: int) -> int:
+        """Twice the last, if the trunk has failed again soon. Each loss costs the groups a new binding."""
+        timing, served = (
+            self._domain.timing,
+            self._domain.loop.now - self._returned[plane].get(trunk, -LONGEST),
+        )
+        return min(2 * self._rests[plane][trunk], timing.timeout) if served < timing.timeout else timing.retry
 
     def _enable(self, plane: Plane, trunks: list[int]) -> None:
         self._set_both_ends(
@@ -159,7 +214,7 @@ class Trunks:
             switch.claim()
             for listener in self.on_spine:
                 listener(plane, switch)
-            settings = self._settings | {"irq_enable": 0, "role": Role.DOWNLINK}
+            settings = self._settings | self._weight_settings | {"irq_enable": 0, "role": Role.DOWNLINK}
             switch.set_fresh_ports(range(self._topology.leaves), settings)
 
         plane.working_spines.add(spine)

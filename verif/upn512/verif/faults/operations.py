@@ -94,18 +94,19 @@ def tensors(rng: Random, cluster: Cluster, nbytes: int = 0) -> Iterator[Operatio
 def collective(rng: Random, group: Group, nbytes: int = 0) -> Iterator[Operation]:
     """Any symmetric collective by any algorithm and at any priority, half of the time in place."""
     kind, ranks = rng.choice((*SYMMETRIC, Collective.ALL_REDUCE, Collective.ALL_REDUCE)), len(group)
-    algo = rng.choice([Algo.SWITCH, *(algo for algo in Algo if kind.reduces or algo is not Algo.PULL)])
+    unsuited = [Algo.PULL] * (not kind.reduces) + [Algo.HIERARCHICAL] * (len(group.leaves) < 2)
+    algo = rng.choice([Algo.SWITCH, *(algo for algo in Algo if algo not in unsuited)])
     if kind is Collective.BARRIER:
         yield Operation("barrier", group.barrier(algo=algo), _equals(b"None", lambda value: b"%r" % value))
         return
-    dtype = rng.choice(list(DType))
+    dtype = rng.choice(group.sizing.config.dtypes)
     elements = (
         (nbytes or _size(rng, 24_000)) // dtype.itemsize // (ranks if kind is Collective.ALL_GATHER else 1)
     )
     data = _tensor(rng, (ranks, elements - elements % ranks if kind.splits else elements), dtype)
     op = rng.choice((Op.SUM, *group.sizing.config.ops(dtype))) if kind.reduces else Op.SUM
     call = Call(kind, algo, op=op, root=rng.randrange(ranks) if kind.rooted else 0, priority=rng.randrange(4))
-    expected = reference(call, data).tobytes()
+    expected = reference(call.of(dtype, data.shape[1]), data, group.leaves).tobytes()
     in_place = kind.output_count(data.shape[1], ranks) == data.shape[1] and rng.random() < 0.5
     handle = group.start(call, data, data if in_place else None)
     yield Operation(f"{kind} by {algo}", handle, _equals(expected, np.ndarray.tobytes))

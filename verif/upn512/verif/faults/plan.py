@@ -6,7 +6,8 @@ from typing import NamedTuple
 from upn512.engine import Cluster, faults
 from upn512.engine.faults import Direction, Fault
 from upn512.host.runtime.timing import Timing
-from upn512.protocol import SwitchConfig
+from upn512.protocol import DType, SwitchConfig
+from upn512.protocol.topology import Topology
 
 CONFIGS = (
     SwitchConfig(ports=4),
@@ -16,6 +17,7 @@ CONFIGS = (
     ),
 )
 """The default, a wide one, and one whose buffers and slots are scarce. Each costs the RTL one build."""
+TIERED = SwitchConfig(ports=4, leaves=3, spines=2, width=128, dtypes=(DType.BF16, DType.FP32, DType.INT32))
 LINK_DELAYS = (0, 16, 16, 200, 700)
 REPLAY_LIMIT = 3
 """Low, so that a short burst flushes a link."""
@@ -33,6 +35,11 @@ class Setting(NamedTuple):
     ber: float
     balance: str
     cut_through: bool
+    uplink: str = "packet"
+
+    @property
+    def topology(self) -> Topology:
+        return Topology.of(self.config, self.planes)
 
     @property
     def busy_cycles(self) -> int:
@@ -49,19 +56,20 @@ class Setting(NamedTuple):
         return Cluster(engine=engine, seed=seed, **self._asdict())
 
 
-def draw_setting(rng: Random) -> Setting:
+def draw_setting(rng: Random, *, tiers: bool = False) -> Setting:
     """A fabric whose timeout is a quarter of its default, so that scenarios stay short."""
-    config, link_delay = rng.choice(CONFIGS), rng.choice(LINK_DELAYS)
-    timing = Timing.of(config, config.ports, link_delay, 0)
+    config, link_delay = TIERED if tiers else rng.choice(CONFIGS), rng.choice(LINK_DELAYS)
+    timing = Timing.of(config, config.xpus, link_delay, 0)
     return Setting(
         config,
-        rng.choice((1, 2, 2, 2)),
+        rng.choice((1, 1, 1, 2) if tiers else (1, 2, 2, 2)),
         link_delay,
         rng.choice((0, timing.round_trip // 12, timing.round_trip // 4)),
         timing.timeout // 4,
         rng.choice((0, 0, 1e-6)),
         rng.choice(("packet", "packet", "flowlet")),
         rng.random() < 0.3,
+        rng.choice(("packet", "hash")) if tiers else "packet",
     )
 
 
@@ -79,6 +87,11 @@ class Incident(NamedTuple):
         """The plane that it strikes, or None for all."""
         return getattr(self.fault, "plane", None)
 
+    def spine(self, topology: Topology) -> int | None:
+        """The spine that it strikes, or one of whose trunks."""
+        port = getattr(self.fault, "port", -1)
+        return topology.joined_by(port)[1] if port in topology.trunks else getattr(self.fault, "spine", None)
+
     @property
     def duration(self) -> int | None:
         """Cycles until the fault is over by itself, or None if it stays."""
@@ -95,8 +108,11 @@ class Incident(NamedTuple):
 def draw_incident(rng: Random, setting: Setting) -> Incident:
     """One fault of any kind."""
     timeout = setting.timeout
-    kind, cycle = rng.choice(KINDS), rng.randrange(setting.busy_cycles)
-    port, plane = rng.randrange(setting.config.ports), rng.randrange(setting.planes)
+    trunks = setting.topology.trunks
+    kind, cycle = rng.choice(KINDS + ("spine", "link") * bool(trunks)), rng.randrange(setting.busy_cycles)
+    port, plane = rng.randrange(setting.config.xpus), rng.randrange(setting.planes)
+    if trunks and kind != "rank" and rng.random() < 0.75:
+        port = rng.choice(trunks)
     way = rng.choice((Direction.UP, Direction.DOWN, Direction.BOTH))
     # A repair at about the timeout finds some hosts still trying, while others have given up.
     near_timeout = rng.randrange(timeout * 3 // 4, timeout * 3 // 2)
@@ -124,6 +140,9 @@ def draw_incident(rng: Random, setting: Setting) -> Incident:
             return Incident(kind, cycle, faults.LinkDown(port, plane, way), faults.LinkUp(port, plane), lasts)
         case "plane":
             return Incident(kind, cycle, faults.PlaneDown(plane), faults.PlaneUp(plane), lasts)
+        case "spine":
+            spine = rng.randrange(setting.config.spines)
+            return Incident(kind, cycle, faults.SpineDown(spine, plane), faults.SpineUp(spine, plane), lasts)
         case "reset":
             return Incident(kind, cycle, faults.SwitchReset(plane))
         case _:

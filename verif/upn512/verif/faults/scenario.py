@@ -36,12 +36,12 @@ class BrokenRule(RunError):
         self.cause = cause
 
 
-def run_scenario(seed: int, engine: str = "rtl") -> dict[str, int]:
+def run_scenario(seed: int, engine: str = "rtl", *, tiers: bool = False) -> dict[str, int]:
     """Returns figures, or raises `RunError` with the rule that was broken."""
     rng = Random(seed)
-    setting = draw_setting(rng)
+    setting = draw_setting(rng, tiers=tiers)
     incidents = [draw_incident(rng, setting) for _ in range(rng.choice((0, 1, 1, 2, 2, 3)))]
-    xpus = range(setting.config.ports)
+    xpus = range(setting.config.xpus)
     with setting.cluster(engine, seed) as cluster:
         sizes = [len(xpus), *(rng.randint(2, len(xpus)) for _ in range(rng.randint(1, 3)))]
         groups = [cluster.group(rng.sample(xpus, size)) for size in sizes]
@@ -56,6 +56,10 @@ def run_scenario(seed: int, engine: str = "rtl") -> dict[str, int]:
         _repair(cluster, incidents, start)
         _audit(cluster, groups, operations)
         figures.update(f"{incident.kind}_faults" for incident in incidents)
+        if tiers:
+            figures.update(
+                spine_or_trunk_faults=sum(each.spine(cluster.topology) is not None for each in incidents)
+            )
         figures.update(scenarios=1, faultless_scenarios=int(not incidents), cycles=cluster.now)
         figures.update(e2e_retries=cluster.statistics().e2e_retries)
         return dict(figures)
@@ -63,9 +67,11 @@ def run_scenario(seed: int, engine: str = "rtl") -> dict[str, int]:
 
 def _strike(cluster: Cluster, incidents: Sequence[Incident]) -> None:
     for plane in {incident.plane for incident in incidents if incident.kind == "flush"} - {None}:
-        bus, limit = Bus(cluster.fabric, cluster.config, plane or 0), {"replay_count_max": REPLAY_LIMIT}
-        bus.select(cluster.topology.ports)
-        bus.write_selected(limit)
+        limit = {"replay_count_max": REPLAY_LIMIT}
+        for switch in range(cluster.topology.switches):
+            bus = Bus(cluster.fabric, cluster.config, plane or 0, switch)
+            bus.select(range(cluster.config.ports))
+            bus.write_selected(limit)
         for port in cluster.topology.ports:
             cluster.fabric.configure_link(plane or 0, port, limit)
     for incident in incidents:
@@ -88,11 +94,21 @@ def _run_to_the_end(cluster: Cluster, operations: Sequence[Operation]) -> None:
 
 
 def _must_succeed(incidents: Sequence[Incident], setting: Setting) -> bool:
-    """Whether some plane is free of lasting faults. A short fault on every plane excuses nothing."""
+    """Whether some plane is free of lasting faults, but for some of its spines and their trunks.
+
+    A short fault on every plane excuses nothing.
+    """
     lasting = {
-        each.plane for each in incidents if each.duration is None or each.duration > setting.brief_cycles
+        (each.plane, each.spine(setting.topology))
+        for each in incidents
+        if each.duration is None or each.duration > setting.brief_cycles
     }
-    return None not in lasting and len(lasting) < setting.planes
+
+    def is_whole(plane: int) -> bool:
+        struck = {spine for where, spine in lasting if where in (plane, None)}
+        return None not in struck and len(struck) < max(1, setting.config.spines)
+
+    return any(map(is_whole, range(setting.planes)))
 
 
 def _is_excused(operation: Operation) -> bool:
@@ -176,6 +192,7 @@ def _leftovers(cluster: Cluster, unmatched: set[Handle[Any]]) -> list[str]:
         found += [
             f"xPU {port} has {n} {status[n]} on plane {plane}" for n in at_rest if status[n] != at_rest[n]
         ]
+    for plane, port in product(range(cluster.topology.planes), range(cluster.topology.links)):
         for name, wanted in (at_rest | {"slots_busy": 0, "buffer_cells": 0}).items():
             if (value := cluster.manager.read(name, port, plane)) != wanted:
                 found.append(f"port {port} of plane {plane} has {name} {value}")

@@ -4,6 +4,7 @@ COMMANDS: dict[str, str] = {
     "collectives": "sweep collectives over sizes, beside the unicast baselines",
     "moe": "time a mixture-of-experts layer, beside unicast",
     "sharded": "time a reduce-scatter beside an all-gather",
+    "tiers": "permutations, jobs, an incast and diagnosis on leaves and spines",
     "replay": "run a small training step, and give the error of upn replay on it",
     "link": "goodput against bit error rate, beside a formula",
     "fec": "codewords that the PHY loses against raw errors, beside a formula",

@@ -55,7 +55,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=options.list_of(options.choice(*map(str, Algo))),
         default=DEFAULT_ALGOS,
         metavar="NAME,...",
-        help="of switch, pull, ring, direct and auto (default switch, ring and direct)",
+        help="of switch, pull, ring, direct, hierarchical and auto (default switch, ring and direct)",
     )
     add(
         "--sizes",

@@ -33,6 +33,7 @@ from .push import PushReduction
 from .retries import Retries
 from .ring import Ring
 
+_PAUSES_KEPT = 32
 _REDUCTIONS = {Algo.SWITCH: PushReduction, Algo.PULL: PullReduction, Algo.DIRECT: DirectReduction}
 
 
@@ -56,6 +57,8 @@ class Member:
         self._missed: dict[int, str] = {}
         """The collectives that failed before this rank called them."""
         self._missing: tuple[int, frozenset[int]] = -1, frozenset()
+        self._pauses: dict[int, int] = {}
+        self._idle_since: int | None = None
         self._asked = 0
         self._watching = False
         transport.landings.open(group.space)
@@ -65,6 +68,10 @@ class Member:
     def post(self, work: CollectiveWork) -> Handle[Any]:
         """Start this rank's part in a collective."""
         self._called = work.numbers.stop
+        if self._idle_since is not None and not self._operations:
+            self._pauses[work.numbers.start] = self._node.loop.now - self._idle_since
+            if len(self._pauses) > _PAUSES_KEPT:
+                del self._pauses[next(iter(self._pauses))]
         handle = self._start(work)
         self._missed = {number: error for number, error in self._missed.items() if number >= self._called}
         if self._demands is not None and slot_call(work) is not None:
@@ -104,6 +111,7 @@ class Member:
 
     def _close(self, operation: Operation) -> None:
         del self._operations[operation.number]
+        self._idle_since = self._node.loop.now
         self._count_priority(operation.call, -1)
 
     def _count_priority(self, call: Call, step: int) -> None:
@@ -120,7 +128,12 @@ class Member:
         """This rank's answer to a survey."""
         seen = self._membership
         return messages.GroupStatus(
-            self._open(), self._called, seen.progressed, self._missing, dict(seen.undelivered)
+            self._open(),
+            self._called,
+            seen.progressed,
+            self._missing,
+            dict(seen.undelivered),
+            dict(self._pauses),
         )
 
     def quiesce(self, message: messages.Quiesce) -> None:
