@@ -41,7 +41,12 @@ def test_hashing_loses_to_plans_and_a_culprit_is_named(upn):
 def test_the_rtl_reaches_its_rates_across_leaves(upn):
     found = means(upn, "--measures", "permutation,incast")
     assert (
-        min(found["permutation", "packet"], found["permutation", "planned"], found["incast", "marks"]) > 0.9
+        min(
+            found["permutation", "packet: mean flow"],
+            found["permutation", "planned"],
+            found["incast", "marks"],
+        )
+        > 0.9
     )
     report = upn("run", "all-reduce", "--size", "1MiB", "--leaves", 4, "--spines", 4, "--json").json
     assert (report["wrong"], report["algbw"] > 0.8 * report["link_gbps"] / 8) == (0, True)

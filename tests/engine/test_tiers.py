@@ -24,7 +24,7 @@ from upn512.protocol.topology import End, Topology
 
 SMALL = SwitchConfig(ports=4, leaves=3, spines=2, width=128, dtypes=("bf16", "fp32", "int32"))
 """Six xPUs. A port of each spine is unused."""
-FULL = SwitchConfig(leaves=4, spines=4)
+FULL = SwitchConfig.preset("10g", leaves=4, spines=4)
 ENGINES = ["model", "rtl"]
 
 

@@ -119,7 +119,7 @@ def config_from(args: Namespace, *, one_tier: bool = False, **defaults: Any) -> 
     settings = defaults | given_settings(args)
     if one_tier:
         settings.update(leaves=0, spines=0)
-    if args.preset or settings.get("phy"):
+    if args.preset or settings.get("phy") or settings.get("leaves"):
         preset = args.preset or DEFAULT_PRESET.name
         return SwitchConfig.preset(preset, link_delay=link_from(args).link_delay, **settings)
     return SwitchConfig(**settings)

@@ -50,6 +50,9 @@ _LEAST_MARKER_PERIOD = 16
 """Markers must be further apart than twice the largest skew."""
 _POWERS_OF_TWO = ("slot_bytes", "groups", "replay_bytes")
 
+_UNMARKED_FRAMES = 10
+"""In two tiers: room for the queues of a full link, and then for those that marks have yet to shrink."""
+
 _ACK_PIPELINE_CYCLES = 14
 _CREDIT_PIPELINE_CYCLES = 64
 _SLOT_PIPELINE_CYCLES = 82
@@ -146,7 +149,9 @@ class SwitchConfig:
         """
         preset = find_preset(name).with_phy(settings.get("phy"))
         link_delay = preset.link_delay if link_delay is None else link_delay
-        settings = {"width": preset.width, **preset.options} | settings
+        # On a flat crossbar, every acknowledgement that crosses a full switch leaves an input idle.
+        tiles = {"tile_ports": MOST_TILE_PORTS} if settings.get("leaves") else {}
+        settings = {"width": preset.width, **tiles, **preset.options} | settings
         chunk = _LEAST_CHUNK_BEATS * preset.width // 8
         if chunk > cls.slot_bytes and not settings.keys() & {"slot_bytes", "max_frame_bytes"}:
             settings |= {"slot_bytes": chunk, "max_frame_bytes": MAX_PAYLOAD_OFFSET + chunk + FCS_BYTES}
@@ -164,6 +169,8 @@ class SwitchConfig:
         sizes = self.line_rate_sizes(link_delay := whole("the link delay", link_delay))
         # Frames that wait for a busy output hold credits too, about as many as those in flight.
         sizes["buffer_bytes"] += self.cells(self.round_trip(link_delay) * self.beat_bytes) * self.cell_bytes
+        if self.leaves:
+            sizes["buffer_bytes"] += _UNMARKED_FRAMES * self.max_frame_cells * self.cell_bytes
         return sizes
 
     def line_rate_sizes(self, link_delay: int) -> dict[str, int]:

@@ -266,6 +266,7 @@ def _tier_registers(config: SwitchConfig) -> list[Register]:
         ("leaf", (config.leaves - 1).bit_length(), "The number of the leaf that this port is on", 0),
         ("spray", 1, "Take the uplinks in turn, frame by frame, and not by a hash of the flow", 0),
         ("mark_cycles", 16, "Mark frames whose queue has stood for 1 to 2 times this long; 0 for never", 0),
+        ("mark_cells", 16, "Mark them only while `buffer_cells` is at least this", 0),
     ]
     leaf, target = BitField("leaf", 0, 16, "Leaf"), BitField("target", 0, 16, "Destination xPU")
     spine = BitField("spine", 16, 16, "Spine")

@@ -200,6 +200,7 @@ class Port(wiring.Component):
             router.command.eq(registers.path_command),
             router.cut_through.eq(self.cut_through_ports),
             router.waiting.eq(frames.crossbar.waiting),
+            router.buffer_cells.eq(registers.buffer_cells),
             router.i.eq(parser.o),
             router.addressed.eq(parser.route),
             parser.trunk.eq(router.place.role >= Role.UPLINK),

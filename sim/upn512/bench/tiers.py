@@ -25,7 +25,7 @@ from .testbed import Testbed
 _PATHS = ("packet", "planned", "hash")
 _INCAST_SENDERS = 7
 _SETTLING_ROUND_TRIPS = 8
-_STEPS, _STEP_BYTES = 8, 16 << 10
+_STEPS, _STEP_BYTES = 5, 2 << 10
 _COMPUTE_ROUND_TRIPS, _JITTER = 2, 0.1
 _SLOWDOWNS = (1.4, 2.0)
 _DAMAGED_SHARES = (0.05, 0.3)
@@ -65,6 +65,7 @@ def permutation(testbed: Testbed, size: int, random: Random) -> Iterator[tuple[s
             cluster.wait(*handles)
             cycles = max(handle.cycles for handle in handles)
             yield paths, testbed.of_line_rate(size, cycles), sum(check() for check in checks)
+            yield f"{paths}: mean flow", fmean(testbed.of_line_rate(size, each.cycles) for each in handles), 0
 
 
 def jobs(testbed: Testbed, size: int, random: Random) -> Iterator[tuple[str, float, int]]:

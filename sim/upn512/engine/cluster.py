@@ -205,7 +205,7 @@ def _switch(
     config: SwitchConfig | None, preset: str | None, link_delay: int, **fields: object
 ) -> SwitchConfig:
     given: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
-    if config is None and (preset is not None or "phy" in given):
+    if config is None and (preset is not None or given.keys() & {"phy", "leaves"}):
         return SwitchConfig.preset(preset or DEFAULT_PRESET.name, link_delay=link_delay, **given)
     if not isinstance(config, SwitchConfig | None):
         raise InputError(f"config must be a SwitchConfig, not {config!r}")

@@ -30,7 +30,9 @@ PathCommand = data.StructLayout(
 
 def router_settings(config: SwitchConfig) -> data.StructLayout:
     """The router's registers."""
-    return data.StructLayout({"mark_cycles": 16, "leaf": range(config.leaves), "role": 2, "spray": 1})
+    return data.StructLayout(
+        {"mark_cycles": 16, "mark_cells": 16, "leaf": range(config.leaves), "role": 2, "spray": 1}
+    )
 
 
 class Router(wiring.Component):
@@ -41,7 +43,7 @@ class Router(wiring.Component):
     number
         This port's number in its switch. Keep it constant.
     settings
-        The registers `role`, `leaf`, `spray` and `mark_cycles`.
+        The registers `role`, `leaf`, `spray`, `mark_cycles` and `mark_cells`.
     command
         A change to the blocked paths or to the planned ones.
     place
@@ -50,6 +52,8 @@ class Router(wiring.Component):
         The ports that take a frame before its end has arrived.
     waiting
         For each CoS, the outputs whose queue holds a frame.
+    buffer_cells
+        The cells that hold frames, in both ingress buffers.
     i, addressed
         The frames, and the xPUs that they are for.
     o, route
@@ -68,6 +72,7 @@ class Router(wiring.Component):
                 "place": Out(paths.place_layout(config)),
                 "cut_through": In(config.ports),
                 "waiting": In(Geometry(config, forwarding=True).waiting),
+                "buffer_cells": In(16),
                 "i": In(beat_layout(config)),
                 "addressed": In(address_route_layout(config)),
                 "o": Out(beat_layout(config)),
@@ -129,7 +134,12 @@ class Router(wiring.Component):
 
         # Mark.
         standing = Array(self._standing(m))[Cat(chosen.vc, route.tclass)]
-        marks = flop(m, flop(m, tagged, "markable") & (standing & route.ports).any(), "marks")
+        marks = flop(
+            m,
+            flop(m, tagged & (self.buffer_cells >= self.settings.mark_cells), "markable")
+            & (standing & route.ports).any(),
+            "marks",
+        )
         m.d.comb += [self.o.eq(delay_beats(m, chosen, 1, "marked")), self.events.marked_frames.eq(marks)]
         m.d.sync += self.route.eq(route)
         with m.If(marks):

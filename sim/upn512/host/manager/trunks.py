@@ -13,8 +13,10 @@ from .switch import Switch
 from .trunk_errors import TrunkErrors
 
 _LINK_OFF = {"mode_remote": 0, "credit_enable": 0}
-_MARK_FRAMES = 2
+_MARK_FRAMES = 4
 """A queue stands once it has not been empty for one to two times this many largest frames."""
+_MARK_SHARE = 0.85
+"""Marks begin at this share of what a buffer has beyond the needs of one flow at line rate."""
 
 
 class Trunks:
@@ -30,6 +32,9 @@ class Trunks:
         if domain.topology.spines:
             period = min(_MARK_FRAMES * domain.timing.frame, 0xFFFF)
             self._settings["mark_cycles"] = period * domain.setup.congestion_control
+            config, needed = domain.config, domain.config.line_rate_sizes(domain.setup.link_delay)
+            spare = config.cells(max(0, config.buffer_bytes - needed["buffer_bytes"]))
+            self._settings["mark_cells"] = int(spare * _MARK_SHARE)
         self.blocked: list[dict[int, int]] = [{} for _ in domain.planes]
         """For each plane, the trunks that are not in use, and since when."""
         self._starting: list[dict[int, int]] = [{} for _ in domain.planes]

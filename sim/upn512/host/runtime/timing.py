@@ -17,8 +17,8 @@ _FRAMES_IN_A_ROUND_TRIP = 7
 """A frame waits behind another, is stored by its link and crosses two; its acknowledgement waits thrice."""
 _STORES = 3
 """Of those frame times, the ones that the frame itself takes."""
-_FRAMES_AT_A_TRUNK = 2
-"""What each further switch adds: the frame is stored, and it or its acknowledgement waits."""
+_FRAMES_AT_A_TRUNK = 3
+"""What each further switch adds: the frame is stored, and it and its acknowledgement each wait."""
 _PIPELINE_CYCLES = 160
 """Four link ends and the switch, there and back."""
 _LINK_PIPELINE_CYCLES = 32
@@ -77,7 +77,10 @@ class Timing:
     @property
     def idle_round_trip(self) -> int:
         """A largest frame to its acknowledgement, when it waits behind no other."""
-        return self.round_trip - (_FRAMES_IN_A_ROUND_TRIP - _STORES + self.trunks) * self.frame
+        return (
+            self.round_trip
+            - (_FRAMES_IN_A_ROUND_TRIP - _STORES + self.trunks * (_FRAMES_AT_A_TRUNK - 1)) * self.frame
+        )
 
     @property
     def link_poll(self) -> int:

@@ -133,6 +133,7 @@ class _Port:
             self._filled[queue] = self.switch.clock.now
         elif (
             period
+            and self.cells - stored.cells >= self.state.settings["mark_cells"]
             and self._filled[queue] <= header - header % period - period
             and ETHERNET_FIELDS["ethertype"].read(packet.frame) == VLAN_ETHERTYPE
         ):

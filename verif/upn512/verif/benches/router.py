@@ -38,7 +38,7 @@ class RouterEnv(Environment):
 
     def build_phase(self) -> None:
         dut, config = self.dut, self.config
-        self._pins = {name: Pin(dut, name) for name in ("number", "cut_through", "waiting")}
+        self._pins = {name: Pin(dut, name) for name in ("number", "cut_through", "waiting", "buffer_cells")}
         self._settings = StructPin(dut, "settings", router_settings(config))
         self._command = StructPin(dut, "command", PathCommand)
         self._addressed = StructPin(dut, "addressed", address_route_layout(config))
@@ -52,7 +52,7 @@ class RouterEnv(Environment):
 
     def restart(self) -> None:
         self.model = RouterModel(self.config, self.port)
-        self.mark_cycles = self.cut_through = self.waiting = self.marks = 0
+        self.mark_cells = self.cells = self.mark_cycles = self.cut_through = self.waiting = self.marks = 0
         self._since: dict[int, int] = {}
         """For each bit of `waiting` that is set, the cycle in which it rose."""
         self._queue: deque[_Cycle | None] = deque()
@@ -121,7 +121,11 @@ class RouterEnv(Environment):
         model, random = self.model, self.random
         self._settings.drive(
             self._settings.pack(
-                role=model.role, leaf=model.leaf, spray=model.spray, mark_cycles=self.mark_cycles
+                role=model.role,
+                leaf=model.leaf,
+                spray=model.spray,
+                mark_cycles=self.mark_cycles,
+                mark_cells=self.mark_cells,
             )
         )
         self._command.drive(
@@ -134,6 +138,7 @@ class RouterEnv(Environment):
             ("number", self.port),
             ("cut_through", self.cut_through),
             ("waiting", self.waiting),
+            ("buffer_cells", self.cells),
         ):
             self._pins[name].drive(value)
         bits = [bit for bit in range(self.waiting.bit_length()) if self.waiting >> bit & 1]
@@ -164,7 +169,12 @@ class RouterEnv(Environment):
 
     def _stood(self, cycle: _Cycle | None) -> int:
         """For a beat that may be marked: the cycles for which its queue has held a frame."""
-        if cycle is None or not cycle.addressed["tagged"] or "port" not in cycle.route:
+        if (
+            cycle is None
+            or not cycle.addressed["tagged"]
+            or "port" not in cycle.route
+            or self.cells < self.mark_cells
+        ):
             return 0
         bit = (cycle.route["tclass"] * VCS + cycle.beat.vc) * self.config.ports + cycle.route["port"]
         return self.cycle - self._since.get(bit, self.cycle)
@@ -246,14 +256,19 @@ async def uplinks_in_turn_and_by_hash(env: RouterEnv) -> None:
 
 @BENCH.test(leaves=3)
 async def marks(env: RouterEnv) -> None:
-    """Only a tagged frame whose own queue stands is marked, and none is with `mark_cycles` 0."""
+    """A tagged frame whose own queue stands in a full buffer is marked, unless `mark_cycles` is 0."""
     config, random = env.config, env.random
     queues = VCS * config.traffic_classes * config.ports
     for period in (0, 9, 22, 64, 0x8001):
         await env.become(Role.EDGE, 1, 0, spray=True)
         env.mark_cycles = period
         await env.cycles(2)
-        for _ in range(12):
+        for _ in range(20):
+            env.mark_cells = random.getrandbits(random.choice([3, 16]))
+            env.cells = env.mark_cells + random.choice([0, 0, 1, -1]) ^ random.choice(
+                [0, 1 << random.randrange(16)]
+            )
+            env.cells &= 0xFFFF
             env.waiting = env.waiting & random.getrandbits(queues) | random.getrandbits(queues)
             for _ in range(random.randint(1, 25)):
                 env.send(random.randrange(config.xpus), tagged=random.random() < 0.8)

@@ -14,6 +14,9 @@ _FIRST_WINDOW = 0.6
 _ASKED_SHARE = 0.25
 _ASKED_FRAMES = 3
 """A flow asks for an acknowledgement after that share of its window, or at the latest after these frames."""
+_TRUNK_FRAMES = 9
+"""What each trunk adds to the round trip that counts as unqueued. A full link keeps frames waiting at
+every switch, and a flow that took those for congestion would lose to the others."""
 _QUEUED_FRAMES = 2
 _QUEUED_DISPATCH_FRAMES = 5
 _QUEUED_STREAM_FRAMES = 8
@@ -30,15 +33,27 @@ class Window:
     So a flow alone fills its links, while one into a crowded port leaves its ingress buffer free for others.
     """
 
-    __slots__ = ("_batch", "_bytes", "_ceiling", "_frames", "_pipe", "_round_trip", "_unasked", "in_flight")
+    __slots__ = (
+        "_asked",
+        "_batch",
+        "_bytes",
+        "_ceiling",
+        "_frames",
+        "_pipe",
+        "_round_trip",
+        "_unasked",
+        "in_flight",
+    )
 
     def __init__(self, setup: Setup) -> None:
         planes = 1 if setup.balance == "flowlet" else setup.topology.planes
-        self._round_trip = setup.timing.round_trip
+        self._round_trip = setup.timing.round_trip + setup.timing.trunks * _TRUNK_FRAMES * setup.timing.frame
         self._pipe = planes * self._round_trip * setup.config.beat_bytes
         """What the links that the flow may use at once carry in a round trip."""
         self._frames = planes * (unicast_bytes(setup.config) + FRAME_OVERHEAD)
         """A largest frame on each of those links."""
+        self._asked = setup.config.hops * _ASKED_FRAMES * self._frames
+        """An acknowledgement costs each switch on its way a turn, so across trunks they are rarer."""
         idle_pipe = planes * setup.timing.idle_round_trip * setup.config.beat_bytes
         self._bytes = max(
             self._pipe * _FIRST_WINDOW, idle_pipe + min(idle_pipe / 3, _ASKED_FRAMES * self._frames)
@@ -58,7 +73,7 @@ class Window:
         """Count a segment. Returns whether it should ask for an acknowledgement."""
         self.in_flight += cost
         self._unasked += cost
-        batch = min(self._bytes * _ASKED_SHARE, _ASKED_FRAMES * self._frames) + self._batch
+        batch = min(self._bytes * _ASKED_SHARE, self._asked) + self._batch
         batch = min(batch, self._ceiling * _ASKED_SHARE)
         if last or self._unasked >= (self._limit(route) * _ASKED_SHARE if route.broadcast else batch):
             self._unasked = 0
@@ -67,7 +82,7 @@ class Window:
     def acknowledged(self, route: Route, cost: int, cycles: int, *, followed: bool, marked: bool) -> None:
         """Take out a segment whose acknowledgement took `cycles`."""
         if marked:
-            self._ceiling = max(self._frames, min(self._ceiling, self.in_flight) - cost / 2)
+            self._ceiling = max(self._frames, self._limit(route) - cost / 2)
         else:
             self._ceiling += self._frames * cost / self._ceiling
         self.in_flight -= cost
