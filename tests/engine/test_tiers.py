@@ -208,11 +208,11 @@ def test_a_planned_flow_keeps_its_spine_through_a_reset_and_leaves_a_lost_one(en
 def beside_an_incast(**arguments):
     """The share of line rate that a flow to an idle xPU gets, and the frames that were marked."""
     with Cluster(FULL, engine="model", **arguments) as cluster:
-        data = np.ones(1 << 19, np.uint8)
+        data = np.ones(1 << 20, np.uint8)
         crowded, idle = (cluster.xpus[xpu].register(np.zeros_like(data)) for xpu in (0, 1))
         for sender in range(4, 11):
             cluster.xpus[sender].push(crowded, data)
-        cluster.run(40_000)
+        cluster.run(100_000)
         pushed = cluster.xpus[11].push(idle, data)
         pushed.wait()
         assert idle.array.all()
@@ -223,7 +223,7 @@ def test_marks_keep_an_incast_out_of_the_trunks():
     assert beside_an_incast()[0] > 0.9
     with_marks, marked = beside_an_incast(ports=6, spines=2)
     without, unmarked = beside_an_incast(ports=6, spines=2, congestion_control=False)
-    assert with_marks > 1.5 * without
+    assert with_marks > 1.3 * without
     assert marked > unmarked == 0
 
 

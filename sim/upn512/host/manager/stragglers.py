@@ -35,8 +35,10 @@ class Stragglers:
             self._surveys.start(
                 group.members, group.space, domain.timing.timeout, partial(answered.__setitem__, group)
             )
-        for _ in range(2 * bool(groups)):
-            domain.loop.pass_time(domain.timing.management)
+        # One message to spare each way, since a register access holds them up.
+        for _ in range(4):
+            if len(answered) < len(groups):
+                domain.loop.pass_time(domain.timing.management)
         findings = {each.port: each for group in answered for each in self._judge(group, answered[group])}
         return list(findings.values())
 

@@ -78,4 +78,10 @@ class TiledCrossbar(Crossbar[T]):
         self._output_changed(opened)
 
     def _is_idle(self, output: int) -> bool:
-        return not self._held[output]
+        """An output whose queue is full still has frames to send, unless their VC is blocked."""
+        full = any((alive & ~room) >> output & 1 for alive, room in zip(self._alive, self._open, strict=True))
+        return not self._held[output] and not full
+
+    def _give_up(self, output: int, vc: int) -> None:
+        super()._give_up(output, vc)
+        self._output_changed(1 << output)
