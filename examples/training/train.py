@@ -44,17 +44,10 @@ class Transformer(nn.Module):
         return self.head(hidden.flatten(0, 1))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Train a small transformer under torchrun.")
-    parser.add_argument("--backend", choices=["upn", "gloo"], default="upn")
-    parser.add_argument("--fsdp", action="store_true", help="shard with FSDP2, in place of DDP")
-    parser.add_argument("--steps", type=int, default=20)
-    arguments = parser.parse_args()
-
-    dist.init_process_group(arguments.backend)
+def train(steps: int, fsdp: bool) -> None:
     torch.manual_seed(0)
     model = Transformer()
-    if arguments.fsdp:
+    if fsdp:
         for module in (*model.layers, model):
             fully_shard(module)
     else:
@@ -64,7 +57,7 @@ def main() -> None:
     text = torch.tensor([LETTERS.index(letter) for letter in TEXT])
     samples = text.unfold(0, CONTEXT + 1, 1)
     torch.manual_seed(1 + dist.get_rank())
-    for step in range(arguments.steps):
+    for step in range(steps):
         batch = samples[torch.randint(len(samples), [BATCH])]
         loss = nn.functional.cross_entropy(model(batch[:, :-1]), batch[:, 1:].flatten())
         optimizer.zero_grad()
@@ -77,9 +70,21 @@ def main() -> None:
 
     digest = hashlib.sha256()
     for weights in model.parameters():
-        digest.update((weights.full_tensor() if arguments.fsdp else weights).detach().numpy().tobytes())
+        digest.update((weights.full_tensor() if fsdp else weights).detach().numpy().tobytes())
     if dist.get_rank() == 0:
         print(f"weights {digest.hexdigest()}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Train a small transformer under torchrun.")
+    parser.add_argument("--backend", choices=["upn", "gloo"], default="upn")
+    parser.add_argument("--fsdp", action="store_true", help="shard with FSDP2, in place of DDP")
+    parser.add_argument("--steps", type=int, default=20)
+    arguments = parser.parse_args()
+
+    dist.init_process_group(arguments.backend)
+    # The model must go before its group: if DDP is the last to hold a gloo group, freeing it can deadlock.
+    train(arguments.steps, arguments.fsdp)
     dist.destroy_process_group()
 
 
