@@ -2,6 +2,7 @@
 
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,7 @@ def test_a_collective_alone_takes_the_estimates_time(name, planes):
 def test_flows_speed_up_alike_until_their_own_resources_are_full():
     assert fair_rates([(1, 0), (1, 0), (0, 1)]) == pytest.approx([0.5, 0.5, 1])
     assert fair_rates([(1, 0.25, 0), (1, 0.25, 0), (0, 1, 1)]) == pytest.approx([0.5, 0.5, 0.75])
+    assert fair_rates([(0.25, 0), (0.5, 0.5)]) == pytest.approx([1, 1])
 
 
 def test_collectives_in_flight_together_share_each_direction_of_the_links():
@@ -58,6 +60,15 @@ def test_collectives_in_flight_together_share_each_direction_of_the_links():
     assert 1.99 < two["ring"] / one["ring"] < 2.01 and 1.99 < two["switch"] / one["switch"] < 2.4
     assert replay(together("reduce-scatter"), fabric()).speedup == 1
     assert 1.3 < replay(together("reduce-scatter", "all-gather"), fabric()).speedup < 14 / 9
+
+
+def test_groups_in_the_switch_hold_equal_shares_of_its_slots():
+    testbed = Testbed.preset("400g", engine="estimate")
+    shared = replay(together(*["all-reduce"] * 3, ranks=2), testbed).algorithms["switch"]
+    held = replace(testbed, slots=testbed.config.slots // 3)
+    alone, starved = (steps(replay(together("all-reduce", ranks=2), each)) for each in (testbed, held))
+    # Each has too few slots for a third of the links, so none waits for another.
+    assert shared.us == pytest.approx(starved["switch"]) and shared.us > 3 * alone["switch"]
 
 
 def test_only_what_compute_does_not_cover_is_exposed():
@@ -135,6 +146,14 @@ def test_a_step_with_overlapping_groups_takes_its_replays_time_on_the_model():
     rows = compare_step(testbed, sample_step(testbed, layers=1))
     assert [row["wrong"] for row in rows] == [0, 0, 0]
     assert max(abs(row["replay_error"]) for row in rows) < 0.1
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("preset", ["100g", "400g"])
+def test_that_step_is_within_five_percent_of_the_rtl(preset):
+    testbed = Testbed.preset(preset)
+    rows = compare_step(testbed, sample_step(testbed))
+    assert [(row["wrong"], abs(row["replay_error"]) <= 0.05) for row in rows] == [(0, True)] * 3, rows
 
 
 def test_the_command_and_its_files(upn, tmp_path):

@@ -7,7 +7,7 @@ from typing import Any
 
 from upn512.engine import Cluster
 from upn512.host.api.group import Rank
-from upn512.host.collectives.call import SYMMETRIC, Algo, Call, Collective
+from upn512.host.collectives.call import SYMMETRIC, Call, Collective
 from upn512.host.collectives.reference import reference
 from upn512.host.runtime.loop import Handle
 from upn512.numerics import count_differing, random_tensor
@@ -22,7 +22,7 @@ from upn512.workloads.values import format_size
 from ..comparison import Row
 from ..testbed import Testbed
 from .costs import call_for
-from .result import Step, replay
+from .result import Step, groups_in_switch, replay
 
 MAX_MOVED_BYTES = 256 << 20
 """Over all xPUs, in one run of the step."""
@@ -123,7 +123,7 @@ def _run(cluster: Cluster, step: Step, testbed: Testbed) -> tuple[int, int]:
     dtype = DType.BF16 if DType.BF16 in dtypes else dtypes[0]
     members: dict[tuple[object, int], tuple[Rank, int]] = {}
     # Long collectives end up with equal shares of the slots. Short ones would measure how those move.
-    reducing = {transfer.group for transfer in step.transfers if step.plan[transfer].algo is Algo.SWITCH}
+    reducing = groups_in_switch(step.plan)
     share = testbed.config.slots // max(1, len(reducing)) or None
     for group in dict.fromkeys(transfer.group for transfer in step.transfers if transfer.group.size > 1):
         for xpus in group.instances:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -92,6 +92,11 @@ class Costs:
         self.options = cache(self._options)
         self._cycles = cache(self._estimate)
 
+    def slot_share(self, groups: int) -> int | None:
+        """The slots that each of so many groups holds in an engine, or None for all that it needs."""
+        testbed = self._testbed
+        return testbed.slots or (max(1, testbed.config.slots // groups) if groups > 1 else None)
+
     def _spread(self, group: Group) -> Spread:
         """That of its worst instance, since the step waits for that one."""
         config, spreads = self._testbed.config, []
@@ -103,16 +108,16 @@ class Costs:
             spreads.append(Spread(len(counts), min(counts), max(counts), max(leaves.values())))
         return max(spreads, key=lambda spread: (spread.domains, -spread.fewest, spread.leaves))
 
-    def _options(self, transfer: Transfer) -> dict[Algo, Cost]:
+    def _options(self, transfer: Transfer, slots: int | None) -> dict[Algo, Cost]:
         """Its cost under each of `ALGOS`. Where one does not apply, the faster unicast stands in."""
         kind = _TIMED_AS.get(transfer.name) or Collective(transfer.name)
-        costs = {algo: self._cost(transfer, kind, algo) for algo in (Algo.DIRECT, Algo.RING)}
+        costs = {algo: self._cost(transfer, kind, algo, None) for algo in (Algo.DIRECT, Algo.RING)}
         in_switch = transfer.name not in _TIMED_AS and kind is not Collective.ALL_TO_ALL
         if in_switch and (transfer.dtype in self._testbed.config.dtypes or not kind.reduces):
-            return {Algo.SWITCH: self._cost(transfer, kind, Algo.SWITCH), **costs}
+            return {Algo.SWITCH: self._cost(transfer, kind, Algo.SWITCH, slots), **costs}
         return {Algo.SWITCH: min(costs.values(), key=lambda cost: cost.us), **costs}
 
-    def _cost(self, transfer: Transfer, kind: Collective, algo: Algo) -> Cost:
+    def _cost(self, transfer: Transfer, kind: Collective, algo: Algo, slots: int | None) -> Cost:
         """The collective among the members in each domain, pipelined with a unicast one across domains."""
         testbed, xpu, ranks = self._testbed, self._xpu, transfer.group.size
         domains, fewest, most, leaves = self.spread(transfer.group)
@@ -120,11 +125,12 @@ class Costs:
             return Cost()
         size = 0 if kind is Collective.BARRIER else transfer.size
         local_size = size * most // ranks if kind is Collective.ALL_TO_ALL else size
-        up = down = latency = 0.0
+        up = down = streaming = latency = 0.0
         works = []
         if most > 1:
             call = call_for(kind, algo, local_size, most)
-            up, down, latency = (cycles / testbed.clock_mhz for cycles in self._within(call, most, leaves))
+            within = self._within(call, most, leaves, slots)
+            up, down, streaming, latency = (cycles / testbed.clock_mhz for cycles in within)
             whole = algo is Algo.DIRECT and testbed.sizing(most).one_shot(call.nbytes)
             works.append(_work(kind, local_size, most, in_switch=algo.in_switch, one_shot=whole))
         out = 0.0
@@ -142,24 +148,32 @@ class Costs:
         work = Work(size * sends, size * receives) if transfer.is_message else total(works)
         across = out * 8 / xpu.scale_out_gbps / 1000
         times = up * sends, down * receives, across * sends, across * receives, memory_us(work, xpu)
-        busy = max(times)
+        busy = max(*times, streaming)
         uses = tuple(time / busy for time in times) if busy else ()
         return Cost(algo if most > 1 else None, busy, latency, uses, work, out * sends)
 
-    def _within(self, call: Call, ranks: int, leaves: int) -> tuple[float, float, float]:
-        """In cycles: what a call needs of the uplinks and of the downlinks, and its time beyond that."""
-        alone, long = self._cycles(call, ranks, leaves), call_for(call.kind, call.algo, _LONG, ranks)
-        load = link_load(call, ranks)
-        busy = load and min(alone, load * self._cycles(long, ranks, leaves) / link_load(long, ranks))
-        up = down = busy
+    def _within(
+        self, call: Call, ranks: int, leaves: int, slots: int | None
+    ) -> tuple[float, float, float, float]:
+        """In cycles: what a call needs of the uplinks and of the downlinks, its streaming, and the rest.
+
+        With too few slots it streams for longer than it needs the links.
+        """
+        busy = self._streaming(call, ranks, leaves, slots)
+        up = down = min(busy, self._streaming(call, ranks, leaves, None))
         if call.algo.in_switch and call.kind is Collective.REDUCE_SCATTER:
             down /= ranks
         elif call.algo.in_switch and call.kind is Collective.ALL_GATHER:
             up /= ranks - 1
-        return up, down, alone - busy
+        return up, down, busy, self._cycles(call, ranks, leaves, slots) - busy
 
-    def _estimate(self, call: Call, ranks: int, leaves: int) -> int:
-        return estimate(call, self._testbed.sizing(ranks, leaves)).cycles
+    def _streaming(self, call: Call, ranks: int, leaves: int, slots: int | None) -> float:
+        load, long = link_load(call, ranks), call_for(call.kind, call.algo, _LONG, ranks)
+        sustained = load and load * self._cycles(long, ranks, leaves, slots) / link_load(long, ranks)
+        return min(self._cycles(call, ranks, leaves, slots), sustained)
+
+    def _estimate(self, call: Call, ranks: int, leaves: int, slots: int | None) -> int:
+        return estimate(call, replace(self._testbed, slots=slots).sizing(ranks, leaves)).cycles
 
 
 def call_for(kind: Collective, algo: Algo, size: int, ranks: int, dtype: DType = DType.BF16) -> Call:

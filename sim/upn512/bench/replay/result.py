@@ -168,7 +168,7 @@ def replay(job: Job, testbed: Testbed, xpu: Xpu | None = None) -> Replay:
     costs = Costs(testbed, xpu)
     meetings, notes = find_meetings(job)
     transfers = dict.fromkeys(task.transfer for each in job.programs for task in each.tasks if task.transfer)
-    options = {transfer: costs.options(transfer) for transfer in transfers if transfer}
+    options = {transfer: costs.options(transfer, testbed.slots) for transfer in transfers if transfer}
     if lonely := sorted({transfer.group.name for transfer in options if transfer.group.size == 1}):
         notes.append(f"Collectives take no time in groups of one xPU: {', '.join(lonely)}.")
     steps: dict[tuple[Cost, ...], Step] = {}
@@ -179,6 +179,10 @@ def replay(job: Job, testbed: Testbed, xpu: Xpu | None = None) -> Replay:
             transfer: min((known[algo] for algo in algos), key=lambda cost: cost.us)
             for transfer, known in options.items()
         }
+        slots = costs.slot_share(len(groups_in_switch(plan)))
+        for transfer, cost in plan.items():
+            if cost.algo is Algo.SWITCH:
+                plan[transfer] = costs.options(transfer, slots)[Algo.SWITCH]
         if (key := tuple(plan.values())) not in steps:
             steps[key] = Step(job, plan, schedule(job, plan, meetings))
         return steps[key]
@@ -190,6 +194,11 @@ def replay(job: Job, testbed: Testbed, xpu: Xpu | None = None) -> Replay:
     domains = {transfer.group: costs.spread(transfer.group).domains for transfer in options}
     sides = {"switch": switch, "unicast": unicast}
     return Replay(job, testbed.on(ESTIMATE), xpu, sides, algorithms, domains, [*job.notes, *notes])
+
+
+def groups_in_switch(plan: Plan) -> set[Group]:
+    """The groups that share each engine's slots."""
+    return {transfer.group for transfer, cost in plan.items() if cost.algo is Algo.SWITCH}
 
 
 def _kind(transfer: Transfer) -> Kind:

@@ -48,16 +48,18 @@ def schedule(job: Job, plan: Plan, meetings: Sequence[Sequence[Place]] = ()) -> 
 
 
 def fair_rates(uses: Sequence[Sequence[float]]) -> list[float]:
-    """The speed of each flow, where 1 is its speed alone. All speed up alike until a resource is full."""
+    """The speed of each flow, up to 1, its speed alone. All speed up alike until a resource is full."""
     rates, rising = [0.0] * len(uses), set(range(len(uses)))
     taken = [0.0] * len(uses[0])
     while rising:
         demands = [sum(column) for column in zip(*(uses[flow] for flow in rising), strict=True)]
         step = min((1 - used) / demand for used, demand in zip(taken, demands, strict=True) if demand)
+        step = min(step, 1 - rates[min(rising)])
         taken = [used + step * demand for used, demand in zip(taken, demands, strict=True)]
         for flow in list(rising):
             rates[flow] += step
-            if any(use and used >= _FULL for use, used in zip(uses[flow], taken, strict=True)):
+            blocked = any(use and used >= _FULL for use, used in zip(uses[flow], taken, strict=True))
+            if blocked or rates[flow] >= _FULL:
                 rising.remove(flow)
     return rates
 

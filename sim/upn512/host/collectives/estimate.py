@@ -142,7 +142,8 @@ def _slot_time(sizing: Sizing, frames: _Frames, chunks: int = 1, *, scattered: b
         return 2 * frames.hop + (ranks - 2) * max(frames.beats, _TILED_PAUSE) + sizing.config.divider_cycles
     if sizing.config.tile_ports:
         each = max(frames.beats + _TILED_LOSS * (chunks > 1) * min(1, chunks / ranks), _TILED_PAUSE)
-        return frames.hop + ranks * each + _ENGINE_CYCLES + 2 * sizing.tile_cycles
+        engine = _ENGINE_CYCLES + 2 * sizing.tile_cycles + sizing.config.divider_cycles
+        return frames.hop + ranks * each + engine
     each = max(frames.beats, _SHORTEST_TRANSFER)
     if chunks > 1:
         # Inputs that wait for one engine let others idle, the more so the more ranks and chunks there are.
