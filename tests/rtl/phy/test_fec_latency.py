@@ -13,7 +13,7 @@ from upn512.rtl.phy.rs_encoder import RsEncoder, codeword_words, word_bits
 
 
 @pytest.mark.parametrize(
-    ("name", "cycles"), [("25gbase-r", 190), pytest.param("100gbase-r", 77, marks=pytest.mark.phy)]
+    ("name", "cycles"), [("25gbase-r", 190), pytest.param("100gbase-r", 76, marks=pytest.mark.phy)]
 )
 def test_a_codeword_with_t_errors_is_corrected_in_the_stated_time(name, cycles):
     mode, m = PHY_MODES[name], Module()

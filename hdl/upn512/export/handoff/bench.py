@@ -63,7 +63,7 @@ def bench_files(design: Design, config: SwitchConfig) -> dict[str, str]:
         pushes=[[header(Kind.PUSH, chunk, port) for chunk in chunks] for port in ports],
         results=[header(Kind.RESULT, chunk, ports[chunk]) for chunk in chunks],
         start_cycles=_START_CYCLES,
-        ready_bit=next(low for port in link.ports for name, low, _ in port.fields if name == "ready"),
+        bits={name: low for port in link.ports for name, low, _ in port.fields},
         link_settings={
             "PLAIN": pack_settings(reset_settings(config)),
             "WITH_RETRY": pack_settings(settings),
