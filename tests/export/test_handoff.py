@@ -164,7 +164,7 @@ def test_two_different_switches_run_in_one_design(generate, tiny, other, icarus,
     assert not {path.name for path in sources(first)} & {path.name for path in sources(second)}
 
 
-@pytest.mark.parametrize("block", [block for block in BLOCKS if block != "switch"])
+@pytest.mark.parametrize("block", [block for block in BLOCKS if block not in ("switch", "xpu")])
 def test_the_example_passes_with_the_data_sheets_latency(block, generate, icarus):
     folder = generate(block, SwitchConfig())
     output = icarus(folder, "-g2012", "-I", ".", "-f", "files.f", EXAMPLES / f"{block}.v")

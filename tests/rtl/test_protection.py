@@ -38,7 +38,7 @@ def unprotected(block):
     return [path for path, protected, _ in memories(Fragment.get(block, None)) if not protected]
 
 
-@pytest.mark.parametrize("block", [block for block in BLOCKS if block != "phy"])
+@pytest.mark.parametrize("block", [block for block in BLOCKS if block not in ("phy", "xpu")])
 def test_with_ecc_every_ram_has_check_bits(block):
     assert unprotected(build_block(block, replace(CONFIG, tile_ports=2))) == []
 

@@ -75,6 +75,11 @@ def add_config_options(parser: ArgumentParser) -> None:
     )
 
 
+def add_planes_option(parser: ArgumentParser) -> None:
+    """Add `--planes`, for a command that takes `--block`."""
+    parser.add_argument("--planes", type=count, default=1, metavar="N", help="links of an xpu (default 1)")
+
+
 def add_tier_options(parser: ArgumentParser) -> None:
     """Add `--leaves` and `--spines`, which `config_from` reads. A command without them refuses two tiers."""
     group = parser.add_argument_group(

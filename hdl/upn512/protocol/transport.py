@@ -22,8 +22,8 @@ class Opcode(IntEnum):
     LOST = 3
     LOOPBACK = 4
     DATA = 8
-    STORE = 9
-    LOAD = 10
+    COMMANDS = 9
+    RESPONSES = 10
     OFFER = 11
     PUSH = 12
     PULL = 13
@@ -31,6 +31,7 @@ class Opcode(IntEnum):
     REPLY = 15
     QUERY = 16
     GONE = 17
+    WRITE = 18
 
 
 class Status(IntEnum):
@@ -42,6 +43,8 @@ class Status(IntEnum):
     TOO_SMALL = 3
     MALFORMED = 4
     GIVEN_UP = 5
+    MEMORY_ERROR = 6
+    BAD_DESCRIPTOR = 7
 
 
 TRANSPORT_FIELDS = {
@@ -61,6 +64,14 @@ TRANSPORT_BYTES = _HEADER.size
 NUMBER_BYTES = TRANSPORT_FIELDS["sequence"].size
 KEY_BITS = 40
 """The low bits of a key, which its user chooses. Those above name its space: 0, or one life of a group."""
+OPERATION_BITS = 23
+"""An operation's number, which its initiator chooses."""
+TAG_BITS = 4
+"""The low bits of that number. Between an xPU in RTL and a peer, open transfers differ in them."""
+BASE_BITS = 40
+"""The key of a WRITE is the operation, and below it the address at which offset 0 would land."""
+REFUSED = (1 << 64) - 1
+"""The key of a LOST that no probe asked for: the receiver could not take the segment yet."""
 MAX_TRANSFER_BYTES = (1 << TRANSPORT_FIELDS["offset"].bits) - 1
 
 _TYPE = slice(ETHERNET_FIELDS["ethertype"].offset, ETHERNET_FIELDS["priority"].offset)

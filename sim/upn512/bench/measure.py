@@ -42,6 +42,8 @@ class Costs:
     fec_corrected: int = 0
     fec_failed: int = 0
     """Codewords, over both directions of all links."""
+    doorbells: int = 0
+    """Rung on RTL xPUs, over all ranks."""
 
 
 def measure(
@@ -56,8 +58,8 @@ def measure(
     fabric, ports = cluster.fabric, cluster.topology.ports_of(group.ports)
     cluster.restart_statistics()
     began, simulated = time.perf_counter(), fabric.seconds_simulating
-    waits, done, expected = (
-        counted(cluster, name) for name in ("slot_waits", "parts_done", "parts_expected")
+    waits, done, expected, doorbells = (
+        counted(cluster, name) for name in ("slot_waits", "parts_done", "parts_expected", "doorbells")
     )
     handle = start()
 
@@ -106,6 +108,7 @@ def measure(
         1 - simulated / seconds,
         counts.fec_corrected,
         counts.fec_failed,
+        counted(cluster, "doorbells") - doorbells,
     )
 
 

@@ -31,6 +31,7 @@ def measure_block(
     liberty: Path | Sequence[Path] | None = None,
     route: bool = True,
     seed: int = 1,
+    planes: int = 1,
     starting: Callable[[], object] = lambda: None,
 ) -> BlockCost:
     """Synthesise a block, and route it where the target allows. `starting` is called before each run."""
@@ -46,7 +47,7 @@ def measure_block(
 
     def run(slots: int) -> Synthesis:
         starting()
-        design = convert_block(block, replace(config, slots=slots))
+        design = convert_block(block, replace(config, slots=slots), planes=planes)
         return synthesise(design, target, liberty=liberty, route=route, seed=seed, flatten=block != "switch")
 
     slots = config.slots

@@ -8,10 +8,12 @@ from upn512.engine import Cluster
 from upn512.engine.factory import ENGINES, check_fabric
 from upn512.engine.line import Line
 from upn512.engine.sizing import sizing_warnings
+from upn512.engine.xpus import MEMORY_LATENCY, check_memory_latency, hardware_xpus
 from upn512.host.collectives.sizes import Sizing, slots_needed
 from upn512.protocol import InputError, SwitchConfig
 from upn512.protocol.config import plain, whole
 from upn512.protocol.presets import DEFAULT_PRESET, find_preset
+from upn512.protocol.topology import Topology
 
 ESTIMATE = "estimate"
 """In place of an engine: closed-form times, with nothing simulated."""
@@ -40,6 +42,8 @@ class Testbed:
     raw_ber: float = 0.0
     ppm: float = 0.0
     uplink: str = "packet"
+    xpu: str = "python"
+    memory_latency: int = MEMORY_LATENCY
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -48,6 +52,8 @@ class Testbed:
             raise InputError(f"the engine must be {', '.join(ENGINES)} or {ESTIMATE}, not {self.engine!r}")
         Line.of(self.config, self.clock_mhz, ber=self.ber, raw_ber=self.raw_ber, ppm=self.ppm)
         check_fabric(planes=self.planes, ber=self.ber, link_delay=self.link_delay, seed=self.seed)
+        hardware_xpus(self.xpu, self.config, Topology.of(self.config, self.planes), self.engine)
+        check_memory_latency(self.memory_latency)
         if not 1 <= whole("slots", self.group_slots) <= self.config.slots:
             raise InputError(f"slots must be from 1 to {self.config.slots}, not {self.slots}")
 
@@ -65,7 +71,8 @@ class Testbed:
     def open(self, **more: Any) -> Cluster:
         """A new cluster. `more` adds to its arguments."""
         arguments = {
-            name: getattr(self, name) for name in (*_CLUSTER_ARGUMENTS, "management_delay", "uplink")
+            name: getattr(self, name)
+            for name in (*_CLUSTER_ARGUMENTS, "management_delay", "uplink", "xpu", "memory_latency")
         }
         return Cluster(self.config, **arguments | more)
 
@@ -116,6 +123,7 @@ class Testbed:
     def summary(self) -> dict[str, object]:
         """The conditions of a measurement, as a report gives them."""
         chosen = {name: getattr(self, name) for name in (*_CLUSTER_ARGUMENTS, "link_gbps", "warnings")}
+        chosen |= {"xpu": self.xpu} | ({"memory_latency": self.memory_latency} if self.xpu == "rtl" else {})
         if self.config.leaves:
             chosen |= {"leaves": self.config.leaves, "spines": self.config.spines, "uplink": self.uplink}
         return {"ports": self.config.ports, "width": self.config.width, "phy": self.config.phy, **chosen}
@@ -130,6 +138,8 @@ class Testbed:
         if self.planes > 1:
             words.append(f"{self.planes} planes")
         words.append(f"link delay {self.link_delay}")
+        if self.xpu == "rtl":
+            words.append(f"RTL xPUs with memory latency {self.memory_latency}")
         if self.ber:
             words.append(f"bit error rate {self.ber:g}")
         if self.raw_ber:

@@ -105,13 +105,17 @@ class Engine(ABC):
         self._check_queue(plane, port, vc)
         if not 0 < len(frame) <= LONGEST_FRAME:
             raise InputError(f"a frame has from 1 to {LONGEST_FRAME} bytes, not {len(frame)}")
+        self.note_offer()
+        if port not in self.silent:
+            self._enqueue(plane, port, vc, bytes(frame))
+
+    def note_offer(self) -> None:
+        """An xPU has been given something to send. The first time starts the statistics and the faults."""
         if self.first_offered is None:
             self.first_offered = self.now
             waiting, self._after_first_frame = self._after_first_frame, []
             for delay, fault in waiting:
                 self.inject(fault, self.now + delay)
-        if port not in self.silent:
-            self._enqueue(plane, port, vc, bytes(frame))
 
     def run(self, until: int, low_water: int = 0) -> list[Arrival]:
         """Run to cycle `until` or to the first thing that hosts must hear of, and return what arrived."""

@@ -21,6 +21,7 @@ from .faults import Fault, check_fault
 from .hosts import Hosts
 from .media import Medium, check_clock, find_medium
 from .statistics import Statistics, Tally
+from .xpus import MEMORY_LATENCY, attach_xpus, check_memory_latency, hardware_xpus
 
 T = TypeVar("T")
 
@@ -62,6 +63,8 @@ class Cluster:
         spines: int | None = None,
         uplink: str = "packet",
         congestion_control: bool = True,
+        xpu: str | Iterable[str] = "python",
+        memory_latency: int = MEMORY_LATENCY,
     ) -> None:
         defaults = DEFAULT_PRESET if preset is None else find_preset(preset)
         defaults = defaults.with_phy(
@@ -87,7 +90,9 @@ class Cluster:
             truth("cut_through", cut_through),
             one_of("uplink", uplink, UPLINKS),
             truth("congestion_control", congestion_control),
+            hardware_xpus(xpu, self.config, self.topology, engine),
         )
+        memory_latency = check_memory_latency(memory_latency)
         schedule = _schedule(faults, self.topology)
         check_outputs(waves=waves, pcap=pcap, trace=trace)
         self.fabric = open_fabric(
@@ -106,7 +111,7 @@ class Cluster:
         self._recorder: Recorder | None = None
         try:
             self._recorder = Recorder(self.fabric, clock_mhz, waves=waves, pcap=pcap, trace=trace)
-            self.hosts = Hosts(self.fabric, setup)
+            self.hosts = Hosts(self.fabric, setup, attach_xpus(self.fabric, setup, memory_latency, waves))
             for fault, cycle in schedule:
                 self.fabric.inject(fault, cycle, from_first_frame=True)
         except BaseException as error:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from functools import partial
 
+from upn512.host.driver import Driver
+from upn512.host.interface.accelerator import Accelerator
 from upn512.host.interface.setup import Setup
 from upn512.host.manager import Manager
 from upn512.host.runtime.loop import Loop
@@ -55,7 +57,7 @@ class _Stopped:
 class Hosts:
     """Brings the fabric up, and from then on moves frames and messages to whom they are for."""
 
-    def __init__(self, fabric: Engine, setup: Setup) -> None:
+    def __init__(self, fabric: Engine, setup: Setup, accelerators: Mapping[int, Accelerator]) -> None:
         self._fabric = fabric
         self.setup = setup
         self.loop = Loop(lambda: fabric.now, self._advance, setup.timing.hang)
@@ -67,14 +69,26 @@ class Hosts:
             lambda xpu, message: self.manager.take(xpu, message),
             lambda xpu, message: self.xpus[xpu].deliver(message),
         )
-        self.xpus: list[Xpu] = [
-            Xpu(number, setup, self.loop, PortLinks(fabric, port), partial(network.to_manager, number))
+        self._accelerators = accelerators.values()
+        self.xpus: list[Xpu | Driver] = [
+            Driver(number, setup, self.loop, accelerators[number], partial(network.to_manager, number))
+            if number in accelerators
+            else Xpu(number, setup, self.loop, PortLinks(fabric, port), partial(network.to_manager, number))
             for number, port in enumerate(ports)
         ]
         self.manager: Manager = Manager(setup, self.loop, fabric, network.to_xpus)
-        self._on_port = dict(zip(ports, self.xpus, strict=True))
+        self._on_port = {xpu.node.port: xpu for xpu in self.xpus if isinstance(xpu, Xpu)}
         self._faults_seen = 0
         self.manager.start()
+        self.await_drivers()
+
+    def await_drivers(self) -> None:
+        """Let the drivers' register writes take effect, and update their counters. It takes cycles."""
+        drivers = [xpu for xpu in self.xpus if isinstance(xpu, Driver)]
+        for driver in drivers:
+            driver.look()
+        for driver in drivers:
+            driver.registers.flush()
 
     def _advance(self, until: int) -> None:
         fabric = self._fabric
@@ -86,6 +100,8 @@ class Hosts:
                 self._on_port[arrival.port].take(arrival)
         for _, port, _ in fabric.drained():
             self._on_port[port].drained()
+        for accelerator in self._accelerators:
+            accelerator.serve()
         self.manager.serve_interrupts()
 
     def _wake_resumed(self) -> bool:
@@ -93,6 +109,6 @@ class Hosts:
         resumed = [seen.fault.port for seen in applied if isinstance(seen.fault, Resume)]
         if resumed:
             self._management.release()
-        for port in resumed:
+        for port in self._on_port.keys() & resumed:
             self._on_port[port].drained()
         return bool(resumed)

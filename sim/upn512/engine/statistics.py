@@ -51,6 +51,7 @@ class Tally:
         self._fabric.restart_statistics()
 
     def _retries(self) -> int:
+        self._hosts.await_drivers()
         return sum(xpu.counters.e2e_retries for xpu in self._hosts.xpus)
 
     def _total(self, name: str) -> int:

@@ -8,6 +8,7 @@ from upn512.bench.testbed import Testbed
 from upn512.cli import options
 from upn512.engine import faults
 from upn512.engine.faults import Fault
+from upn512.engine.xpus import MEMORY_LATENCY, XPUS
 from upn512.host.interface.setup import UPLINKS
 from upn512.protocol import InputError, SwitchConfig
 from upn512.protocol.topology import Topology
@@ -53,6 +54,19 @@ def add_tier_options(parser: ArgumentParser) -> None:
     )
 
 
+def add_xpu_options(parser: ArgumentParser) -> None:
+    """Add `--xpu` and `--memory-latency`, which `testbed_from` reads."""
+    add = parser.add_argument
+    add("--xpu", type=options.choice(*XPUS), default=XPUS[0], help="the xPUs: python (default) or rtl")
+    add(
+        "--memory-latency",
+        type=options.count,
+        default=MEMORY_LATENCY,
+        metavar="CYCLES",
+        help=f"of an RTL xPU's memory (default {MEMORY_LATENCY})",
+    )
+
+
 def add_group_options(parser: ArgumentParser) -> None:
     """Add `--slots`, which `testbed_from` reads."""
     parser.add_argument(
@@ -71,7 +85,8 @@ def testbed_from(args: Namespace, config: SwitchConfig | None = None) -> Testbed
     fabric = args.engine, args.planes, args.ber, link.link_delay, link.clock_mhz
     management_delay = getattr(args, "management_delay", None)
     uplink = getattr(args, "uplink", UPLINKS[0])
-    return Testbed(config, *fabric, args.seed, slots, management_delay, args.raw_ber, args.ppm, uplink)
+    xpus = getattr(args, "xpu", XPUS[0]), getattr(args, "memory_latency", MEMORY_LATENCY)
+    return Testbed(config, *fabric, args.seed, slots, management_delay, args.raw_ber, args.ppm, uplink, *xpus)
 
 
 def plain_testbed(args: Namespace, engine: str = "rtl") -> Testbed:

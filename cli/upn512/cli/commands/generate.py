@@ -1,4 +1,4 @@
-"""Write the Verilog of the switch or of one block, with its constraints, data sheet and bench.
+"""Write the Verilog of the switch, an xPU or one block, with its constraints, data sheet and bench.
 
 The folder may hold an earlier result, which is replaced. Other files in it are left alone.
 """
@@ -26,6 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     options.add_config_options(parser)
     options.add_tier_options(parser)
+    options.add_planes_option(parser)
 
 
 def run(args: Namespace) -> Report:
@@ -34,7 +35,9 @@ def run(args: Namespace) -> Report:
 
     config = options.config_from(args)
     check_folder(args.out)
-    design = convert_block(args.block, config, prefix=args.prefix, ram_test_bits=args.ram_test_bits)
+    design = convert_block(
+        args.block, config, prefix=args.prefix, ram_test_bits=args.ram_test_bits, planes=args.planes
+    )
     files = handoff_files(design, args.block, config)
     replace_folder(args.out, files)
     ram_bits = sum(ram.width * ram.depth * ram.copies for ram in design.rams())

@@ -8,6 +8,7 @@ COLLECTIVE is all-reduce, reduce, reduce-scatter, all-gather, broadcast, all-to-
   upn run all-reduce --dtype fp8e4m3 --op avg --out-dtype bf16
   upn run all-reduce --size 1MiB --phy 25gbase-r --raw-ber 4e-4 --ppm 100
   upn run all-reduce --size 1MiB --leaves 4 --spines 4 --fail spine:1@20000
+  upn run all-reduce --xpu rtl --planes 2 --ber 1e-6 --fail plane:1@900
   upn run moe --tokens 4 --routing skewed
 """
 
@@ -78,6 +79,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     fabric.add_group_options(parser)
     fabric.add_fabric_options(parser)
     fabric.add_tier_options(parser)
+    fabric.add_xpu_options(parser)
     fabric.add_fault_options(parser)
     group = parser.add_argument_group("recordings")
     for name, what in _RECORDINGS.items():
@@ -304,6 +306,8 @@ def _finish(
         ("bottleneck", costs.bottleneck),
         ("recovery", f"{costs.llr_replays:,} link replays, {costs.e2e_retries:,} end-to-end retries"),
     ]
+    if testbed.xpu == "rtl":
+        lines.append(("doorbells", f"{costs.doorbells:,}, over all ranks"))
     if testbed.config.fec:
         lines.append(("FEC", f"{costs.fec_corrected:,} codewords corrected, {costs.fec_failed:,} failed"))
     if costs.failover_cycles is not None:

@@ -35,6 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--no-route", action="store_true", help="skip place-and-route on ecp5")
     options.add_config_options(parser)
     options.add_tier_options(parser)
+    options.add_planes_option(parser)
     options.add_seed_option(parser)
 
 
@@ -46,6 +47,7 @@ def run(args: Namespace) -> Report:
         liberty=args.liberty,
         route=not args.no_route,
         seed=args.seed,
+        planes=args.planes,
         starting=lambda: note(
             f"Synthesising the {args.block} for {args.target}; a first run can take minutes"
         ),

@@ -8,18 +8,20 @@ from upn512.export.blocks import BLOCKS, config_of
 from upn512.export.verilog import FILE_LIST, Design, ram_chain, unused_signals
 from upn512.protocol import SwitchConfig
 from upn512.protocol.link import fabric_settings, pack_settings, reset_settings
+from upn512.protocol.xpu.config import XpuConfig
 
+from . import xpu
 from .bench import bench_files
 from .datasheet import datasheet, port_families
 from .driver import driver_files
-from .registers import register_files
+from .registers import register_files, xpu_register_files
 from .render import render
 
 _PERIOD_NS = 6.4
 
 
 def handoff_files(design: Design, block: str, config: SwitchConfig) -> dict[str, str]:
-    """Every file of a block's folder, by relative path. Only the switch has the three subfolders."""
+    """Every file of a block's folder, by relative path. The switch and the xPU have the three subfolders."""
     top, config = design.top, config_of(block, config)
     files = design.sources()
     files[FILE_LIST] = "".join(f"{name}\n" for name in files)
@@ -29,6 +31,11 @@ def handoff_files(design: Design, block: str, config: SwitchConfig) -> dict[str,
         if not config.leaves:  # the driver takes a port's number for its xPU's
             files |= {f"driver/{name}": text for name, text in driver_files(design, config).items()}
     else:
+        if block == "xpu":
+            unit = XpuConfig(config, xpu.planes_of(design))
+            parts = {"bench": xpu.bench_files, "registers": xpu_register_files, "driver": xpu.driver_files}
+            for folder, make in parts.items():
+                files |= {f"{folder}/{name}": text for name, text in make(design, unit).items()}
         files[f"{top}.vh"] = _field_header(design, block, config)
     if design.ram_test_bits:
         rows = (f"{at},{ram.name},{ram.width},{ram.depth}\n" for at, ram in enumerate(ram_chain(design)))

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from upn512.export.blocks import BLOCKS
 from upn512.export.verilog import Design, Port, settings
 from upn512.protocol import SwitchConfig
-from upn512.protocol.registers import address_bits
+from upn512.protocol.registers import PAGE_BYTES, address_bits
 
 from .latencies import latencies
+from .xpu import planes_of
 
 
 def port_families(design: Design) -> dict[str, Port]:
@@ -20,6 +21,7 @@ def datasheet(design: Design, block: str, config: SwitchConfig) -> str:
     """The data sheet, in Markdown."""
     ports = port_families(design)
     rams, has_line = design.rams(), any(name.endswith("serdes") for name in ports)
+    last = (planes_of(design) if block == "xpu" else config.ports) - 1
     sections = [
         f"# {design.top}",
         f"{design.header[0]}\n\nThis is {BLOCKS[block].summary}. It has not run on a board or in silicon.",
@@ -32,7 +34,7 @@ def datasheet(design: Design, block: str, config: SwitchConfig) -> str:
         "Every port is synchronous to the rising edge of `clk`"
         + (", but `tx_serdes` to that of `tx_clk` and `rx_serdes` to that of `rx_clk`" if has_line else "")
         + ". `rst` is active high."
-        + (f" `<i>` runs from 0 to {config.ports - 1}." if len(ports) < len(design.ports) else ""),
+        + (f" `<i>` runs from 0 to {last}." if any("<i>" in name for name in ports) else ""),
         _table(
             ("Port", "Direction", "Bits"),
             [("`clk`", "in", 1), ("`rst`", "in", 1)]
@@ -46,8 +48,8 @@ def datasheet(design: Design, block: str, config: SwitchConfig) -> str:
                 for field, low, bits in port.fields
             )
             sections += [f"### Fields of `{name}`", _table(("Field", "Bits"), rows)]
-    if block == "switch":
-        bits = address_bits(config)
+    if block in ("switch", "xpu"):
+        bits = address_bits(config) if block == "switch" else PAGE_BYTES.bit_length() - 1
         sections += [
             "## Registers",
             f"The AXI4-Lite slave decodes the low {bits} address bits and ignores the rest, so its base may "

@@ -10,7 +10,7 @@ from upn512.rtl.reduce.alu import Alu
 from upn512.rtl.reduce.replier import ROUTE_CYCLES
 
 _FORWARDING = {64: 26, 128: 27, 256: 28, 512: 28}
-_LINK, _ENGINE, _OUTPUT_QUEUE = 14, 18, 3
+_LINK, _ENGINE, _OUTPUT_QUEUE, _STORE = 14, 18, 3, 14
 
 
 def latencies(block: str, config: SwitchConfig) -> list[tuple[str, int]]:
@@ -28,6 +28,7 @@ def latencies(block: str, config: SwitchConfig) -> list[tuple[str, int]]:
             "Two idle links at width 64, back to back: last beat on `s_axis` to first beat on `m_axis`",
             _LINK,
         ),
+        "xpu": ("At width 64: an 8-byte store offered on `s_axi` to its frame's start character", _STORE),
         "parser": ("Parser: a beat in to that beat and its verdict out", PARSER_LATENCY),
         "crossbar": ("Crossbar: a waiting frame to its first beat out", crossbar),
         "reduce": (
@@ -36,7 +37,7 @@ def latencies(block: str, config: SwitchConfig) -> list[tuple[str, int]]:
         ),
         "alu": ("ALU: a final beat to its result", Alu.latency_of(config)),
     }
-    if config.phy is not None and block in ("switch", "link", "phy"):
+    if config.phy is not None and block in ("switch", "xpu", "link", "phy"):
         each["phy"] = (
             "Two PHYs, back to back: `txd` to `rxd`, about. The other rows leave them out",
             config.phy_cycles,

@@ -19,6 +19,8 @@ from upn512.protocol.registers import (
     global_registers,
     port_registers,
 )
+from upn512.protocol.xpu.config import XpuConfig
+from upn512.protocol.xpu.registers import xpu_registers
 from upn512.tools import cached, run_tool
 
 _PROPERTIES = {
@@ -32,15 +34,40 @@ _PROPERTIES = {
 
 
 def register_files(design: Design, config: SwitchConfig) -> dict[str, str]:
-    """The three files, by name."""
-    top, source = design.top, system_rdl(design.top, config)
+    """The three files of a switch, by name."""
+    top = design.top
+    # The reference would otherwise repeat a port's registers for every port.
+    header, reference = (
+        system_rdl(top, config, global_page="global"),
+        system_rdl(top, config, every_port=False),
+    )
+    return _files(design, system_rdl(top, config), header, reference)
+
+
+def xpu_register_files(design: Design, config: XpuConfig) -> dict[str, str]:
+    """The three files of an xPU, by name."""
+    top = design.top
+    page = _page(f"{top}_page", "Registers of the xPU", xpu_registers(config).values())
+    lines = [
+        *page,
+        f"addrmap {top} {{",
+        '    name = "UPN512 xPU";',
+        "    littleendian;",
+        f"    {top}_page xpu @ 0x0;",
+        "};",
+    ]
+    source = "\n".join(lines) + "\n"
+    return _files(design, source, source, source)
+
+
+def _files(design: Design, source: str, for_header: str, for_reference: str) -> dict[str, str]:
+    top = design.top
 
     def build(folder: Path) -> None:
         (folder / "none.toml").touch()  # keeps a user's own PeakRDL settings out of the result
         for exporter, suffix, description in (
-            ("c-header", "h", system_rdl(top, config, global_page="global")),
-            # The reference would otherwise repeat a port's registers for every port.
-            ("markdown", "md", system_rdl(top, config, every_port=False)),
+            ("c-header", "h", for_header),
+            ("markdown", "md", for_reference),
         ):
             (folder / "map.rdl").write_text(description)
             options = ["--peakrdl-cfg", "none.toml", "map.rdl", "-o", f"{top}.{suffix}"]

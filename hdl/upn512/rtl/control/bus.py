@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Signal
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data
 from amaranth.utils import exact_log2
 
@@ -27,6 +27,17 @@ SharedLayout = data.StructLayout(
 def words_of(register: Register) -> range:
     """The word addresses of a register in its page."""
     return range(register.offset // 4, register.offset // 4 + register.words)
+
+
+def allowed(registers: dict[str, Register], access: Any) -> Any:
+    """Whether a page has a register that takes this access."""
+    readable = [
+        word for register in registers.values() if register.access.readable for word in words_of(register)
+    ]
+    writable = [
+        word for register in registers.values() if register.access.writable for word in words_of(register)
+    ]
+    return Mux(access.write, access.word.matches(*writable), access.word.matches(*readable))
 
 
 class RegisterPage:

@@ -11,7 +11,6 @@ from upn512.protocol.registers import (
     FIRST_PORT_PAGE,
     GLOBAL_PAGE,
     SELECTED_PAGE,
-    Register,
     address_bits,
     global_registers,
     port_registers,
@@ -19,7 +18,7 @@ from upn512.protocol.registers import (
 
 from ..common.bitsets import gate, one_hot
 from ..common.pipeline import flop
-from .bus import WORD_BITS, AccessLayout, RegisterPage, SharedLayout, words_of
+from .bus import WORD_BITS, AccessLayout, RegisterPage, SharedLayout, allowed
 
 _SLVERR = 0b10
 AxiLite = wiring.Signature(
@@ -32,17 +31,6 @@ AxiLite = wiring.Signature(
     }
 )
 """An AXI4-Lite slave."""
-
-
-def _allowed(registers: dict[str, Register], access: Any) -> Any:
-    """Whether a page has a register that takes this access."""
-    readable = [
-        word for register in registers.values() if register.access.readable for word in words_of(register)
-    ]
-    writable = [
-        word for register in registers.values() if register.access.writable for word in words_of(register)
-    ]
-    return Mux(access.write, access.word.matches(*writable), access.word.matches(*readable))
 
 
 class ManagerPort(wiring.Component):
@@ -120,8 +108,8 @@ class ManagerPort(wiring.Component):
         on_selected = flop(m, whole & (page_number == SELECTED_PAGE) & access.write, "on_selected")
         in_ports = (page_number >= FIRST_PORT_PAGE) & (page_number < FIRST_PORT_PAGE + config.ports)
         on_port = flop(m, whole & in_ports, "on_port")
-        global_allows = flop(m, _allowed(global_registers(config), access), "global_allows")
-        port_allows = flop(m, _allowed(port_registers(config), access), "port_allows")
+        global_allows = flop(m, allowed(global_registers(config), access), "global_allows")
+        port_allows = flop(m, allowed(port_registers(config), access), "port_allows")
         busy = flop(m, self.busy.any() | self.selected.any(), "any_busy")
         if config.tile_ports:
             port, leaves_of_set, port_data = Cat(self.place, self.port), -1, self.read_data[self.port]

@@ -65,19 +65,21 @@ def line_ports(config: SwitchConfig) -> dict[str, Any]:
     return {"tx_clk": In(1), "tx_serdes": Out(bits), "rx_clk": In(1), "rx_serdes": In(bits)}
 
 
-def attach_phy(m: Module, config: SwitchConfig, outer: Any, link: Any, *, status_to: Any) -> Any:
+def attach_phy(
+    m: Module, config: SwitchConfig, outer: Any, link: Any, *, status_to: Any, name: str = "phy"
+) -> Any:
     """Join a link to the pins of `outer`, through a PHY if there is one. Return what `txd` drives."""
     inner = link
     if config.phy is not None:
-        m.submodules.phy = inner = Phy(config)
+        m.submodules[name] = inner = Phy(config)
         m.d.comb += [inner.txd.eq(link.txd), inner.txc.eq(link.txc), link.tx_hold.eq(inner.tx_hold)]
         m.d.comb += [
             link.rxd.eq(inner.rxd),
             link.rxc.eq(inner.rxc),
             status_to.phy_status.eq(inner.phy_status),
         ]
-    for name, member in line_ports(config).items():
-        ends = getattr(inner, name), getattr(outer, name)
+    for pin, member in line_ports(config).items():
+        ends = getattr(inner, pin), getattr(outer, pin)
         sink, source = ends if member.flow == In else reversed(ends)
         m.d.comb += sink.eq(source)
     return outer if inner is link else inner

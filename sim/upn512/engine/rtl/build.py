@@ -49,6 +49,20 @@ def switch_library(config: SwitchConfig, *, waves: bool = False) -> Path:
     )
 
 
+def xpu_library(config: SwitchConfig, planes: int, *, waves: bool = False) -> Path:
+    """The Verilated xPU with its memory and buses, built now if it is not in the cache."""
+    verilog = cached_verilog("xpu", config, planes=planes)
+    sizes = _sizes(config, {"EACH_PLANE(X)": _each(range(planes)), **_line_macros(config)})
+    return verilate_library(
+        top=verilog.top,
+        verilog=verilog.sources,
+        vlt=[verilog.vlt],
+        cpp=[_HERE / "accelerator.cpp", _HERE / "channel.h", _SHARED, sizes],
+        flags=_RANDOM_START,
+        trace=waves,
+    )
+
+
 def part_library(config: SwitchConfig, kind: Kind) -> Path:
     """One kind of a switch's parts, built now if it is not in the cache."""
     verilog, model = kind.verilog, f"V{kind.verilog.top}"
@@ -94,13 +108,9 @@ def fabric_library(config: SwitchConfig) -> Path:
         {
             "CELL_BYTES": link.cell_bytes,
             "MAX_FRAME_CELLS": link.max_frame_cells,
-            "CODEWORD_BEATS": CODEWORD_BYTES // link.beat_bytes,
-            "GAP_BYTES": GAP_BYTES,
-            "KEEPS_MEAN_GAP": int(keeps_mean_gap(link)),
             "EACH_CONTROL_PIN(X)": _each(CONTROL_PINS),
             "LINK_EVENTS": len(LINK_EVENTS),
-            "LOCAL_FAULT": ", ".join(map(str, LOCAL_FAULT)),
-            **{f"CHAR_{character.name}": character.value for character in Char},
+            **_line_macros(link),
         },
     )
     return verilate_library(
@@ -118,6 +128,17 @@ def fabric_library(config: SwitchConfig) -> Path:
         ],
         flags=_RANDOM_START,
     )
+
+
+def _line_macros(config: SwitchConfig) -> dict[str, object]:
+    """What channel.h needs."""
+    return {
+        "CODEWORD_BEATS": CODEWORD_BYTES // config.beat_bytes,
+        "GAP_BYTES": GAP_BYTES,
+        "KEEPS_MEAN_GAP": int(keeps_mean_gap(config)),
+        "LOCAL_FAULT": ", ".join(map(str, LOCAL_FAULT)),
+        **{f"CHAR_{character.name}": character.value for character in Char},
+    }
 
 
 def _each(items: Iterable[object]) -> str:

@@ -29,10 +29,11 @@ from upn512.protocol.link import (
 from upn512.protocol.phy import CODEWORD_BLOCKS, FASTEST_CORE, phy_status
 from upn512.tools import replacing
 
+from .accelerator import RtlAccelerator
 from .assembly import assemble
-from .build import fabric_library, switch_library
+from .build import fabric_library, switch_library, xpu_library
 from .decoder import TapDecoder
-from .native import load_fabric, load_switch, records
+from .native import load_fabric, load_switch, load_xpu, records
 
 _ARRIVAL, _TAPPED = struct.Struct("=4Q"), struct.Struct("=5Q")
 _WIRING = struct.Struct("=4i")
@@ -100,6 +101,8 @@ class RtlEngine(Engine):
         self._settings = [reset_settings(config) for _ in range(self._edges)]
         self._decoders: list[TapDecoder] = []
         self._low_water = 0
+        self._seed, self._period_ps = seed, period_ps
+        self._accelerators: dict[int, RtlAccelerator] = {}
         self._stride = max(16, _LINK_CYCLES_A_CALL // links)
         for plane, port, direction in self._each_channel():
             self._set_channel(plane, port, direction, False, ber)
@@ -127,6 +130,16 @@ class RtlEngine(Engine):
         while links and self.now < deadline:
             self._advance(self.now + _LOCK_STEP, 0)
             links = [link for link in links if self.link_status(*link)["signal_lost"]]
+
+    def attach(self, port: int, memory_latency: int, waves: Path | None = None) -> RtlAccelerator:
+        """Put an xPU in RTL on a port's links, in place of the link blocks."""
+        library = load_xpu(xpu_library(self.config, self.planes, waves=waves is not None))
+        trace = None if waves is None else os.fsencode(_writable(waves))
+        handle = library.upn_xpu_new(self._seed + port, memory_latency, trace, self._period_ps)
+        links = [self._link(plane, port) for plane in range(self.planes)]
+        self._call("attach", handle, (ctypes.c_int * self.planes)(*links), self.planes)
+        self._accelerators[port] = RtlAccelerator(library, handle, self._fabric, self.note_offer)
+        return self._accelerators[port]
 
     def close(self) -> None:
         self._handle = None
@@ -260,6 +273,8 @@ class RtlEngine(Engine):
         self._call("reset", unit, RESET_CYCLES)
 
     def _set_deaf(self, port: int, deaf: bool) -> None:
+        if port in self._accelerators:
+            self._accelerators[port].halt(deaf)
         for plane in range(self.planes):
             self._call("deafen", self._link(plane, port), deaf)
 

@@ -101,6 +101,17 @@ class Fabric {
         for (auto& xpu : xpus) xpu->link.rst = 0;
     }
 
+    // Put an xPU in RTL on the links to its planes.
+    void attach(XpuBlock* block, const int* links, int planes) {
+        accelerators.emplace_back(block);
+        for (int plane = 0; plane < planes; plane++) {
+            const XpuBlock::LinkPins pins = block->pins(plane);
+            Xpu& xpu = *xpus[links[plane]];
+            xpu.replaced = true, xpu.status = pins.status, xpu.events = pins.events;
+            ends[2 * links[plane]].pins = pins.line;
+        }
+    }
+
     // With a register access under way, news waits until it has ended.
     bool advance(uint64_t until) {
         const auto stop = [&] { return accessing ? progress.answered : news.any; };
@@ -116,6 +127,7 @@ class Fabric {
     std::unique_ptr<VerilatedContext> context;
     std::vector<Switch> switches;
     std::vector<std::unique_ptr<Xpu>> xpus;
+    std::vector<std::unique_ptr<XpuBlock>> accelerators;
     std::vector<Channel> channels;
     Progress progress = {};
     News news;
@@ -126,6 +138,7 @@ class Fabric {
   private:
     void step() {
         carry();
+        for (auto& accelerator : accelerators) news.any |= accelerator->clock(progress.now);
         for (auto& xpu : xpus) xpu->clock(progress.now, news);
         for (Switch& each : switches) clock_switch(each);
         progress.now++;
@@ -227,6 +240,7 @@ Fabric* upn_new(SwitchBlock** blocks, int count, int ports, const Wiring* wiring
 }
 void upn_delete(Fabric* fabric) { delete fabric; }
 void upn_power_on(Fabric* fabric, int reset_cycles) { fabric->power_on(reset_cycles); }
+void upn_attach(Fabric* fabric, XpuBlock* xpu, const int* links, int planes) { fabric->attach(xpu, links, planes); }
 Progress* upn_progress(Fabric* fabric) { return &fabric->progress; }
 
 bool upn_advance(Fabric* fabric, uint64_t until, uint64_t low_water) {
@@ -265,8 +279,8 @@ void upn_configure(Fabric* fabric, int link, const uint8_t* settings, uint64_t l
     memcpy(&pin, settings, std::min<uint64_t>(length, sizeof pin));
 }
 void upn_link_status(Fabric* fabric, int link, uint8_t* target, uint64_t length) {
-    const auto& pin = fabric->xpus[link]->link.status;
-    memcpy(target, &pin, std::min<uint64_t>(length, sizeof pin));
+    const Xpu& xpu = *fabric->xpus[link];
+    memcpy(target, xpu.status, std::min<uint64_t>(length, sizeof xpu.link.status));
 }
 void upn_phy_status(Fabric* fabric, int link, uint8_t* target, uint64_t length) {
 #if PHY_LANES

@@ -25,6 +25,7 @@ _FABRIC_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "new": (c_void_p, c_int, c_int, c_void_p, c_int, c_uint64, c_double, c_double, c_double, c_uint64),
     "delete": (None,),
     "power_on": (None, c_int),
+    "attach": (None, c_void_p, c_void_p, c_int),
     "progress": (POINTER(Progress),),
     "advance": (c_bool, c_uint64, c_uint64),
     "take_arrivals": (None, c_void_p),
@@ -47,15 +48,23 @@ _FABRIC_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "begin_access": (None, c_int, c_uint32, c_bool, c_uint32),
     "end_access": (None,),
 }
+_XPU_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "news": (POINTER(c_uint64),),
+    "take_ended": (None, c_void_p),
+    "map": (None, c_uint64, c_void_p, c_uint64),
+    "unmap": (None, c_uint64),
+    "halt": (None, c_bool),
+    "register": (None, c_uint32, c_uint32, c_bool, c_uint64),
+    "load": (None, c_uint64, c_int, c_int, c_int, c_uint64),
+    "store": (None, c_uint64, c_int, c_int, c_int, c_uint64, c_char_p, c_char_p),
+}
 
 
 @cache
 def load_fabric(path: Path) -> ctypes.CDLL:
     """The library of the loop, whose functions are `upn_` and the names above."""
     library = _load(path)
-    for name, (result, *arguments) in _FABRIC_FUNCTIONS.items():
-        function = getattr(library, f"upn_{name}")
-        function.restype, function.argtypes = result, [c_void_p, *arguments]
+    _declare(library, "upn", _FABRIC_FUNCTIONS)
     library.upn_assembled_new.restype, library.upn_assembled_new.argtypes = c_void_p, [c_int, c_void_p]
     library.upn_assembled_join.argtypes = [c_void_p, c_void_p, c_int, c_char_p, c_int, c_int]
     return library
@@ -66,6 +75,18 @@ def load_switch(path: Path) -> ctypes.CDLL:
     """The library of a switch."""
     library = _load(path)
     library.upn_switch_new.restype, library.upn_switch_new.argtypes = c_void_p, [c_uint64, c_char_p, c_uint64]
+    return library
+
+
+@cache
+def load_xpu(path: Path) -> ctypes.CDLL:
+    """The library of an xPU."""
+    library = _load(path)
+    _declare(library, "upn_xpu", _XPU_FUNCTIONS)
+    library.upn_xpu_new.restype, library.upn_xpu_new.argtypes = (
+        c_void_p,
+        [c_uint64, c_uint64, c_char_p, c_uint64],
+    )
     return library
 
 
@@ -84,6 +105,12 @@ def records(data: bytes, header: struct.Struct) -> Iterator[tuple[list[int], byt
         *numbers, length = header.unpack_from(data, position)
         position += header.size + length
         yield numbers, data[position - length : position]
+
+
+def _declare(library: ctypes.CDLL, prefix: str, functions: dict[str, tuple[Any, ...]]) -> None:
+    for name, (result, *arguments) in functions.items():
+        function = getattr(library, f"{prefix}_{name}")
+        function.restype, function.argtypes = result, [c_void_p, *arguments]
 
 
 def _load(path: Path) -> ctypes.CDLL:

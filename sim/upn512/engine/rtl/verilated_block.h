@@ -63,6 +63,19 @@ class SwitchBlock {
     LineEdges line_edges;
 };
 
+// An xPU in another library.
+class XpuBlock {
+  public:
+    struct LinkPins {
+        PortPins line;
+        const void *status, *events;
+    };
+    virtual ~XpuBlock() = default;
+    virtual LinkPins pins(int plane) = 0;
+    // One rising edge. Returns whether its driver has something to hear.
+    virtual bool clock(uint64_t cycle) = 0;
+};
+
 // All parts of one kind of an assembled switch, in a library of their own.
 class Parts {
   public:

@@ -42,6 +42,7 @@ class Xpu {
     }
 
     void clock(uint64_t now, News& news) {
+        if (replaced) return count_events();
         offer(news);
         const bool taken = link.s_axis_tvalid && link.s_axis_tready;
         link.credit_return_0 = holding ? 0 : give_back(REQUESTS);
@@ -55,6 +56,9 @@ class Xpu {
     Vxpu_link link;
     const PortPins pins;
     LineEdges line_edges;
+    // With an xPU in RTL on this link, the block stands idle, and these are that xPU's pins.
+    bool replaced = false;
+    const void *status = &link.status, *events = &link.events;
     uint64_t backlog[VCS] = {}, counters[LINK_EVENTS] = {};
     bool holding = false, deaf = false, listed[VCS] = {};
 
@@ -116,7 +120,7 @@ class Xpu {
 
     void count_events() {
         uint64_t words[(LINK_EVENTS + 63) / 64] = {};
-        memcpy(words, &link.events, sizeof link.events);
+        memcpy(words, events, sizeof link.events);
         for (size_t word = 0; word < std::size(words); word++)
             for (uint64_t bits = words[word]; bits; bits &= bits - 1) counters[64 * word + __builtin_ctzll(bits)]++;
     }

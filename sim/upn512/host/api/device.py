@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from upn512.numerics import dtype_of
 from upn512.protocol import DType, InputError
+from upn512.protocol.commands import CommandKind
 from upn512.protocol.routes import unicast_bytes
 from upn512.protocol.transport import MAX_TRANSFER_BYTES
 
@@ -54,14 +55,53 @@ class Device:
         size = whole_number("a load's size", size, 1, self.largest_access)
         return self._post(work.Load(self._access("loads", "from", [(source, size, None)], priority)))
 
-    def store(self, target: Place, data: Data, *, priority: int = 0) -> Handle[None]:
-        """Write 1 to 256 bytes of another xPU's memory."""
+    def store(
+        self, target: Place, data: Data, *, enables: Iterable[bool] | None = None, priority: int = 0
+    ) -> Handle[None]:
+        """Write 1 to 256 bytes of another xPU's memory, or those of them that `enables` marks."""
         size = whole_number("a store's size", as_array(data).nbytes, 1, self.largest_access)
-        access = self._access("stores", "to", [(target, size, None)], priority, data=as_bytes(data).tobytes())
-        return self._post(work.Store(access))
+        marks = (
+            None
+            if enables is None
+            else tuple(truth("each of enables", each) for each in items_of("enables", enables, size))
+        )
+        access = self._access("stores", "to", [(target, size, None)], priority)
+        return self._post(work.Store(access, as_bytes(data).tobytes(), marks))
+
+    def fetch_add(self, target: Place, value: int, *, size: int = 8, priority: int = 0) -> Handle[int]:
+        """Add to an integer of 4 or 8 bytes in another xPU's memory, atomically. Gives its old value."""
+        return self._atomic(CommandKind.ADD, "adds", target, [value], size, priority)
+
+    def swap(self, target: Place, value: int, *, size: int = 8, priority: int = 0) -> Handle[int]:
+        """Replace such an integer, atomically. Gives its old value."""
+        return self._atomic(CommandKind.SWAP, "swaps", target, [value], size, priority)
+
+    def compare_swap(
+        self, target: Place, expected: int, value: int, *, size: int = 8, priority: int = 0
+    ) -> Handle[int]:
+        """Replace such an integer if it is `expected`, atomically. Gives its old value."""
+        return self._atomic(
+            CommandKind.COMPARE_SWAP, "compares and swaps", target, [expected, value], size, priority
+        )
+
+    def _atomic(
+        self, kind: CommandKind, verb: str, target: Place, values: list[int], size: int, priority: int
+    ) -> Handle[int]:
+        if (size := whole_number("an atomic's size", size, 4, 8)) not in (4, 8):
+            raise InputError(f"an atomic's size must be 4 or 8, not {size}")
+        if (address := self._address(target).address) % size:
+            raise InputError(
+                f"an atomic of {size} bytes needs an address that {size} divides, not {address:#x}"
+            )
+        limit = 1 << 8 * size
+        numbers = (whole_number("an atomic's operand", value, -limit // 2, limit - 1) for value in values)
+        operands = tuple((number % limit).to_bytes(size, "little") for number in numbers)
+        return self._post(
+            work.Atomic(self._access(verb, "at", [(target, size, None)], priority), kind, operands)
+        )
 
     def fence(self) -> Handle[None]:
-        """Hold later loads, stores, pushes and pulls until all earlier ones have taken effect."""
+        """Hold later accesses, pushes and pulls until all earlier ones have taken effect."""
         return self._post(work.Fence())
 
     # Messages

@@ -20,6 +20,8 @@ class Counters:
     """Segments that arrived again, and were dropped."""
     strays: int = 0
     """Frames that the xPU had no use for."""
+    doorbells: int = 0
+    """Writes to an RTL xPU's doorbell."""
     slot_waits: int = 0
     """How often a link ran dry while chunks waited for a slot."""
     token_bytes: int = 0

@@ -17,17 +17,11 @@ class Arrival(NamedTuple):
     frame: bytes
 
 
-class Links(Protocol):
-    """One xPU's ends of its links, by plane."""
-
-    def send(self, plane: int, vc: int, frame: bytes) -> None:
-        """Queue a frame, without FCS. Each VC has its own queue, and the two take turns."""
-
-    def backlog(self, plane: int, vc: int) -> int:
-        """Bytes in that queue that the link has not begun to take."""
+class LinkControl(Protocol):
+    """The management of one xPU's ends of its links, by plane."""
 
     def discard(self, plane: int) -> None:
-        """Empty both queues of the frames that the link has not begun to take."""
+        """Drop the queued frames that the link has not begun to take."""
 
     def configure(self, plane: int, settings: Mapping[str, int]) -> None:
         """Change `LINK_SETTINGS`."""
@@ -37,6 +31,16 @@ class Links(Protocol):
 
     def counters(self, plane: int) -> dict[str, int]:
         """Counts of `LINK_EVENTS`."""
+
+
+class Links(LinkControl, Protocol):
+    """A Python xPU's ends of its links."""
+
+    def send(self, plane: int, vc: int, frame: bytes) -> None:
+        """Queue a frame, without FCS. Each VC has its own queue, and the two take turns."""
+
+    def backlog(self, plane: int, vc: int) -> int:
+        """Bytes in that queue that the link has not begun to take."""
 
 
 class Switches(Protocol):

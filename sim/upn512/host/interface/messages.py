@@ -76,8 +76,8 @@ class GroupInfo:
         return {port: rank for rank, port in enumerate(self.ports)}
 
     def key(self, number: int) -> int:
-        """A transport key that lives as long as the group does."""
-        return self.space << KEY_BITS | number % (1 << KEY_BITS)
+        """A collective's transport key. It lives as long as the group, whose number hardware finds in it."""
+        return self.space << KEY_BITS | (self.number << 32 | number % (1 << 32)) % (1 << KEY_BITS)
 
 
 # From the manager

@@ -55,16 +55,15 @@ class Piece(NamedTuple):
 
 
 class Request(NamedTuple):
-    """The payload of a LOAD, STORE, PUSH or PULL. Only a STORE has `data`, behind its one piece."""
+    """The ranges of an access, and the payload of a PUSH or a PULL."""
 
     pieces: tuple[Piece, ...]
     explicit: bool = True
     signal: int | None = None
-    data: bytes = b""
 
     @staticmethod
     def size(pieces: int) -> int:
-        """Bytes in a request without data."""
+        """Bytes in a request."""
         return _OPTIONS.size + pieces * _PIECE.size
 
     @property
@@ -78,26 +77,25 @@ class Request(NamedTuple):
             _PIECE.pack(address, size, _UNCOMPRESSED if dtype is None else dtype)
             for address, size, dtype in self.pieces
         )
-        return _OPTIONS.pack(self.explicit, self.signal is not None, self.signal or 0) + pieces + self.data
+        return _OPTIONS.pack(self.explicit, self.signal is not None, self.signal or 0) + pieces
 
     @classmethod
-    def decode(cls, payload: bytes, *, with_data: bool = False) -> "Request":
+    def decode(cls, payload: bytes) -> "Request":
         """Read a payload, or raise `InputError`."""
-        end = cls.size(1) if with_data else len(payload)
         try:
             explicit, signalled, signal = _OPTIONS.unpack_from(payload)
             pieces = tuple(
                 Piece(address, size, None if code == _UNCOMPRESSED else DType(code))
-                for address, size, code in _PIECE.iter_unpack(payload[_OPTIONS.size : end])
+                for address, size, code in _PIECE.iter_unpack(payload[_OPTIONS.size :])
             )
         except (struct.error, ValueError) as error:
             raise InputError(f"not a request: {error}") from None
         for _, size, dtype in pieces:
             if dtype is not None and (dtype.format is None or size % dtype.itemsize):
                 raise InputError("only whole floats can be compressed")
-        if not pieces or (with_data and pieces[0].wire_size != len(payload) - end):
-            raise InputError("the request's pieces and data disagree")
-        return cls(pieces, explicit, signal if signalled else None, payload[end:])
+        if not pieces:
+            raise InputError("the request names no range")
+        return cls(pieces, explicit, signal if signalled else None)
 
     def pack(self, parts: list[Bytes]) -> Bytes:
         """A copy of the pieces' bytes as they travel, end to end."""

@@ -14,6 +14,7 @@ from .messages import GroupInfo
 BALANCING = ("packet", "flowlet")
 UPLINKS = ("packet", "hash")
 _HEADER_CYCLES = 16
+_HARDWARE_CHUNKS = 2
 _QUEUED_FRAMES = 3
 _PRIORITY_FRAMES = 4
 
@@ -33,6 +34,8 @@ class Setup:
     """Whether a leaf takes its uplinks in turn, or by a hash of the flow, where no path is planned."""
     congestion_control: bool = True
     """Whether leaves and spines mark the frames that meet a standing queue."""
+    hardware: frozenset[int] = frozenset()
+    """The xPUs that are RTL."""
 
     def sizing(self, ranks: int, slots: int) -> Sizing:
         """How a group of this size cuts its data."""
@@ -49,6 +52,11 @@ class Setup:
     def slot_retry(self, group: GroupInfo) -> int:
         """Silence after which a rank asks its slots. Its frame may wait behind a chunk for each of them."""
         return self.timing.retry + len(group.members) * group.slots * self._chunk_turn
+
+    @property
+    def hardware_slot_retry(self) -> int:
+        """The same for an xPU in RTL, which has one setting for all its groups."""
+        return self.timing.retry + self.topology.xpus * _HARDWARE_CHUNKS * self._chunk_turn
 
     def group_timeout(self, group: GroupInfo) -> int:
         """The timeout of a group's collectives, which leaves room for the slots' retries."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from upn512.numerics.formats import Array
+from upn512.protocol.commands import CommandKind
 
 from ..collectives.call import Call
 from ..moe.routing import Routing
@@ -29,9 +30,19 @@ class Load(NamedTuple):
 
 
 class Store(NamedTuple):
-    """The bytes are in the request."""
+    """Writes `data`, or those of its bytes that `enables` marks."""
 
     access: Access
+    data: bytes
+    enables: tuple[bool, ...] | None = None
+
+
+class Atomic(NamedTuple):
+    """Completes with the old value. Each operand has the access's size."""
+
+    access: Access
+    kind: CommandKind
+    operands: tuple[bytes, ...]
 
 
 class Push(NamedTuple):
@@ -127,7 +138,8 @@ class LayerWork(DispatchWork):
         return range(self.number, self.number + 2)
 
 
-PointWork = Load | Store | Push | Pull | Fence | Send | Receive | AwaitSignal
+MemoryWork = Load | Store | Atomic
+PointWork = MemoryWork | Push | Pull | Fence | Send | Receive | AwaitSignal
 Work = PointWork | CollectiveWork
 
 

@@ -1,6 +1,6 @@
 """An xPU's address space: the regions that others may reach."""
 
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -114,10 +114,15 @@ class Memory:
             array = np.zeros(size, np.uint8)
         writable = truth("writable", writable)
         view = writable_bytes(array) if writable else _view_of(array)
-        region = Region(self._xpu, self._next_address, array, view, writable)
-        self._next_address += (ceil_div(region.size, _PAGE) + 1) * _PAGE
-        self._regions.append(region)
+        region = Region(self._xpu, self._place(len(view)), array, view, writable)
+        insort(self._regions, region, key=lambda each: each.address)
         return region
+
+    def _place(self, size: int) -> int:
+        """The address of a new region."""
+        address = self._next_address
+        self._next_address += (ceil_div(size, _PAGE) + 1) * _PAGE
+        return address
 
     def deregister(self, region: Region) -> None:
         """Make a region unreachable."""

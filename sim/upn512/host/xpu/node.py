@@ -8,7 +8,7 @@ from upn512.protocol.routes import Route
 from upn512.protocol.transport import Segment
 
 from ..interface.endpoint import Counters
-from ..interface.hardware import Links
+from ..interface.hardware import LinkControl
 from ..interface.messages import QUESTION_STEPS, ToManager, Verdict
 from ..interface.setup import Setup
 from ..runtime.loop import Loop
@@ -20,7 +20,7 @@ class Node:
     """`tell` sends a message to the manager."""
 
     def __init__(
-        self, number: int, setup: Setup, loop: Loop, links: Links, tell: Callable[[ToManager], object]
+        self, number: int, setup: Setup, loop: Loop, links: LinkControl, tell: Callable[[ToManager], object]
     ) -> None:
         self.number = number
         self.port = setup.topology.ports[number]

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from upn512.protocol.config import VCS
 
-from ..interface.hardware import REQUESTS, RESPONSES
+from ..interface.hardware import REQUESTS, RESPONSES, Links
 from .node import Node
 from .paths import Paths
 
@@ -66,9 +66,9 @@ class Scheduler:
     large request. So the next request waits here until as many bytes of responses have gone, or all.
     """
 
-    def __init__(self, node: Node, paths: Paths) -> None:
+    def __init__(self, node: Node, paths: Paths, links: Links) -> None:
         self._node = node
-        self._links = node.links
+        self.links = links
         self._paths = paths
         self._high_water = HIGH_WATER_BEATS * node.config.beat_bytes
         self._arbiters = [[_Arbiter() for _ in node.planes] for _ in range(VCS)]
@@ -83,7 +83,7 @@ class Scheduler:
     @property
     def backlog(self) -> bool:
         """Whether frames wait for a link."""
-        return any(self._links.backlog(plane, vc) for plane in self._node.planes for vc in range(VCS))
+        return any(self.links.backlog(plane, vc) for plane in self._node.planes for vc in range(VCS))
 
     def wake(
         self, source: Source, vc: int, plane: int | None = None, *, priority: int = 0, urgent: bool = False
@@ -96,7 +96,7 @@ class Scheduler:
     def post(self, plane: int, vc: int, frame: bytes) -> None:
         """Queue a small frame ahead of all sources. It is lost if the link is down."""
         if self._paths.is_up(plane):
-            self._links.send(plane, vc, frame)
+            self.links.send(plane, vc, frame)
             if vc == RESPONSES:
                 self._response_bytes[plane] += len(frame)
                 self.refill()
@@ -111,7 +111,7 @@ class Scheduler:
 
     def _fill(self, vc: int) -> None:
         """Deal frames to the planes in turn."""
-        links, arbiters, planes = self._links, self._arbiters[vc], self._node.planes
+        links, arbiters, planes = self.links, self._arbiters[vc], self._node.planes
         first = self._first_plane[vc]
         room = {
             plane: self._high_water - links.backlog(plane, vc)
@@ -142,7 +142,7 @@ class Scheduler:
         node, kept = self._node, self._node.setup.priority_cells
         if vc == RESPONSES or not kept or _BULK not in self._arbiters[vc][plane].levels:
             return _BULK
-        if self._links.status(plane)["tx_credits_vc0"] >= node.config.reserve_cells + kept:
+        if self.links.status(plane)["tx_credits_vc0"] >= node.config.reserve_cells + kept:
             return _BULK
         if not self._awaits_credits:
             self._awaits_credits = True
@@ -154,5 +154,5 @@ class Scheduler:
         self.refill()
 
     def _may_request(self, plane: int) -> bool:
-        waiting = self._links.backlog(plane, RESPONSES)
+        waiting = self.links.backlog(plane, RESPONSES)
         return not waiting or self._response_bytes[plane] - waiting >= self._requests_resume[plane]

@@ -36,6 +36,7 @@ class Setting(NamedTuple):
     balance: str
     cut_through: bool
     uplink: str = "packet"
+    xpu: str | tuple[str, ...] = "python"
 
     @property
     def topology(self) -> Topology:
@@ -56,11 +57,12 @@ class Setting(NamedTuple):
         return Cluster(engine=engine, seed=seed, **self._asdict())
 
 
-def draw_setting(rng: Random, *, tiers: bool = False) -> Setting:
+def draw_setting(rng: Random, *, tiers: bool = False, rtl_xpus: bool = False) -> Setting:
     """A fabric whose timeout is a quarter of its default, so that scenarios stay short."""
     config, link_delay = TIERED if tiers else rng.choice(CONFIGS), rng.choice(LINK_DELAYS)
+    config = CONFIGS[0] if rtl_xpus else config
     timing = Timing.of(config, config.xpus, link_delay, 0)
-    return Setting(
+    setting = Setting(
         config,
         rng.choice((1, 1, 1, 2) if tiers else (1, 2, 2, 2)),
         link_delay,
@@ -71,6 +73,10 @@ def draw_setting(rng: Random, *, tiers: bool = False) -> Setting:
         rng.random() < 0.3,
         rng.choice(("packet", "hash")) if tiers else "packet",
     )
+    if not rtl_xpus:
+        return setting
+    others = rng.choice((("rtl",), ("rtl", "python")))
+    return setting._replace(xpu=("rtl", *(rng.choice(others) for _ in range(config.xpus - 1))))
 
 
 class Incident(NamedTuple):

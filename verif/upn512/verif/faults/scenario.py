@@ -36,10 +36,12 @@ class BrokenRule(RunError):
         self.cause = cause
 
 
-def run_scenario(seed: int, engine: str = "rtl", *, tiers: bool = False) -> dict[str, int]:
+def run_scenario(
+    seed: int, engine: str = "rtl", *, tiers: bool = False, rtl_xpus: bool = False
+) -> dict[str, int]:
     """Returns figures, or raises `RunError` with the rule that was broken."""
     rng = Random(seed)
-    setting = draw_setting(rng, tiers=tiers)
+    setting = draw_setting(rng, tiers=tiers, rtl_xpus=rtl_xpus)
     incidents = [draw_incident(rng, setting) for _ in range(rng.choice((0, 1, 1, 2, 2, 3)))]
     xpus = range(setting.config.xpus)
     with setting.cluster(engine, seed) as cluster:
@@ -72,8 +74,8 @@ def _strike(cluster: Cluster, incidents: Sequence[Incident]) -> None:
             bus = Bus(cluster.fabric, cluster.config, plane or 0, switch)
             bus.select(range(cluster.config.ports))
             bus.write_selected(limit)
-        for port in cluster.topology.ports:
-            cluster.fabric.configure_link(plane or 0, port, limit)
+        for xpu in cluster.hosts.xpus:
+            xpu.node.links.configure(plane or 0, limit)
     for incident in incidents:
         cluster.inject(incident.fault, incident.cycle)
         if incident.repair is not None and incident.lasts is not None:

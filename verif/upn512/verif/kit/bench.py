@@ -41,6 +41,21 @@ VARIANTS: dict[str, Mapping[str, Any]] = {
         **{"ports": 4, "leaves": 3, "spines": 2, "tile_ports": 2, "width": 256},
         **{"dtypes": ("fp16", "int32"), "ecc": True, "mixed_precision": True},
     },
+    "xpu": {"ports": 3, "dtypes": ("int32",), "slots": 3, "slot_bytes": 256, "max_frame_bytes": 644},
+    "xpu_wide": {
+        "ports": 5,
+        "width": 512,
+        "slot_bytes": 512,
+        "max_frame_bytes": 1024,
+        "mixed_precision": True,
+    },
+    "xpu_packed": {
+        "ports": 3,
+        "width": 128,
+        "slot_bytes": 256,
+        "max_frame_bytes": 512,
+        "packed_starts": True,
+    },
     "phy10": {"phy": "10gbase-r", "max_frame_bytes": 4224},
     "phy25": {"phy": "25gbase-r", "max_frame_bytes": 4224, "marker_period": 16},
     **{

@@ -55,6 +55,7 @@ TARGETS = (
     Target("engine", "engine", spared=("alu",), settings=_MIXED),
     Target("alu", "alu", settings=_MIXED),
     Target("registers", "registers", settings=(("ports", 2),)),
+    Target("xpu", "xpu", spared=("link0", "link1")),
     Target("phy", "phy"),
     Target("phy", "phy", spared=_PCS_PARTS, settings=(("phy", "25gbase-r"), ("marker_period", 16))),
     *(Target("link", bench) for bench in _LINK_PARTS),

@@ -6,6 +6,7 @@ COMMANDS: dict[str, str] = {
     "sharded": "time a reduce-scatter beside an all-gather",
     "tiers": "permutations, jobs, an incast and diagnosis on leaves and spines",
     "replay": "run a small training step, and give the error of upn replay on it",
+    "memory": "goodput and latency of small loads and stores",
     "link": "goodput against bit error rate, beside a formula",
     "fec": "codewords that the PHY loses against raw errors, beside a formula",
     "traffic": "throughput and latency of the crossbar under unicast load",

@@ -69,6 +69,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     fabric.add_group_options(parser)
     fabric.add_fabric_options(parser, ("rtl", "model", ESTIMATE))
     fabric.add_tier_options(parser)
+    fabric.add_xpu_options(parser)
     sweep.add_compare_option(parser, ("model", ESTIMATE))
     sweep.add_file_options(parser)
 

@@ -42,6 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     fabric.add_group_options(parser)
     fabric.add_fabric_options(parser)
     fabric.add_tier_options(parser)
+    fabric.add_xpu_options(parser)
     sweep.add_compare_option(parser, ("model",))
     sweep.add_file_options(parser)
 

@@ -1,5 +1,6 @@
 """One rank's part in collectives. docs/collectives.md gives the algorithms."""
 
 from .member import Member
+from .replies import PythonMember
 
-__all__ = ["Member"]
+__all__ = ["Member", "PythonMember"]

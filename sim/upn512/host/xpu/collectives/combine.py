@@ -1,7 +1,7 @@
 """Combine: each token's owner gets the sum of the partial rows that its ranks hold."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class Combine(Operation):
         self._destinations = destinations
         self._rows = as_bytes(self.value).reshape(len(destinations), call.nbytes * call.growth)
         self._pieces = Pieces(call.elements, call.dtype.itemsize, 1, self._piece_bytes())
+        self._piece_bits = (len(self._pieces) - 1).bit_length()
+        """A chunk's index is its token's number, and below that its piece's in this many bits."""
         self._local = {token for token, ranks in enumerate(destinations) if ranks == (self.rank,)}
         self._remote = [
             token for token, ranks in enumerate(destinations) if ranks and token not in self._local
@@ -45,6 +47,11 @@ class Combine(Operation):
         else:
             self._offer(origin, row)
 
+    def supply_all(self, origins: Sequence[Origin], partials: Bytes) -> None:
+        """Give all those rows at once."""
+        for origin, row in zip(origins, partials, strict=True):
+            self.supply(origin, row)
+
     def _piece_bytes(self) -> int:
         raise NotImplementedError
 
@@ -52,7 +59,7 @@ class Combine(Operation):
         raise NotImplementedError
 
     def _store(self, index: int, data: bytes | Bytes) -> None:
-        token, piece = divmod(index, len(self._pieces))
+        token, piece = divmod(index, 1 << self._piece_bits)
         self._rows[token, self.widened(self._pieces.span(piece))] = np.frombuffer(data, np.uint8)
 
 
@@ -80,7 +87,7 @@ class SwitchCombine(Pulling, Combine):
             token, span = self._remote[place], self._pieces.span(piece)
             if not piece and self.on_pulling is not None:
                 self.on_pulling(token)
-            request = self.request(token * pieces + piece, span.stop - span.start)
+            request = self.request(token << self._piece_bits | piece, span.stop - span.start)
             yield request._replace(ports=tuple(ports[rank] for rank in self._destinations[token]))
         if self.on_pulling is not None:
             self.on_pulling(len(self._destinations))
@@ -91,7 +98,7 @@ class SwitchCombine(Pulling, Combine):
             self.asked(plane, pull)
 
     def operand(self, plane: int, pull: Computation) -> bytes | None:
-        token, piece = divmod(pull.chunk, len(self._pieces))
+        token, piece = divmod(pull.chunk, 1 << self._piece_bits)
         origin = self.group.rank_on[pull.source], token
         if origin not in self._partials:
             self._deferred[origin].append((plane, pull))
@@ -127,7 +134,7 @@ class DirectCombine(Combine):
     def _offer(self, origin: Origin, row: Bytes) -> None:
         owner, token = origin
         for piece in range(len(self._pieces)):
-            index, data = token * len(self._pieces) + piece, row[self._pieces.span(piece)]
+            index, data = token << self._piece_bits | piece, row[self._pieces.span(piece)]
             if owner == self.rank:
                 self._add(index, data)
             else:
@@ -139,7 +146,7 @@ class DirectCombine(Combine):
 
     def _add(self, index: int, data: bytes | Bytes) -> None:
         self._operands[index].append(data)
-        if len(self._operands[index]) == len(self._destinations[index // len(self._pieces)]):
+        if len(self._operands[index]) == len(self._destinations[index >> self._piece_bits]):
             self._store(index, self.reduce(self._operands.pop(index)))
         self.settle()
 

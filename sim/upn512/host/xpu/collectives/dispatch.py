@@ -20,7 +20,10 @@ class Dispatch(Operation):
         call = work.call
         self._rows = work.tokens
         self.destinations = work.destinations
-        self._pieces = Pieces(call.nbytes, 1, 1, self.sizing.even_segment(call.nbytes))
+        self._piece_size = self.sizing.even_segment(call.nbytes)
+        self._pieces = Pieces(call.nbytes, 1, 1, self._piece_size)
+        self._piece_bits = (len(self._pieces) - 1).bit_length()
+        """A segment's index is its token's number, and below that its piece's in this many bits."""
         self._released = 0
         self._places: dict[Origin, int] = {}
         self._received: list[Bytes] = []
@@ -31,11 +34,17 @@ class Dispatch(Operation):
         self.on_token: Callable[[Origin, Bytes], None] | None = None
 
     def start(self) -> None:
+        self.send_counts()
+        self.owed += self.ranks - 1 + len(self._rows)
+        if not (self.member.lockstep and self._uncounted):
+            self.release(self.allowed)
+
+    def send_counts(self) -> list[int]:
+        """Tell every other rank how many tokens to expect. Returns that number for each rank."""
         counts = np.bincount([rank for ranks in self.destinations for rank in ranks], minlength=self.ranks)
         for peer in self.peers:
             self.send([peer], Phase.COUNT, int(counts[peer]))
-        self.owed += self.ranks - 1 + len(self._rows)
-        self.release(self.allowed)
+        return list(map(int, counts))
 
     def release(self, count: int) -> None:
         """Send the first `count` tokens. One that stays on this rank crosses no link."""
@@ -44,7 +53,7 @@ class Dispatch(Operation):
             self._released += 1
             remote = [rank for rank in self.destinations[token] if rank != self.rank]
             for piece in range(len(self._pieces)):
-                index, data = token * len(self._pieces) + piece, row[self._pieces.span(piece)]
+                index, data = token << self._piece_bits | piece, row[self._pieces.span(piece)]
                 if self.rank in self.destinations[token]:
                     self._place(self.rank, index, data)
                 if remote and self.call.algo.in_switch:
@@ -58,6 +67,8 @@ class Dispatch(Operation):
     def receive(self, rank: int, phase: int, index: int, data: bytes) -> None:
         if phase == Phase.COUNT:
             self.owed += index * len(self._pieces) - self._uncounted.pop(rank)
+            if self.member.lockstep and not self._uncounted:
+                self.release(self.allowed)
         else:
             self._place(rank, index, data)
             if rank in self._uncounted:
@@ -67,7 +78,7 @@ class Dispatch(Operation):
         self.settle()
 
     def _place(self, rank: int, index: int, data: bytes | Bytes) -> None:
-        token, piece = divmod(index, len(self._pieces))
+        token, piece = divmod(index, 1 << self._piece_bits)
         place = self._places.setdefault((rank, token), len(self._places))
         if place == len(self._received):
             self._received.append(np.empty(self.call.nbytes, np.uint8))

@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 
 from upn512.protocol.shim import Computation
 
+from ...interface.messages import Bind
+
 
 @dataclass(eq=False)
 class Pushes:
@@ -52,3 +54,29 @@ class Advance(NamedTuple):
     plane: int
     row: int
     generations: int
+
+
+class Dealing(Protocol):
+    """A rank's slots, whether Python or hardware deals chunks to them. `Slots` describes each member."""
+
+    binding: int
+    held: int
+
+    @property
+    def busy(self) -> bool: ...
+
+    def submit(self, job: Pushes, pulls: Pulls | None = None) -> None: ...
+
+    def set_priority(self, priority: int) -> None: ...
+
+    def advances(self) -> list[Advance]: ...
+
+    def end_pulls(self, advances: list[tuple[int, Advance]]) -> None: ...
+
+    def drop(self, number: int) -> None: ...
+
+    def quiesce(self, *, outage: bool = False) -> None: ...
+
+    def lacking(self) -> dict[int, frozenset[int]]: ...
+
+    def bind(self, message: Bind) -> None: ...

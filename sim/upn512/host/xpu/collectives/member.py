@@ -1,24 +1,20 @@
-"""One rank of a group: its open collectives, the switch's replies to it, and the manager's word."""
+"""One rank of a group: its open collectives, and the manager's word."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from upn512.protocol import InputError, RunError
-from upn512.protocol.shim import Computation, Kind, decode_bitmap
+from upn512.protocol import RunError
+from upn512.protocol.shim import decode_bitmap
 
 from ...collectives.call import Algo, Call, Collective, name_ranks
 from ...interface import messages
-from ...interface.hardware import Arrival
-from ...interface.messages import GroupInfo
 from ...interface.work import CollectiveWork, CombineWork, DispatchWork, LayerWork, SymmetricWork
+from ...moe.tokens import Destinations
 from ...runtime.loop import Handle
-from ..node import STOPPED, Node
-from ..paths import Paths
-from ..scheduler import Scheduler
-from ..transport import Transport
-from .combine import new_combine
+from ..node import STOPPED
+from .combine import Combine, new_combine
 from .copying import Copying
 from .demand import Demands, slot_call
 from .direct import DirectReduction
@@ -30,24 +26,22 @@ from .multicast import Multicast
 from .operation import Operation, Symmetric
 from .pull import PullReduction
 from .push import PushReduction
-from .retries import Retries
 from .ring import Ring
 
 _PAUSES_KEPT = 32
+_FREED = "group {} was freed during a collective"
 _REDUCTIONS = {Algo.SWITCH: PushReduction, Algo.PULL: PullReduction, Algo.DIRECT: DirectReduction}
 
 
 class Member:
     """A rank cannot tell a fault from a wait for its turn, so after a silence it asks the manager."""
 
-    def __init__(
-        self, node: Node, paths: Paths, scheduler: Scheduler, transport: Transport, group: GroupInfo
-    ) -> None:
-        self.group = group
-        self._node = node
-        self._membership = Membership(node, scheduler, transport, group)
-        self.slots = self._membership.slots
-        self._retries = Retries(self._membership, paths)
+    _dispatch: type[Dispatch] = Dispatch
+
+    def __init__(self, membership: Membership) -> None:
+        self.group = group = membership.group
+        self._node = node = membership.node
+        self._membership = membership
         self._demands = Demands(self._membership) if group.elastic and not self._membership.rank else None
         self._timeout = node.setup.group_timeout(group)
         self._operations: dict[int, Operation] = {}
@@ -61,12 +55,39 @@ class Member:
         self._idle_since: int | None = None
         self._asked = 0
         self._watching = False
-        transport.landings.open(group.space)
+        self._turns: deque[Callable[[], object]] = deque([lambda: None])
+        """In lockstep: what is under way, which at first is joining, and the work behind it."""
+        self._left = False
+        membership.transport.landings.open(group.space)
 
     # Work
 
     def post(self, work: CollectiveWork) -> Handle[Any]:
-        """Start this rank's part in a collective."""
+        """Start this rank's part in a collective, or in lockstep queue it."""
+        if not self._membership.lockstep:
+            return self._post(work)
+        handle: Handle[Any] = Handle(self._node.loop, lambda: f"{work.call} on rank {self._membership.rank}")
+
+        def begin() -> None:
+            if self._left:
+                handle.fail(RunError(_FREED.format(self.group.number)))
+            else:
+                started = self._post(work)
+                self._node.loop.pending.pop(started, None)
+                started.then(handle.follow)
+
+        handle.then(lambda _: self._next_turn())
+        self._turns.append(begin)
+        if len(self._turns) == 1:
+            begin()
+        return handle
+
+    def _next_turn(self) -> None:
+        self._turns.popleft()
+        if self._turns:
+            self._turns[0]()
+
+    def _post(self, work: CollectiveWork) -> Handle[Any]:
         self._called = work.numbers.stop
         if self._idle_since is not None and not self._operations:
             self._pauses[work.numbers.start] = self._node.loop.now - self._idle_since
@@ -84,20 +105,28 @@ class Member:
     def _start(self, work: CollectiveWork) -> Handle[Any]:
         membership = self._membership
         if isinstance(work, SymmetricWork):
-            return self._launch(_algorithm(work.call)(membership, work))
+            return self._launch(self._algorithm(work.call)(membership, work))
         if isinstance(work, LayerWork):
-            layer = Layer(membership, work)
-            what = self._launch(layer.summing).what
-            self._launch(layer.sending)
-            return self._node.loop.spawn(layer.outputs(), what)
+            return self._start_layer(work)
         if isinstance(work, DispatchWork):
-            return self._launch(Dispatch(membership, work))
+            return self._launch(self._dispatch(membership, work))
         assert isinstance(work, CombineWork)
-        combine = new_combine(membership, work.number, work.call, work.destinations)
+        combine = self._combine(work.number, work.call, work.destinations)
         self._launch(combine)
-        for origin, row in zip(work.origins, work.partials, strict=True):
-            combine.supply(origin, row)
+        combine.supply_all(work.origins, work.partials)
         return combine.handle
+
+    def _algorithm(self, call: Call) -> type[Symmetric]:
+        return _algorithm(call)
+
+    def _combine(self, number: int, call: Call, destinations: Destinations) -> Combine:
+        return new_combine(self._membership, number, call, destinations)
+
+    def _start_layer(self, work: LayerWork) -> Handle[Any]:
+        layer = Layer(self._membership, work)
+        what = self._launch(layer.summing).what
+        self._launch(layer.sending)
+        return self._node.loop.spawn(layer.outputs(), what)
 
     def _launch(self, operation: Operation) -> Handle[Any]:
         if operation.number in self._missed:
@@ -117,7 +146,7 @@ class Member:
     def _count_priority(self, call: Call, step: int) -> None:
         if call.uses_slots:
             self._priorities[call.priority] += step
-            self.slots.set_priority(max(+self._priorities, default=0))
+            self._membership.slots.set_priority(max(+self._priorities, default=0))
 
     def _open(self) -> dict[int, Call]:
         return {number: each.call for number, each in self._operations.items() if not each.handle.done}
@@ -136,33 +165,32 @@ class Member:
             dict(self._pauses),
         )
 
+    def join(self) -> None:
+        """The manager has named the group."""
+        self._next_turn()
+
     def quiesce(self, message: messages.Quiesce) -> None:
         """Stop using the slots, fail what the manager names, and say which chunks are lacking."""
-        self.slots.quiesce(outage=message.outage)
+        self._membership.slots.quiesce(outage=message.outage)
         self._fail(message.errors)
-        self._node.tell(messages.Lacking(message.space, message.binding, self.slots.lacking()))
+        self._node.tell(messages.Lacking(message.space, message.binding, self._membership.slots.lacking()))
 
     def bind(self, message: messages.Bind) -> None:
         """Go on under a new binding."""
-        self.slots.bind(message)
-        self._retries.bound()
+        self._membership.slots.bind(message)
         self._watch()
 
     def leave(self) -> None:
         """Fail whatever is open, since the group has been freed."""
-        self.slots.quiesce()
-        self._fail(dict.fromkeys(self._open(), f"group {self.group.number} was freed during a collective"))
+        self._membership.slots.quiesce()
+        self._left = True
+        self._fail(dict.fromkeys(self._open(), _FREED.format(self.group.number)))
         self._membership.transport.leave(self.group)
-
-    def links_returned(self, plane: int, xpus: set[int]) -> None:
-        """These xPUs' links to a plane may be used again."""
-        if plane in self.slots.epochs and not xpus.isdisjoint(self.group.rank_of):
-            self._retries.links_returned(plane, self._node.number in xpus)
 
     def _fail(self, errors: Mapping[int, str]) -> None:
         """Give up collectives, whether this rank has finished them, is in them, or has yet to call them."""
         for number, error in errors.items():
-            self.slots.drop(number)
+            self._membership.slots.drop(number)
             self._membership.transport.forget(self.group.key(number), late=True)
             self._membership.progress()
             if number in self._operations:
@@ -170,38 +198,17 @@ class Member:
             elif number >= self._called:
                 self._missed[number] = error
 
-    # The switch's replies
-
-    def take(self, arrival: Arrival) -> None:
-        """Take a frame from an engine."""
-        try:
-            reply = Computation.decode(arrival.frame)
-        except InputError:
-            self._node.counters.strays += 1
-            return
-        if reply.epoch != self.slots.epochs.get(arrival.plane):
-            return
-        if reply.kind is Kind.ERROR:
-            self._membership.report_mismatch(reply.collective)
-        elif reply.kind is Kind.PULL:
-            self.slots.pull(arrival.plane, reply)
-        elif (state := self.slots.awaiting(arrival.plane, reply)) is None:
-            return
-        elif reply.kind is Kind.MISSING:
-            ranks = self.group.rank_on
-            named = frozenset(ranks[port] for port in decode_bitmap(reply.payload) if port in ranks)
-            self._missing = self._node.loop.now, named
-            self._retries.missing(state)
-        else:
-            self._retries.answered(state)
-            self._membership.progress()
-            self._node.progress()
-            self.slots.finish(state, reply.payload)
-
     # Silence
 
+    def _note_missing(self, bitmap: bytes) -> None:
+        ranks = self.group.rank_on
+        self._missing = (
+            self._node.loop.now,
+            frozenset(ranks[port] for port in decode_bitmap(bitmap) if port in ranks),
+        )
+
     def _watch(self) -> None:
-        if not self._watching and (self._operations or self.slots.busy):
+        if not self._watching and (self._operations or self._membership.slots.busy):
             self._watching = True
             self._node.loop.call_later(self._node.timing.retry // 2, self._look)
 
@@ -209,7 +216,6 @@ class Member:
         now, progressed = self._node.loop.now, self._membership.progressed
         self._watching = False
         self._watch()
-        self._retries.look()
         if not self._operations:
             return
         if self._demands is not None:
@@ -235,9 +241,12 @@ class Member:
             for number, call in self._open().items()
         }
         if errors:
-            self.slots.quiesce()
-            self._fail(errors)
-            self._node.tell(messages.GaveUp(self.group.space, errors))
+            self._give_up(errors)
+
+    def _give_up(self, errors: Mapping[int, str]) -> None:
+        self._membership.slots.quiesce()
+        self._fail(errors)
+        self._node.tell(messages.GaveUp(self.group.space, errors))
 
 
 def _algorithm(call: Call) -> type[Symmetric]:

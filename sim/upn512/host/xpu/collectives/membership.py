@@ -2,9 +2,8 @@
 
 from ...interface.messages import GroupInfo, Mismatch
 from ..node import Node
-from ..scheduler import Scheduler
-from ..transport import Transport, Unreachable
-from .slots import Slots
+from ..transport import Transfers, Unreachable
+from .jobs import Dealing
 
 _UNDELIVERED_KEPT = 64
 
@@ -12,13 +11,15 @@ _UNDELIVERED_KEPT = 64
 class Membership:
     """An xPU's place in a group: its rank, its slots, and what it has seen of the group's progress."""
 
-    def __init__(self, node: Node, scheduler: Scheduler, transport: Transport, group: GroupInfo) -> None:
+    def __init__(self, node: Node, transport: Transfers, group: GroupInfo, slots: Dealing) -> None:
         self.node = node
         self.transport = transport
         self.group = group
         self.rank = group.rank_of[node.number]
         self.sizing = node.setup.sizing(len(group.members), group.slots)
-        self.slots = Slots(node, scheduler, group)
+        self.slots = slots
+        self.lockstep = not node.setup.hardware.isdisjoint(group.members)
+        """With a member in RTL, collectives run one at a time, and data goes only to ranks that called."""
         self.progressed = 0
         """The cycle in which a collective was last called, or came nearer to its end."""
         self.undelivered: dict[int, str] = {}

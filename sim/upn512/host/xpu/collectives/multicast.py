@@ -27,7 +27,8 @@ class Multicast(Symmetric):
         self.owed += self._steps
         self.target[self._places[self.rank] :][: self._end] = self.source[: self._end]
         self.agree(self._send_more)
-        self._send_up_to(sizing.eager_segments(self._size) * self._size)
+        if not self.member.lockstep:
+            self._send_up_to(sizing.eager_segments(self._size) * self._size)
 
     @property
     def _segment(self) -> int:

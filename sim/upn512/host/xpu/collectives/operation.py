@@ -186,11 +186,7 @@ class Operation:
 
     def agree(self, then: Callable[[], None], pulls: Pulls | None = None) -> None:
         """Push an empty first chunk, which completes when all ranks have made this very call."""
-        # The engines need not support the call's arithmetic, so the chunk's index stands for it.
-        dtype = self.node.config.dtypes[0]
-        empty = self.signature(Kind.PUSH)._replace(
-            op=Op.SUM, dtype=dtype, widen=0, chunk=self.call.arithmetic
-        )
+        empty = self.agreement()
 
         def agreed(_chunk: int, _result: bytes) -> None:
             self.agreed = True
@@ -199,6 +195,11 @@ class Operation:
 
         self.owed += 1
         self.member.slots.submit(Pushes(self.number, 1, lambda _: empty, agreed), pulls)
+
+    def agreement(self) -> Computation:
+        """That chunk. The engines need not support the call's arithmetic, so its index stands for that."""
+        dtype = self.node.config.dtypes[0]
+        return self.signature(Kind.PUSH)._replace(op=Op.SUM, dtype=dtype, widen=0, chunk=self.call.arithmetic)
 
     def signature(self, kind: Kind) -> Computation:
         """A frame with this call in its header. The slots fill in the rest."""

@@ -9,6 +9,7 @@ from upn512.protocol.shim import Computation, Kind
 from ...collectives.call import Collective
 from .jobs import Advance
 from .operation import Operation, Phase, Symmetric
+from .slots import python_slots
 
 _ADVANCE = struct.Struct(">IHHI")
 
@@ -57,7 +58,7 @@ class Pulling(Operation):
         if not self.agreed:
             self._early.append((plane, pull))
         elif (operand := self.operand(plane, pull)) is not None:
-            self.member.slots.answer(plane, pull, operand)
+            python_slots(self.member).answer(plane, pull, operand)
 
     def receive(self, rank: int, phase: int, index: int, data: bytes) -> None:
         self._advances += [(rank, Advance(*fields)) for fields in _ADVANCE.iter_unpack(data)]

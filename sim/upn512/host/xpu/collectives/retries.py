@@ -5,7 +5,7 @@ from upn512.protocol.shim import Kind
 from ...interface.messages import SlotsSilent
 from ..paths import Paths
 from .membership import Membership
-from .slots import SlotState
+from .slots import Slots, SlotState
 
 _MOST_DOUBLINGS = 4
 
@@ -18,9 +18,9 @@ class Retries:
     A queue can look like a loss, so each binding that brings no result doubles the pause between steps.
     """
 
-    def __init__(self, member: Membership, paths: Paths) -> None:
+    def __init__(self, member: Membership, slots: Slots, paths: Paths) -> None:
         self._node = member.node
-        self._slots = member.slots
+        self._slots = slots
         self._space = member.group.space
         self._paths = paths
         self._pause = member.node.setup.slot_retry(member.group)

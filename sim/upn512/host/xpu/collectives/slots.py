@@ -12,6 +12,7 @@ from ...interface.messages import Bind, GroupInfo
 from ..node import Node
 from ..scheduler import Scheduler
 from .jobs import Advance, Pulls, Pushes
+from .membership import Membership
 
 _GENERATIONS = 1 << SHIM_FIELDS["generation"].bits
 _Key = tuple[int, int, int]
@@ -257,7 +258,7 @@ class Slots:
         if self._pulls is not None:
             return self._request(plane, self._pulls)
         if self._unpushed > len(self.unanswered):
-            self._node.counters.slot_waits += not self._node.links.backlog(plane, REQUESTS)
+            self._node.counters.slot_waits += not self._scheduler.links.backlog(plane, REQUESTS)
         return None
 
     def _may_push(self, chunk: tuple[int, int]) -> bool:
@@ -344,3 +345,9 @@ class Slots:
             job.reduced(chunks[done], result)
         if not self._unpushed:
             self._admit()
+
+
+def python_slots(member: Membership) -> Slots:
+    """The slots of a rank that answers pulls, or holds its own back, in software."""
+    assert isinstance(member.slots, Slots)
+    return member.slots

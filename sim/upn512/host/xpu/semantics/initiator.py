@@ -1,36 +1,30 @@
-"""The initiator's side of loads, stores, pushes and pulls."""
+"""The initiator's side of pushes and pulls."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from upn512.protocol.transport import Opcode
+from upn512.protocol.transport import BASE_BITS, Opcode
 
 from ...interface.work import Access
 from ...runtime.loop import Handle
 from ...runtime.memory import Bytes
+from ..transport import Transfer
 from .calls import Calls, landing_key
 
 
-async def load(calls: Calls, access: Access) -> bytes:
-    """The bytes come back in the reply."""
-    peer, request, priority, what = access
-    return await calls.call(peer, Opcode.LOAD, request.encode(), priority, what)
-
-
-async def store(calls: Calls, access: Access) -> None:
-    """The bytes go in the request."""
-    peer, request, priority, what = access
-    await calls.call(peer, Opcode.STORE, request.encode(), priority, what)
-
-
 async def push(calls: Calls, access: Access, wire: Bytes) -> None:
-    """The data follows its request at once. A target keeps what overtakes the request aside."""
+    """The data follows its request at once. A target keeps aside, or refuses, what overtakes it."""
     peer, request, priority, what = access
-    operation = next(calls.operations)
+    operation = await calls.reserve(peer)
     key = landing_key(calls.number, operation)
     asked = calls.request(peer, Opcode.PUSH, operation, request.encode(), priority, what)
-    sent = calls.transport.send(peer, key, wire, priority=priority, what=what)
+    if peer in calls.hardware and all(piece.compressed is None for piece in request.pieces):
+        sent = list(_write(calls, access, operation, wire))
+    else:
+        sent = [calls.transport.send(peer, key, wire, priority=priority, what=what)]
     ended: Handle[list[None]] | Handle[bytes]
-    ended = both = calls.loop.gather([asked, sent], what)
+    ended = both = calls.loop.gather([asked, *sent], what)
     calls.liveness.work(both, key)
     if request.explicit:
         ended = calls.expect_reply(peer, operation, what)
@@ -38,19 +32,33 @@ async def push(calls: Calls, access: Access, wire: Bytes) -> None:
     try:
         await ended
     finally:
-        if ended.error is not None:
-            sent.cancel()
+        calls.release(peer, operation)
+        for transfer in sent if ended.error is not None else ():
+            transfer.cancel()
+
+
+def _write(calls: Calls, access: Access, operation: int, wire: Bytes) -> Iterator[Transfer]:
+    """Hardware keeps no list of a batch's ranges, so each goes by itself and says where it lands."""
+    peer, request, priority, what = access
+    start = 0
+    for address, size, _ in [piece for piece in request.pieces if piece.size] or request.pieces[:1]:
+        key = (operation << BASE_BITS | (address - start) % (1 << BASE_BITS)) % (1 << 63)
+        data = wire[start : start + size]
+        yield calls.transport.send(peer, key, data, start, opcode=Opcode.WRITE, priority=priority, what=what)
+        start += size
 
 
 async def pull(calls: Calls, access: Access) -> Bytes:
     """The data is the answer; only a refusal is replied."""
     peer, request, priority, what = access
-    operation = next(calls.operations)
+    operation = await calls.reserve(peer)
     wire = np.empty(request.wire_size, np.uint8)
-    landed = calls.transport.receive(landing_key(calls.number, operation, pulled=True), wire, what=what)
+    key = landing_key(calls.number, operation, pulled=True)
+    landed = calls.transport.receive(key, wire, what=what, source=peer)
     refusal = calls.expect_reply(peer, operation, what)
     landed.fail_with(refusal)
     landed.then(lambda _: refusal.finish(b""))
+    landed.then(lambda _: calls.release(peer, operation))
     asked = calls.request(peer, Opcode.PULL, operation, request.encode(), priority, what)
     calls.liveness.watch_after(asked, landed, peer, landing_key(calls.number, operation))
     await landed

@@ -11,7 +11,7 @@ from upn512.protocol.transport import Opcode, Segment
 from ...interface.hardware import REQUESTS, RESPONSES
 from ...runtime.loop import Handle
 from ..node import Node
-from ..transport import Transfer, Transport, Unreachable
+from ..transport import Transfer, Transfers, Unreachable
 
 _KEY = struct.Struct(">Q")
 
@@ -29,7 +29,7 @@ class Liveness:
     ended before it can hear that the work is gone.
     """
 
-    def __init__(self, node: Node, transport: Transport) -> None:
+    def __init__(self, node: Node, transport: Transfers) -> None:
         self._transport = transport
         self._loop = node.loop
         self._pause = node.timing.timeout // 4

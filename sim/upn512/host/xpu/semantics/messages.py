@@ -64,10 +64,10 @@ class Messages:
             self._offer(peer)
 
         async def send() -> None:
-            await cleared
+            landing = int.from_bytes(await cleared, "big")
             # Acknowledgements do not show that the receiver still wanted the data; its second reply does.
             landed = calls.expect_reply(peer, operation, what)
-            transfer = self._transport.send(peer, key, data, priority=priority, what=what)
+            transfer = self._transport.send(peer, landing, data, priority=priority, what=what)
             calls.liveness.watch_after(transfer, landed, peer, key)
             await landed
 
@@ -131,19 +131,29 @@ class Messages:
     def _accept(self, offered: _Offered, posted: _Posted, tag: int) -> None:
         _, source, operation, size, priority = offered
         handle, key = posted.handle, landing_key(source, operation)
-        self._calls.liveness.end_work(key)
         buffer = np.empty(size, np.uint8) if posted.buffer is None else posted.buffer
         if size > len(buffer):
+            self._calls.liveness.end_work(key)
             self._calls.reply(source, operation, Status.TOO_SMALL, priority)
             handle.fail(RunError(f"{handle.what}: {size} bytes do not fit in a buffer of {len(buffer)}"))
             return
-        self._calls.reply(source, operation, Status.OK, priority)
-        landed = self._transport.receive(key, buffer[:size], what=handle.what)
+        self._calls.reserve(source).then(
+            lambda own: self._land(offered, handle, buffer[:size], tag, own.wait())
+        )
+
+    def _land(self, offered: _Offered, handle: Handle[Message], buffer: Bytes, tag: int, own: int) -> None:
+        """The reply names the key to send to, since hardware finds a landing by a number of its own."""
+        _, source, operation, _, priority = offered
+        key, landing = landing_key(source, operation), landing_key(self._calls.number, own, pulled=True)
+        landed = self._transport.receive(landing, buffer, what=handle.what, source=source)
+        self._calls.liveness.end_work(key)
+        self._calls.reply(source, operation, Status.OK, priority, landing.to_bytes(8, "big"))
 
         def ended(_: Handle[None]) -> None:
+            self._calls.release(source, own)
             self._calls.reply(source, operation, Status.GIVEN_UP if landed.error else Status.OK, priority)
             if landed.error is None:
-                handle.finish(Message(source, tag, buffer[:size]))
+                handle.finish(Message(source, tag, buffer))
             else:
                 handle.fail(landed.error)
 

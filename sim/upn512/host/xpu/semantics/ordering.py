@@ -17,7 +17,7 @@ from .calls import Calls
 
 T = TypeVar("T")
 
-MOST_IN_FLIGHT = 128
+MOST_IN_FLIGHT = 512
 """Operations of one semantic to one target."""
 
 
@@ -26,6 +26,9 @@ class _Ordered(NamedTuple):
     pieces: tuple[Piece, ...]
     write: bool
     start: Callable[[], Handle[Any]]
+    low: int
+    high: int
+    """The addresses between which all pieces lie."""
 
     def conflicts(self, other: "_Ordered") -> bool:
         return (self.write or other.write) and any(a.overlaps(b) for a in self.pieces for b in other.pieces)
@@ -45,7 +48,11 @@ class _Queue:
 
     def _start_some(self) -> None:
         while self._waiting and len(self._flying) < MOST_IN_FLIGHT:
-            if any(map(self._waiting[0].conflicts, self._flying.values())):
+            head = self._waiting[0]
+            low, high = head.low, head.high
+            if any(
+                head.conflicts(each) for each in self._flying.values() if each.low < high and low < each.high
+            ):
                 return
             access = self._waiting.popleft()
             started = access.start()
@@ -95,7 +102,12 @@ class Ordering:
             if fence is not None and fence.error is not None:
                 handle.fail(RunError(f"{what}: not started, since the fence before it failed: {fence.error}"))
             else:
-                queue.add(_Ordered(handle, request.pieces, write, start))
+                spans = [(address, address + size) for address, size, _ in request.pieces]
+                queue.add(
+                    _Ordered(
+                        handle, request.pieces, write, start, min(spans)[0], max(end for _, end in spans)
+                    )
+                )
 
         handle.then(ended)
         if self._fence is None:

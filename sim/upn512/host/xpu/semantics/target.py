@@ -1,17 +1,17 @@
-"""The target's side of loads, stores, pushes, pulls and fences."""
+"""The target's side of pushes, pulls and fences."""
 
 from collections import defaultdict, deque
 
 import numpy as np
 
 from upn512.protocol import InputError
-from upn512.protocol.transport import MAX_TRANSFER_BYTES, Opcode, Segment, Status
+from upn512.protocol.transport import BASE_BITS, MAX_TRANSFER_BYTES, Opcode, Segment, Status
 
 from ...interface.hardware import RESPONSES
 from ...interface.request import Request
 from ...interface.work import Signal
 from ...runtime.loop import Handle
-from ...runtime.memory import Bytes, Memory, as_bytes
+from ...runtime.memory import Bytes, Memory
 from .calls import Calls, landing_key
 
 
@@ -27,8 +27,7 @@ class Target:
         self._signals: dict[int, deque[Signal]] = defaultdict(deque)
         self._listeners: dict[int, deque[Handle[Signal]]] = defaultdict(deque)
         self._transport.services |= {
-            Opcode.LOAD: self._load,
-            Opcode.STORE: self._store,
+            Opcode.WRITE: self._write,
             Opcode.PUSH: self._push,
             Opcode.PULL: self._pull,
             Opcode.FENCE: self._fence,
@@ -42,19 +41,18 @@ class Target:
         self._pass_signals(number)
         return handle
 
-    def _load(self, source: int, segment: Segment, priority: int) -> None:
-        request, found = self._resolve(segment, write=False)
-        if not isinstance(found, Status) and request.wire_size > self._transport.segment_bytes:
-            found = Status.MALFORMED
-        if isinstance(found, Status):
-            self._calls.reply(source, segment.key, found, priority)
-        else:
-            self._calls.reply(source, segment.key, Status.OK, priority, request.pack(found).tobytes())
+    def signalled(self, number: int, signal: Signal) -> None:
+        """A push with this signal has landed."""
+        self._signals[number].append(signal)
+        self._pass_signals(number)
 
-    def _store(self, source: int, segment: Segment, priority: int) -> None:
-        request, _ = self._resolve(segment, write=True)
-        status = self._commit(source, request, as_bytes(request.data))
-        self._calls.reply(source, segment.key, status, priority)
+    def refused(self, source: int, status: Status) -> None:
+        """An implicitly confirmed push has failed, which its source's next fence must report."""
+        self._unreported.setdefault(source, status)
+
+    def _write(self, source: int, segment: Segment, _priority: int) -> None:
+        key = landing_key(source, segment.key >> BASE_BITS)
+        self._transport.landings.land(key, source, segment.offset, segment.payload)
 
     def _pull(self, source: int, segment: Segment, priority: int) -> None:
         request, found = self._resolve(segment, write=False)
@@ -73,7 +71,7 @@ class Target:
             if request.explicit:
                 self._calls.reply(source, segment.key, status, priority)
             elif status != Status.OK:
-                self._unreported.setdefault(source, status)
+                self.refused(source, status)
 
         if isinstance(found, Status):
             transport.forget(key, late=True)
@@ -93,7 +91,7 @@ class Target:
 
     def _resolve(self, segment: Segment, *, write: bool) -> tuple[Request, list[Bytes] | Status]:
         try:
-            request = Request.decode(segment.payload, with_data=segment.opcode == Opcode.STORE)
+            request = Request.decode(segment.payload)
         except InputError:
             request = Request(())
         return request, self._find(request, write=write)
@@ -117,8 +115,7 @@ class Target:
         for view, part in zip(found, request.unpack(wire), strict=True):
             view[:] = part
         if request.signal is not None:
-            self._signals[request.signal].append(Signal(source, *request.pieces[0][:2]))
-            self._pass_signals(request.signal)
+            self.signalled(request.signal, Signal(source, *request.pieces[0][:2]))
         return Status.OK
 
     def _pass_signals(self, number: int) -> None:

@@ -93,7 +93,7 @@ class Flow:
 
     def _cut(self, transfer: Transfer) -> bytes:
         start, space = transfer.sent, transfer.first.key >> KEY_BITS
-        transfer.sent = min(transfer.ready, start + transfer.route.segment_bytes(self._node.config))
+        transfer.sent = min(transfer.ready, start + transfer.segment_bytes(self._node.config))
         transfer.queued = transfer.sent < transfer.ready
         self._turn += transfer.sent - start
         queue = self._queues.pop(space)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from upn512.protocol import RunError
+from upn512.protocol import RunError, SwitchConfig
 from upn512.protocol.routes import Route
-from upn512.protocol.transport import Segment
+from upn512.protocol.transport import Opcode, Segment
 
 from ...interface.messages import GroupInfo
 from ...runtime.loop import Handle, Loop, What
@@ -59,6 +59,11 @@ class Transfer(Handle[None]):
         self.queued = False
         self.followed = False
         """Whether it is a piece of a stream, whose later pieces will ask for its acknowledgement."""
+
+    def segment_bytes(self, config: SwitchConfig) -> int:
+        """The most bytes in a segment. Commands and responses were sized for a frame, and are never cut."""
+        whole = self.first.opcode in (Opcode.COMMANDS, Opcode.RESPONSES)
+        return len(self.data) if whole else self.route.segment_bytes(config)
 
     def release(self, ready: int) -> None:
         """Let the first `ready` bytes go."""
