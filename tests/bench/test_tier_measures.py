@@ -13,6 +13,7 @@ def means(upn, *words):
     return {(row["measure"], row["case"]): row["mean"] for row in outcome.json["rows"]}
 
 
+@pytest.mark.matrix
 def test_hashing_loses_to_plans_and_a_culprit_is_named(upn):
     found = means(
         upn,
@@ -35,6 +36,13 @@ def test_hashing_loses_to_plans_and_a_culprit_is_named(upn):
     assert found["jobs", "planned"] < 0.75 * found["jobs", "hash"]
     assert (found["diagnosis", "named"], found["diagnosis", "false alarm"]) == (1, 0)
     assert "an incast needs" in upn("bench", "tiers", "--measures", "incast", "--ports", 5).stderr
+
+
+def test_the_measures_run_on_a_small_fabric(upn):
+    small = ["--engine", "model", "--ports", 4, "--leaves", 2, "--spines", 2, "--size", "32KiB"]
+    found = means(upn, *small, "--measures", "permutation,jobs,diagnosis")
+    assert 0 < found["permutation", "hash"] <= found["permutation", "hash: mean flow"] < 1
+    assert (found["diagnosis", "named"], found["diagnosis", "false alarm"]) == (1, 0)
 
 
 @pytest.mark.matrix
@@ -87,6 +95,7 @@ def test_a_replay_on_two_tiers_needs_no_scale_out_and_pays_for_few_spines(upn):
     assert replayed()["step_us"]["switch"] <= full["step_us"]["switch"] < thin["step_us"]["switch"]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("spines", [1, 3])
 def test_the_estimate_follows_the_model_across_leaves(upn, spines):
     words = [

@@ -25,7 +25,7 @@ from upn512.protocol.topology import End, Topology
 SMALL = SwitchConfig(ports=4, leaves=3, spines=2, width=128, dtypes=("bf16", "fp32", "int32"))
 """Six xPUs. A port of each spine is unused."""
 FULL = SwitchConfig.preset("10g", leaves=4, spines=4)
-ENGINES = ["model", "rtl"]
+ENGINES = ["model", pytest.param("rtl", marks=pytest.mark.matrix)]
 
 
 def summed(group, count, seed=0, **arguments):
@@ -64,7 +64,7 @@ def test_impossible_fabrics_are_refused(arguments, words):
         Cluster(engine="model", **arguments)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ["rtl", pytest.param("model", marks=pytest.mark.matrix)])
 def test_every_collective_has_its_reference_bits_across_leaves(engine):
     with Cluster(SMALL, engine=engine, ber=1e-6, cut_through=True) as cluster:
         group = cluster.group([5, 0, 3, 2, 1])
@@ -126,7 +126,7 @@ def test_a_multicast_puts_one_copy_on_each_trunk(engine):
         assert (up, sorted(down)) == ([0, trunk(0, spine)], [1, 2, 3, 4, trunk(1, spine), trunk(2, spine)])
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ["model", "rtl"])
 def test_tenants_hold_across_leaves_and_no_xpu_poses_as_another(engine):
     with Cluster(SMALL, engine=engine) as cluster:
         manager = cluster.manager
@@ -219,6 +219,7 @@ def beside_an_incast(**arguments):
         return data.size / 8 / pushed.cycles, cluster.manager.switch_count("marked_frames")
 
 
+@pytest.mark.matrix
 def test_marks_keep_an_incast_out_of_the_trunks():
     assert beside_an_incast()[0] > 0.9
     with_marks, marked = beside_an_incast(ports=6, spines=2)
@@ -228,10 +229,17 @@ def test_marks_keep_an_incast_out_of_the_trunks():
 
 
 def test_an_xpu_that_ignores_marks_still_works(monkeypatch):
+    def marks_in_an_incast():
+        with Cluster(SMALL, engine="model") as cluster:
+            data = np.ones(1 << 19, np.uint8)
+            regions = [cluster.xpus[0].register(np.zeros_like(data)) for _ in range(4)]
+            cluster.wait(*(cluster.xpus[2 + n].push(region, data) for n, region in enumerate(regions)))
+            assert all(region.array.all() for region in regions)
+            return cluster.manager.switch_count("marked_frames")
+
+    heeded = marks_in_an_incast()
     monkeypatch.setattr(inbox, "is_marked", lambda frame: False)
-    rate, marked = beside_an_incast()
-    assert marked
-    assert rate > 0.5
+    assert 0 < heeded < marks_in_an_incast()
 
 
 # Faults

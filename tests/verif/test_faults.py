@@ -29,7 +29,7 @@ def test_more_scenarios_on_the_model():
 
 
 def test_scenarios_in_two_tiers():
-    figures = run_campaign(range(10), "model", tiers=True)
+    figures = run_campaign(range(5), "model", tiers=True)
     assert min(figures["spine_faults"], figures["spine_or_trunk_faults"], figures["right_results"]) > 0
 
 

@@ -59,6 +59,7 @@ def test_on_the_rtl_it_keeps_its_bits_when_a_spine_is_lost():
         assert outcome.costs.failover_cycles
 
 
+@pytest.mark.matrix
 def test_it_halves_what_an_oversubscribed_trunk_carries():
     with Cluster(ports=8, leaves=2, spines=1, width=256, engine="model") as cluster:
         group, loads = cluster.group(), []

@@ -81,7 +81,7 @@ class Hierarchy:
     def free(self) -> None:
         """Give back the stages' groups. What is open in them fails."""
         bindings, self._bindings, self._stages = self._bindings, [], None
-        for binding in bindings:
+        for binding in [binding for binding in bindings if not binding.freed]:
             self._manager.free_group(binding)
 
     def start(self, caller: Caller, call: Call, source: Bytes, target: Bytes) -> Handle[None]:
