@@ -60,7 +60,7 @@ def gathers(env: XpuEnv) -> None:
 @test()
 def groups_side_by_side(env: XpuEnv) -> None:
     """A context that waits for a late rank holds up no other."""
-    late, prompt = env.group([0, OWN], 1, number=4), env.group([OWN, 2], 2, number=7)
+    late, prompt = env.group([0, OWN], 1, number=4), env.group([OWN, 2], 1, number=7)
     data = random_tensor((2, 700), DType.INT32, 1)
     waiting = late.ranks[1].all_reduce(data[1])
     run_collective(env, prompt, Collective.ALL_REDUCE, 900)

@@ -170,7 +170,11 @@ class XpuEnv(Environment):
             if not self.register("busy") and not self.loop.pending and not any(self.buses.waits()):
                 break
             self.pause(100)
-        self.expect_counts(busy=0, doorbells=self.driver.counters.doorbells)
+        self.expect_counts(busy=0)
+        # The driver runs while a register is read, and may ring meanwhile.
+        before = self.driver.counters.doorbells
+        counted = self.register("doorbells")
+        self.within("doorbells", before, self.driver.counters.doorbells, counted)
         self.pause(60)
         for end in self.ports.ends:
             credits = [end.partner.credit_sender.available(vc) for vc in range(2)]
