@@ -223,7 +223,7 @@ def test_data_that_its_receiver_gave_up_is_not_reported_delivered(semantic):
             xpu.push(other.register(50_000), DATA[:50_000], confirm="implicit")
             handle = xpu.fence()
         cluster.run(2000)
-        (landing,) = cluster.hosts.xpus[1].semantics._calls.liveness._waits
+        (landing,) = cluster.hosts.xpus[1].semantics.calls.liveness._waits
         landing.fail(RunError("the sender seemed dead"))
         with pytest.raises(RunError, match="xPU 1 has given it up"):
             handle.wait()
