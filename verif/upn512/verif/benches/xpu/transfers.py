@@ -157,7 +157,11 @@ def window_and_marks(env: XpuEnv) -> None:
     def sent_unacknowledged() -> int:
         since, env.inward = len(env.sent), lambda _, frame: label(frame) != "ACK"
         pushed = env.own.push(region, data)
-        env.pause(1500)
+        for _ in range(100):  # the doorbell waits behind the driver's other register accesses
+            if env.labels(since)["PUSH"]:
+                break
+            env.pause(50)
+        env.pause(1000)
         counts, env.inward = env.labels(since), lambda *_: 1
         pushed.wait()
         return counts["PUSH"] + counts["DATA"]
