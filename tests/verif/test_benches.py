@@ -61,6 +61,7 @@ def test_a_block_passes_with_four_state_logic(passes, bench):
     assert passes("--suite", "blocks", "--test", bench, "--sim", "icarus")
 
 
+@pytest.mark.matrix
 def test_the_link_passes_at_its_widest(passes):
     assert len(passes("--suite", "blocks", "--test", "link", "--variant", "wide")) > 30
 

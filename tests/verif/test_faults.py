@@ -14,6 +14,12 @@ from upn512.verif.faults.plan import KINDS
 from upn512.verif.faults.scenario import BrokenRule
 
 
+def test_a_scenario_on_the_rtl():
+    figures = run("scenario", 1)
+    assert figures["right_results"] > 0
+
+
+@pytest.mark.matrix
 def test_a_batch_on_the_rtl():
     figures = run("batch", 0)
     assert figures["scenarios"] == 20
@@ -57,7 +63,7 @@ def test_a_broken_host_is_caught(monkeypatch, owner, method, first, rule):
 
 
 def test_the_regression_groups_failures_by_the_rule_that_was_broken(upn, monkeypatch, tmp_path):
-    def broken(seed, engine, tiers):
+    def broken(seed, engine, **_):
         if seed == 5:
             raise RunError("from a host")
         raise BrokenRule("an operation hangs" if seed % 2 else "links stay down", f"details of {seed}")
