@@ -14,9 +14,9 @@ from upn512.verif.faults.plan import KINDS
 from upn512.verif.faults.scenario import BrokenRule
 
 
-def test_a_scenario_on_the_rtl():
-    figures = run("scenario", 1)
-    assert figures["right_results"] > 0
+def test_a_few_scenarios_on_the_rtl():
+    figures = run_campaign(range(3))
+    assert figures["right_results"] > 10
 
 
 @pytest.mark.matrix
