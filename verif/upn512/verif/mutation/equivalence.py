@@ -40,7 +40,7 @@ def is_equivalent(mutated: Mutated, number: int, *, thorough: bool = True) -> bo
     """Whether ABC proves it, by one step of induction unless `thorough`. Running out of time gives False."""
     key = [Path(__file__), mutated.folder / NETLIST]
     folder = cached("miter", key, lambda out: _write_miter(mutated, out))
-    apart = json.loads((folder / _REACH).read_text()).get(str(number), 0)
+    apart = int(json.loads((folder / _REACH).read_text()).get(str(number), "0"), 16)
     # Many mutants change nothing in any state, which SAT shows at once if the two share all of it.
     if _proves(folder, number, 0, ()):
         return True
@@ -87,7 +87,8 @@ def _write_miter(mutated: Mutated, folder: Path) -> None:
     )
     step = _one_cycle(json.loads((folder / "flat.json").read_text())["modules"][design.top], design)
     (folder / "step.json").write_text(json.dumps({"modules": {"step": step}}))
-    (folder / _REACH).write_text(json.dumps(_reach(step)))
+    # In hexadecimal, since Python refuses decimals of over 4,300 digits, and a large block has more state.
+    (folder / _REACH).write_text(json.dumps({number: hex(bits) for number, bits in _reach(step).items()}))
     sizes = {name: len(port["bits"]) for name, port in step["ports"].items()}
     (folder / "miter.v").write_text(_miter(sizes))
     script = [
