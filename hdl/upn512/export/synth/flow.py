@@ -15,6 +15,12 @@ from .result import Synthesis
 from .route import excess, is_crowded, place_and_route, read_timing, route_options
 
 TARGETS = ("ecp5", "xilinx", "asic")
+_ECP5_MAPPING = (
+    "+&scorr; &sweep; &dc2; &dch -f -r; &if {0}; &st; &sopb -R 10 -C 4; &st; &dch -f; &if {0}; &mfs"
+)
+"""ABC's script: it maps once to find the deepest logic, balances that, and maps again."""
+_ECP5_WIRE = "-W 1000"
+"""In ps. Yosys assumes 300, which lets logic grow deep to save a few LUTs."""
 
 
 def synthesise(
@@ -75,6 +81,7 @@ def _script(design: Design, target: str, flatten: bool) -> str:
         lines += [f"setattr -mod -set keep_hierarchy 1 {name}" for name in design.shared()]
     # The scripts stop before their last step, which only renames cells and takes minutes over it.
     if target == "ecp5":
+        lines.append(f'scratchpad -set abc9.script "{_ECP5_MAPPING.format(_ECP5_WIRE)}"')
         lines.append(f"synth_ecp5 -nowidelut -top {design.top} -run :check")
     else:
         lines.append(f"synth_xilinx -family xcup -flatten -noiopad -noclkbuf -top {design.top} -run :check")

@@ -12,6 +12,16 @@ from .floorplan import fix_block_rams
 from .netlist import Area, CriticalPath, Netlist, distinct
 
 _OPTIONS = ("--85k", "--speed", "8", "--out-of-context", "--timing-allow-fail")
+_FOR_SPEED = (
+    "--freq",
+    "160",
+    "--placer-heap-timingweight",
+    "30",
+    "--placer-heap-critexp",
+    "4",
+    "--tmg-ripup",
+)
+_FOR_ROOM = ("--placer", "static")
 _LUTS, _BLOCK_RAMS = 83_640, 208
 _LUTS_PER_LUT_RAM = 6
 _CROWDED = 0.6
@@ -32,7 +42,7 @@ def is_crowded(area: Area) -> bool:
 
 def route_options(area: Area, seed: int) -> list[str]:
     """nextpnr's options for a design of this size."""
-    return [*_OPTIONS, "--seed", str(seed), *["--placer", "static"] * is_crowded(area)]
+    return [*_OPTIONS, "--seed", str(seed), *(_FOR_ROOM if is_crowded(area) else _FOR_SPEED)]
 
 
 def excess(area: Area) -> str | None:
