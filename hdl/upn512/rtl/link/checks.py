@@ -1,12 +1,13 @@
 """The FCS and the check of words as XOR networks, and small helpers for byte lanes."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from amaranth.hdl import Cat, Const
 
 from upn512.protocol.link import BODY_BITS, CHECK_BITS, O_CODE, O_CODE_AT, O_CODE_BITS, word_data
+
+from ..common.linear import linear, xor_masks, xor_network
 
 FCS_BITS = 32
 FCS_START = 0xFFFFFFFF
@@ -28,31 +29,19 @@ def _fcs_before(state: int, zero_bytes: int) -> int:
     return state
 
 
-def _masks(function: Callable[[int], int], inputs: int, outputs: int) -> tuple[int, ...]:
-    """For each output bit of a linear function, the input bits that it is the XOR of."""
-    columns = [function(1 << bit) for bit in range(inputs)]
-    return tuple(
-        sum((column >> row & 1) << bit for bit, column in enumerate(columns)) for row in range(outputs)
-    )
-
-
 @cache
 def _advance_masks(width: int) -> tuple[int, ...]:
-    return _masks(lambda beat: fcs_after(0, beat.to_bytes(width // 8, "little")), width, FCS_BITS)
-
-
-def _network(value: Any, masks: tuple[int, ...]) -> Any:
-    return Cat((value & mask).xor() for mask in masks)
+    return xor_masks(lambda beat: fcs_after(0, beat.to_bytes(width // 8, "little")), width, FCS_BITS)
 
 
 def fcs_advance(mixed: Any) -> Any:
     """The FCS register after a beat. `mixed` is the beat XOR the register before it."""
-    return _network(mixed, _advance_masks(len(mixed)))
+    return xor_network(mixed, _advance_masks(len(mixed)))
 
 
 def fcs_unwind(state: Any, zero_bytes: int) -> Any:
     """The FCS register as it was before it took `zero_bytes` zeros."""
-    return _network(state, _masks(lambda after: _fcs_before(after, zero_bytes), FCS_BITS, FCS_BITS))
+    return linear(state, lambda after: _fcs_before(after, zero_bytes), FCS_BITS)
 
 
 def check_of(body: Any, *, ordered_set: bool = False) -> Any:
@@ -62,8 +51,7 @@ def check_of(body: Any, *, ordered_set: bool = False) -> Any:
     def check(value: int) -> int:
         return word_data(value, ordered_set=ordered_set) >> BODY_BITS + CHECK_BITS - bits
 
-    masks = _masks(lambda value: check(value) ^ check(0), BODY_BITS, bits)
-    return _network(body, masks) ^ Const(check(0), bits)
+    return linear(body, lambda value: check(value) ^ check(0), bits) ^ Const(check(0), bits)
 
 
 def data_of(body: Any, *, ordered_set: bool = False) -> Any:

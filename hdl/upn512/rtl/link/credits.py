@@ -10,6 +10,7 @@ from upn512.protocol.config import VCS
 from upn512.protocol.link import CREDIT_BITS, QUIET_CYCLES, REPEAT_CYCLES, REPORT_CYCLES, WordType
 
 from ..common.assertions import invariant
+from ..common.pipeline import flop
 from .layouts import CREDIT_BODY, EVENTS_LAYOUT, OfferedWord, ReceivedWord, Ticks, balance_signature
 
 
@@ -120,15 +121,15 @@ class CreditSender(wiring.Component):
             m.d.sync += departed.eq(Mux(self.empty, self.consumed[vc], departed + self.sent[vc]))
             m.d.comb += _counts(self.word_tx.body)[vc].eq(departed)
 
+        # `taken` comes late in the cycle, so the count restarts in the next, and stands for 0 until then.
         since_report = Signal(self.busy_period.bit_length())
-        overdue = since_report[-1]
-        with m.If(synced & ~self.llr & ~taken):
-            m.d.sync += [
-                since_report.eq(since_report + ~overdue),
-                self.pause.eq(self.pause | (overdue & self.low_credit)),
-            ]
-        with m.Else():
-            m.d.sync += [since_report.eq(0), self.pause.eq(0)]
+        counts = synced & ~self.llr & ~taken
+        counted = flop(m, counts, "counted")
+        overdue = counted & since_report[-1]
+        m.d.sync += [
+            since_report.eq(Mux(counted, since_report + ~overdue, 1)),
+            self.pause.eq(counts & (self.pause | (overdue & self.low_credit))),
+        ]
 
         quiet = self.empty | (self.pause & synced & ~self.sending)
         idle = Signal(range(self.period))

@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from upn512.protocol.link import NO_REPLAY_LIMIT, SEQ_BITS, FrameAction, TxState, WordType
 
+from ..common.pipeline import flop
 from .layouts import (
     EVENTS_LAYOUT,
     SEQ_BODY,
@@ -189,15 +190,17 @@ class LlrSender(wiring.Component):
 
         number = Signal(self.seq_bits)
         offset = Signal(self.seq_bits)  # from the oldest unacknowledged frame; -1 frees nothing new
-        outstanding = Signal.like(self.acked)
+        sent = Signal()  # the offset's low bits are those of a frame that has been sent
         ack_or_nack = Signal()
         negative = Signal()
         echo = Signal()
         restart = Signal()
+        distance, outstanding = Signal.like(offset), Signal.like(self.acked)
+        m.d.comb += [distance.eq(word.seq - self.acked_seq), outstanding.eq(self.finished - self.acked)]
         m.d.sync += [
             number.eq(word.seq),
-            offset.eq(word.seq - self.acked_seq),
-            outstanding.eq(self.finished - self.acked),
+            offset.eq(distance),
+            sent.eq(distance[: self.depth_bits] < outstanding),
             # The second of two in a row is ignored: `acked_seq` has not followed the first yet.
             ack_or_nack.eq((word_rx(WordType.ACK) | word_rx(WordType.NACK)) & self.llr_active & ~ack_or_nack),
             negative.eq(word_rx(WordType.NACK)),
@@ -212,7 +215,7 @@ class LlrSender(wiring.Component):
 
         progress = Signal()
         nacked = Signal()
-        frees = ~offset[self.depth_bits :].any() & (offset[: self.depth_bits] < outstanding)
+        frees = ~offset[self.depth_bits :].any() & sent
         m.d.sync += [progress.eq(0), nacked.eq(0)]
         with m.If(ack_or_nack & self.llr_active):
             m.d.sync += [progress.eq(frees), nacked.eq(negative & (frees | offset.all()))]
@@ -264,12 +267,13 @@ class LlrSender(wiring.Component):
         timed_out = timeout(m, "replay", timing, settings.replay_timer_max) & no_progress & ~progress
         aged = timeout(m, "age", no_progress, settings.data_age_timeout) & self.llr_active
 
+        # A replay is decided late in its cycle, so the count takes it in the next.
         replays = Signal.like(settings.replay_count_max)
+        earlier = Mux(flop(m, progress | ~self.llr_active, "recount"), 0, flop(m, replays, "replays_before"))
+        m.d.comb += replays.eq(earlier + flop(m, events.llr_tx_replay, "replayed"))
         at_limit = Signal()
         limited = settings.replay_count_max != NO_REPLAY_LIMIT
         m.d.sync += at_limit.eq(limited & (replays >= settings.replay_count_max) & ~progress)
-        with m.If(progress | ~self.llr_active):
-            m.d.sync += replays.eq(0)
         # An error character ends a frame early, so its NACK can come while it is still being sent.
         replay_due = ~self.rewind_due & ((nacked & (waiting | self.busy)) | (timed_out & waiting))
 
@@ -308,11 +312,7 @@ class LlrSender(wiring.Component):
             with m.If(at_limit & ~progress):
                 flush(events.flush_replay_limit)
             with m.Else():
-                m.d.sync += [
-                    state.eq(TxState.REPLAY),
-                    self.rewind_due.eq(1),
-                    replays.eq(Mux(progress, 1, replays + 1)),
-                ]
+                m.d.sync += [state.eq(TxState.REPLAY), self.rewind_due.eq(1)]
                 m.d.comb += events.llr_tx_replay.eq(1)
         with m.Elif(~self.rewind_due & (self.cursor == self.finished)):
             m.d.sync += state.eq(TxState.ADVANCE)

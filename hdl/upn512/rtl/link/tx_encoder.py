@@ -39,7 +39,9 @@ class TxEncoder(wiring.Component):
         self.idles = repeated(_IDLE, config.width)
         self.every_lane = (1 << config.beat_bytes) - 1
         steps = range(config.beat_bytes.bit_length() - 1)
-        self.unwind_stages = [steps[low : low + 2] for low in steps[::2]][::-1]
+        # The last stage also poisons, so it has the least to undo.
+        pairs = (steps[low : low + 2] for low in steps[::2])
+        self.unwind_stages = sorted(pairs, key=lambda pair: (len(pair), pair[0]), reverse=True)
         super().__init__(
             {
                 "schedule": In(schedule_signature(config)),
@@ -135,13 +137,7 @@ class TxEncoder(wiring.Component):
         schedule = self.schedule
         chars, control, fcs = self._frames(m)
         body = Signal(BODY_BITS, reset_less=True)
-        m.d.sync += body.eq(
-            Mux(
-                schedule.preamble.place,
-                schedule.preamble.body,
-                Mux(schedule.llr.place, schedule.llr.body, schedule.credit.body),
-            )
-        )
+        m.d.sync += body.eq(Mux(schedule.preamble.place, schedule.preamble.body, schedule.llr.body))
         preamble = delay(m, schedule.preamble.place, 1, "preamble")
         word = delay(m, schedule.llr.place | schedule.credit.place, 1, "word")
         with m.If(preamble | word):

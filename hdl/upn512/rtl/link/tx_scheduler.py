@@ -21,7 +21,8 @@ def schedule_signature(config: SwitchConfig) -> wiring.Signature:
     """What the encoder sends. The words of a cycle go on the wire before its beat.
 
     A word's `place` has a bit for each 8-byte block of a beat, and is 0 if there is no word. On ports wider
-    than 64 bits, control words go in the beat before that of a preamble of the same cycle.
+    than 64 bits, control words go in the beat before that of a preamble of the same cycle. At 64 bits a
+    cycle has one word at most, and `llr.body` is the body of either kind.
     """
     word = data.StructLayout({"body": BODY_BITS, "place": config.beat_bytes // WORD_BYTES})
     return wiring.Signature(
@@ -147,13 +148,14 @@ class TxScheduler(wiring.Component):
             m.d.sync += [wait.eq(Mux(wait[1], wait - 1, 0)), line_free.eq(~wait[1])]
 
         preamble = Signal(SEQ_BODY)
+        llr_goes_first = self.llr.valid & llr_ready
         m.d.comb += [
             preamble.type.eq(WordType.FRAME),
             preamble.seq.eq(Mux(departure.numbered, departure.seq, 0)),
             preamble.vc.eq(head.vc),
             preamble.llr.eq(departure.numbered),
             schedule.preamble.body.eq(Mux(departure.numbered | self.tagged, preamble.as_value(), PLAIN_BODY)),
-            schedule.llr.body.eq(self.llr.body),
+            schedule.llr.body.eq(Mux(llr_goes_first | (self.blocks > 1), self.llr.body, self.credit.body)),
             schedule.credit.body.eq(self.credit.body),
             schedule.beat.eq(head),
             schedule.beat.valid.eq(self.head.take),
