@@ -15,7 +15,18 @@ from ..common.assertions import invariant
 from ..common.bitsets import gate
 from ..common.linear import linear
 from ..common.pipeline import delay
-from .field import DIVIDE_CYCLES, divide, from_row, in_planes, in_row, named, planes_of, row_of, value_at
+from .field import (
+    DIVIDE_CYCLES,
+    centred,
+    divide,
+    from_row,
+    in_planes,
+    in_row,
+    named,
+    planes_of,
+    row_of,
+    value_at,
+)
 from .key_equation import state_layout
 from .rs_encoder import codeword_words, word_bits
 from .streams import pushed
@@ -38,11 +49,11 @@ def _scaled(terms: Any, exponents: Sequence[int]) -> Any:
 
 
 def _values(terms: Any, degrees: Sequence[int], points: int) -> Any:
-    """The planes of a polynomial's values at the first powers of the generator."""
+    """The planes of a polynomial's values at the powers of the generator around 1."""
 
     def evaluate(bits: int) -> int:
         row = from_row(bits, len(degrees))
-        return in_planes([value_at(row, (degree * point for degree in degrees)) for point in range(points)])
+        return in_planes([value_at(row, (degree * point for degree in degrees)) for point in centred(points)])
 
     return linear(terms, evaluate, points * SYMBOL_BITS)
 
@@ -80,11 +91,15 @@ class ErrorSearch(wiring.Component):
         delta = named(m, solved.payload.delta, "delta")
 
         # RiBM's evaluator is the true one divided by z^2t, which its degrees make up for.
+        # All three are divided by one power of z, which changes neither roots nor quotients.
+        locator = centred(t + 1)
         polynomials = {
-            "even": (range(t, 2 * t + 1, 2), range(0, t + 1, 2)),
-            "odd": (range(t + 1, 2 * t + 1, 2), range(1, t + 1, 2)),
-            "evaluator": (range(t), range(2 * t, 3 * t)),
+            "even": (range(t, 2 * t + 1, 2), locator[::2]),
+            "odd": (range(t + 1, 2 * t + 1, 2), locator[1::2]),
+            "evaluator": (range(t), range(locator[0] + 2 * t, locator[0] + 3 * t)),
         }
+        # The syndromes and the points of the search are each half a word off.
+        start = 1 - mode.codeword_symbols - 2 * centred(places)[0]
         words_left, slack = Signal(range(codeword_words(mode) + 1)), Signal.like(solved.payload.slack)
         searched, advance = Signal(), Signal()
         values = {}
@@ -95,7 +110,7 @@ class ErrorSearch(wiring.Component):
             m.d.comb += first.eq(Cat(plane[index] for index in indices for plane in delta))
             values[name] = Signal(places * SYMBOL_BITS, name=name)
             with m.If(solved.valid):
-                m.d.sync += register.eq(_scaled(first, [(1 - mode.codeword_symbols) * n for n in degrees]))
+                m.d.sync += register.eq(_scaled(first, [start * n for n in degrees]))
             with m.Elif(advance & (words_left != 0)):
                 m.d.sync += register.eq(_scaled(register, [places * degree for degree in degrees]))
                 m.d.sync += values[name].eq(_values(register, degrees, places))

@@ -44,6 +44,11 @@ def alpha(exponent: int) -> int:
     return power(2, exponent % ORDER)
 
 
+def centred(count: int) -> range:
+    """So many exponents around 0. A product with a small power of the generator takes few gates."""
+    return range(-(count // 2), count - count // 2)
+
+
 def in_row(symbols: Iterable[int]) -> int:
     """Symbols one after the other, as on the line."""
     return sum(symbol << SYMBOL_BITS * index for index, symbol in enumerate(symbols))

@@ -17,14 +17,14 @@ from ..common.bitsets import gate
 from ..common.linear import linear
 from ..common.ram import Ram
 from .error_search import ErrorSearch, verdict_layout
-from .field import from_row, in_row, planes_of_row, value_at
+from .field import centred, from_row, in_row, planes_of_row, value_at
 from .key_equation import KeyEquationSteps
 from .rs_encoder import codeword_words, word_bits
 from .streams import pushed
 
 
 class Syndromes(wiring.Component):
-    """Evaluates each received word at the generator's roots.
+    """Evaluates each received word at the generator's roots, as if it stood half a word lower.
 
     Members
     -------
@@ -46,8 +46,8 @@ class Syndromes(wiring.Component):
         last = index == codeword_words(self.mode) - 1
 
         def of_word(bits: int) -> int:
-            lowest_first = from_row(bits, places)[::-1]
-            return in_row(value_at(lowest_first, (root * n for n in range(places))) for root in range(count))
+            lowest_first, powers = from_row(bits, places)[::-1], centred(places)
+            return in_row(value_at(lowest_first, (root * n for n in powers)) for root in range(count))
 
         m.d.sync += self.o.valid.eq(self.i.valid & last)
         with m.If(self.i.valid):
