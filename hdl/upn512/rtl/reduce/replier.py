@@ -9,7 +9,7 @@ from amaranth.utils import ceil_log2
 
 from upn512.protocol import SwitchConfig
 from upn512.protocol.config import ceil_div
-from upn512.protocol.shim import Kind, payload_offset
+from upn512.protocol.shim import TO_GROUP, Kind, payload_offset
 
 from ..common import paths
 from ..common.assertions import invariant
@@ -27,6 +27,9 @@ ROUTE_CYCLES = 3
 """What two tiers add to that, to choose the reply's ranks and their ports."""
 _IDLE_CYCLES = 32
 """How long a reply stays on offer at an idle input, if nobody takes it and another reply waits."""
+_PATIENT_COST = 4
+"""A result for the whole group stays for two largest frames' time instead. Its ports are most likely busy,
+and an engine that is changing its offer when they come free loses its turn."""
 _ABOUT_OPEN = (Reply.STATUS, Reply.PULL)
 """The replies that speak of a slot's open generation. The others speak of its finished one."""
 
@@ -107,6 +110,8 @@ class Replier(wiring.Component):
         void, unreported, begun = Signal(), Signal(), Signal()
         prepared = Signal.like(reply.kind)
         timeout = 1 << (8 * config.max_frame_beats).bit_length()
+        to_group = (row == Reply.RESULT) & (headings.read_data.destination == TO_GROUP)
+        patient = flop(m, to_group & ~begun & ~outranked, "patient")
         waited, grace = Signal(range(2 * timeout)), Signal(range(MATCH_CYCLES + 1))
         m.d.comb += [
             *headings.read(place, loading),
@@ -170,7 +175,7 @@ class Replier(wiring.Component):
                         m.next = following
             with m.State("OFFER"):
                 # At a busy input the offer lasts much longer, so that the starvation guard acts first.
-                cost = Mux(self.turn.idle, timeout // _IDLE_CYCLES, 1)
+                cost = Mux(self.turn.idle, Mux(patient, _PATIENT_COST, timeout // _IDLE_CYCLES), 1)
                 m.d.sync += waited.eq(Mux(start | ~others_wait, 0, waited + cost))
                 with m.If(~lacking.any()):
                     m.d.sync += grace.eq(0)
