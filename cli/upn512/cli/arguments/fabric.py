@@ -1,12 +1,13 @@
 """The options that describe a simulated fabric and its faults."""
 
 import re
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _ActionsContainer
 from dataclasses import replace
 
 from upn512.bench.testbed import Testbed
 from upn512.cli import options
 from upn512.engine import faults
+from upn512.engine.factory import ENGINES
 from upn512.engine.faults import Fault
 from upn512.engine.xpus import MEMORY_LATENCY, XPUS
 from upn512.host.interface.setup import UPLINKS
@@ -24,15 +25,20 @@ _REPAIRS = {"link": faults.LinkUp, "plane": faults.PlaneUp, "spine": faults.Spin
 _FORMS = "link:PORT@CYCLE, plane:N@CYCLE, spine:N@CYCLE or rank:N@CYCLE"
 
 
-def add_fabric_options(parser: ArgumentParser, engines: tuple[str, ...] = ("rtl", "model")) -> None:
+def add_engine_option(parser: _ActionsContainer, engines: tuple[str, ...] = ENGINES) -> None:
+    """Add `--engine`."""
+    parser.add_argument(
+        "--engine", type=options.choice(*engines), default="rtl", help=f"{' or '.join(engines)} (default rtl)"
+    )
+
+
+def add_fabric_options(parser: ArgumentParser, engines: tuple[str, ...] = ENGINES) -> None:
     """Add the switch's options, the seed, and those that `testbed_from` reads."""
     options.add_config_options(parser)
     options.add_seed_option(parser)
     group = parser.add_argument_group("fabric")
     add = group.add_argument
-    add(
-        "--engine", type=options.choice(*engines), default="rtl", help=f"{' or '.join(engines)} (default rtl)"
-    )
+    add_engine_option(group, engines)
     add("--planes", type=options.count, default=1, metavar="N", help="switches, each linked to every xPU")
     add("--ber", type=options.number, default=0.0, help="bit errors after FEC, on every link, both ways")
     add("--raw-ber", type=options.number, default=0.0, metavar="P", help="with --phy: bit errors before FEC")

@@ -14,7 +14,6 @@ from upn512.cli import options
 from upn512.cli.arguments import fabric, sweep
 from upn512.cli.printing import progress, table
 from upn512.cli.report import Report
-from upn512.engine.factory import ENGINES
 from upn512.engine.media import codeword_loss
 
 _HEADERS = ("raw error rate", "codewords", "corrected", "failed", "loss", "formula", "deviation")
@@ -23,8 +22,8 @@ _HEADERS = ("raw error rate", "codewords", "corrected", "failed", "loss", "formu
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_config_options(parser)
     options.add_seed_option(parser)
+    fabric.add_engine_option(parser)
     add = parser.add_argument
-    add("--engine", type=options.choice(*ENGINES), default="rtl", help="rtl or model (default rtl)")
     add(
         "--raw-ber",
         type=options.list_of(options.number),

@@ -10,7 +10,6 @@ from upn512.cli import options
 from upn512.cli.arguments import fabric, sweep
 from upn512.cli.printing import progress, table
 from upn512.cli.report import Report
-from upn512.engine.factory import ENGINES
 from upn512.engine.media import MEDIA
 from upn512.protocol import SwitchConfig
 
@@ -20,8 +19,8 @@ _CURVE_POINTS = 200
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_config_options(parser)
     options.add_seed_option(parser)
+    fabric.add_engine_option(parser)
     add = parser.add_argument
-    add("--engine", type=options.choice(*ENGINES), default="rtl", help="rtl or model (default rtl)")
     add(
         "--ber",
         type=options.list_of(options.number),
