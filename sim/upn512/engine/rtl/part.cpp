@@ -1,4 +1,6 @@
 // All parts of one kind, for an assembled switch. "sizes.h" names the model and its pins.
+#include <sys/mman.h>
+
 #include <memory>
 #include <string>
 #include <vector>
@@ -11,6 +13,15 @@ namespace {
 
 constexpr size_t CACHE_LINE = 64;
 
+// Asks Linux for a huge page at this address, since a large switch outgrows the TLB. It may decline.
+void use_huge_page([[maybe_unused]] const void* address) {
+#ifdef __linux__
+    constexpr uintptr_t HUGE_PAGE = 2 << 20;
+    constexpr int COLLAPSE = 25;  // MADV_COLLAPSE, which older headers lack
+    madvise(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) & -HUGE_PAGE), HUGE_PAGE, COLLAPSE);
+#endif
+}
+
 class VerilatedParts final : public Parts {
   public:
     VerilatedParts(int count, uint64_t seed) : context(random_context(seed)) {
@@ -19,6 +30,7 @@ class VerilatedParts final : public Parts {
             models.back()->clk = 0;
             models.back()->eval();
         }
+        for (auto& model : models) use_huge_page(model->rootp->vlSymsp);
     }
 
     ~VerilatedParts() override { Verilated::threadContextp(context.get()); }
