@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import traceback
-from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
+from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import import_module
@@ -84,18 +84,23 @@ def _run(words: list[str], as_json: bool) -> Report:
         from importlib.metadata import version
 
         return Report({"version": version("upn512")}, f"upn {version('upn512')}")
+    module, args = parse(words)
+    with _stdout_to_stderr(as_json):
+        report: Report = module.run(args)
+    return report
+
+
+def parse(words: Sequence[str]) -> tuple[ModuleType, Namespace]:
+    """The module of the command that `words` name, and its arguments."""
     module: ModuleType = commands
-    prog = "upn"
+    prog, words = "upn", list(words)
     while hasattr(module, "COMMANDS"):
         name = _choose(prog, module.COMMANDS, words)
         words.remove(name)
         module, prog = import_module(f"{module.__name__}.{name.replace('-', '_')}"), f"{prog} {name}"
     parser = _parser(prog, module.__doc__)
     module.add_arguments(parser)
-    args = parser.parse_args(words)
-    with _stdout_to_stderr(as_json):
-        report: Report = module.run(args)
-    return report
+    return module, parser.parse_args(words)
 
 
 def _parser(prog: str, description: str | None) -> _Parser:
