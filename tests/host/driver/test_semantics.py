@@ -1,6 +1,6 @@
 """Memory, message and tensor semantics, between each two kinds of xPU."""
 
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 import ml_dtypes
 import numpy as np
@@ -15,10 +15,13 @@ PAIRS = {
     "rtl to python": ("mixed", 0, 1),
     "python to rtl": ("mixed", 1, 2),
     "rtl to itself": ("mixed", 2, 2),
+    "rtl to rtl across leaves": ("mixed across leaves", 0, 2),
+    "rtl to python across leaves": ("mixed across leaves", 0, 1),
+    "python to rtl across leaves": ("mixed across leaves", 1, 2),
 }
 
 
-@pytest.fixture(params=PAIRS)
+@pytest.fixture(params=[pytest.param(key, marks=[pytest.mark.matrix] * ("leaves" in key)) for key in PAIRS])
 def pair(request, open_cluster):
     kind, first, second = PAIRS[request.param]
     cluster = open_cluster(kind, 3)
@@ -45,7 +48,8 @@ def test_overlapping_accesses_of_any_size_and_alignment_keep_their_order(pair):
     one.fence().wait()
     assert [handle.wait() for handle, _ in loads] == [value for _, value in loads]
     assert region.data.tobytes() == expected.tobytes()
-    assert cluster.statistics().e2e_retries == 0
+    # Over several spines a frame can overtake the one that it must follow (U14).
+    assert cluster.statistics().e2e_retries <= (8 if cluster.config.spines else 0)
 
 
 @pytest.mark.parametrize(("size", "offset"), [(4, 0), (4, 4), (8, 8)])
@@ -214,3 +218,13 @@ def test_an_error_of_memory_ends_only_that_operation(open_cluster, counted):
             handle.wait()
     assert one.load(good, 64).wait() == one.pull(good).wait().tobytes() == good.data.tobytes()
     assert counted(cluster, 1, "memory_errors") > 0
+
+
+@pytest.mark.parametrize("kind", ["rtl", "mixed"])
+def test_transfers_find_their_landings_when_an_xpus_number_is_not_its_port(open_cluster, kind):
+    cluster, data = open_cluster(kind, 3, xpu_ports=[3, 0, 1]), random_bytes(5000)
+    for one, other in permutations(cluster.xpus, 2):
+        region = other.register(5000)
+        one.push(region, data).wait()
+        assert one.pull(region).wait().tobytes() == data.tobytes()
+        assert cluster.wait(one.send(other.number, data), other.recv())[1].data.tobytes() == data.tobytes()

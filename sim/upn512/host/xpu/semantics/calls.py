@@ -27,16 +27,12 @@ def refusal(what: str, status: int, peer: int) -> RunError:
     return RunError(f"{what}: {_REFUSALS.get(status, 'the request was malformed').format(peer=peer)}")
 
 
-def landing_key(requester: int, operation: int, *, pulled: bool = False) -> int:
-    """The key under which an operation's data lands."""
-    return (requester << OPERATION_BITS | operation % (1 << OPERATION_BITS)) << 1 | pulled
-
-
 class Calls:
     """One xPU's operations that await a reply."""
 
     def __init__(self, node: Node, transport: Transfers) -> None:
         self.number = node.number
+        self._ports = node.setup.topology.ports
         self.loop = node.loop
         self.transport = transport
         self.config = node.config
@@ -47,6 +43,10 @@ class Calls:
         self._replies: dict[tuple[int, int], Handle[bytes]] = {}
         self.liveness = Liveness(node, transport)
         transport.services |= {Opcode.REPLY: self._replied, Opcode.RESPONSES: self._replied}
+
+    def key(self, requester: int, operation: int, *, pulled: bool = False) -> int:
+        """Where an operation's data lands. It names the requester by its port, as hardware does."""
+        return (self._ports[requester] << OPERATION_BITS | operation % (1 << OPERATION_BITS)) << 1 | pulled
 
     def reserve(self, peer: int) -> Handle[int]:
         """A number for an operation whose data lands, until `release`. Hardware has 16 for a peer."""
@@ -98,7 +98,7 @@ class Calls:
             vc=RESPONSES,
             urgent=True,
         )
-        self.liveness.work(sent, landing_key(peer, operation))
+        self.liveness.work(sent, self.key(peer, operation))
 
     def expect_reply(self, peer: int, operation: int, what: str) -> Handle[bytes]:
         """A handle for the reply's payload. It fails if the reply is a refusal."""
@@ -111,7 +111,7 @@ class Calls:
         operation = next(self.operations)
         reply = self.expect_reply(peer, operation, what)
         asked = self.request(peer, opcode, operation, payload, priority, what)
-        self.liveness.watch_after(asked, reply, peer, landing_key(self.number, operation))
+        self.liveness.watch_after(asked, reply, peer, self.key(self.number, operation))
         return reply
 
     def _replied(self, source: int, segment: Segment, _priority: int) -> None:

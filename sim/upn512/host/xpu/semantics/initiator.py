@@ -10,14 +10,14 @@ from ...interface.work import Access
 from ...runtime.loop import Handle
 from ...runtime.memory import Bytes
 from ..transport import Transfer
-from .calls import Calls, landing_key
+from .calls import Calls
 
 
 async def push(calls: Calls, access: Access, wire: Bytes) -> None:
     """The data follows its request at once. A target keeps aside, or refuses, what overtakes it."""
     peer, request, priority, what = access
     operation = await calls.reserve(peer)
-    key = landing_key(calls.number, operation)
+    key = calls.key(calls.number, operation)
     asked = calls.request(peer, Opcode.PUSH, operation, request.encode(), priority, what)
     if peer in calls.hardware and all(piece.compressed is None for piece in request.pieces):
         sent = list(_write(calls, access, operation, wire))
@@ -53,13 +53,13 @@ async def pull(calls: Calls, access: Access) -> Bytes:
     peer, request, priority, what = access
     operation = await calls.reserve(peer)
     wire = np.empty(request.wire_size, np.uint8)
-    key = landing_key(calls.number, operation, pulled=True)
+    key = calls.key(calls.number, operation, pulled=True)
     landed = calls.transport.receive(key, wire, what=what, source=peer)
     refusal = calls.expect_reply(peer, operation, what)
     landed.fail_with(refusal)
     landed.then(lambda _: refusal.finish(b""))
     landed.then(lambda _: calls.release(peer, operation))
     asked = calls.request(peer, Opcode.PULL, operation, request.encode(), priority, what)
-    calls.liveness.watch_after(asked, landed, peer, landing_key(calls.number, operation))
+    calls.liveness.watch_after(asked, landed, peer, calls.key(calls.number, operation))
     await landed
     return wire

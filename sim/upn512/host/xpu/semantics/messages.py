@@ -14,7 +14,7 @@ from ...interface.work import Message
 from ...runtime.loop import Handle
 from ...runtime.memory import Bytes
 from ..transport import Unreachable
-from .calls import Calls, landing_key
+from .calls import Calls
 
 
 class _Outgoing(NamedTuple):
@@ -57,7 +57,7 @@ class Messages:
         what = f"xPU {self._calls.number} sends {len(data)} bytes with tag {tag} to xPU {peer}"
         cleared = calls.expect_reply(peer, operation, what)
         waiting = peer in self._unoffered
-        key = landing_key(self._calls.number, operation)
+        key = self._calls.key(self._calls.number, operation)
         outgoing = _Outgoing(OFFER.pack(operation, tag, len(data)), key, priority, cleared)
         self._unoffered.setdefault(peer, deque()).append(outgoing)
         if not waiting:
@@ -117,7 +117,7 @@ class Messages:
         whole = len(segment.payload) - len(segment.payload) % OFFER.size
         for operation, tag, size in OFFER.iter_unpack(segment.payload[:whole]):
             offered = _Offered(next(self._order), source, operation, size, priority)
-            self._calls.liveness.begin_work(landing_key(source, operation))
+            self._calls.liveness.begin_work(self._calls.key(source, operation))
             keys = [key for key in ((tag, source), (tag, None)) if key in self._posted]
             if keys:
                 key = min(keys, key=lambda each: self._posted[each][0].order)
@@ -130,7 +130,7 @@ class Messages:
 
     def _accept(self, offered: _Offered, posted: _Posted, tag: int) -> None:
         _, source, operation, size, priority = offered
-        handle, key = posted.handle, landing_key(source, operation)
+        handle, key = posted.handle, self._calls.key(source, operation)
         buffer = np.empty(size, np.uint8) if posted.buffer is None else posted.buffer
         if size > len(buffer):
             self._calls.liveness.end_work(key)
@@ -144,7 +144,10 @@ class Messages:
     def _land(self, offered: _Offered, handle: Handle[Message], buffer: Bytes, tag: int, own: int) -> None:
         """The reply names the key to send to, since hardware finds a landing by a number of its own."""
         _, source, operation, _, priority = offered
-        key, landing = landing_key(source, operation), landing_key(self._calls.number, own, pulled=True)
+        key, landing = (
+            self._calls.key(source, operation),
+            self._calls.key(self._calls.number, own, pulled=True),
+        )
         landed = self._transport.receive(landing, buffer, what=handle.what, source=source)
         self._calls.liveness.end_work(key)
         self._calls.reply(source, operation, Status.OK, priority, landing.to_bytes(8, "big"))

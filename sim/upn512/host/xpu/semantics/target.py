@@ -12,7 +12,7 @@ from ...interface.request import Request
 from ...interface.work import Signal
 from ...runtime.loop import Handle
 from ...runtime.memory import Bytes, Memory
-from .calls import Calls, landing_key
+from .calls import Calls
 
 
 class Target:
@@ -51,7 +51,7 @@ class Target:
         self._unreported.setdefault(source, status)
 
     def _write(self, source: int, segment: Segment, _priority: int) -> None:
-        key = landing_key(source, segment.key >> BASE_BITS)
+        key = self._calls.key(source, segment.key >> BASE_BITS)
         self._transport.landings.land(key, source, segment.offset, segment.payload)
 
     def _pull(self, source: int, segment: Segment, priority: int) -> None:
@@ -59,13 +59,13 @@ class Target:
         if isinstance(found, Status):
             self._calls.reply(source, segment.key, found, priority)
         else:
-            key = landing_key(source, segment.key, pulled=True)
+            key = self._calls.key(source, segment.key, pulled=True)
             sent = self._transport.send(source, key, request.pack(found), priority=priority, vc=RESPONSES)
-            self._calls.liveness.work(sent, landing_key(source, segment.key))
+            self._calls.liveness.work(sent, self._calls.key(source, segment.key))
 
     def _push(self, source: int, segment: Segment, priority: int) -> None:
         request, found = self._resolve(segment, write=True)
-        key, transport = landing_key(source, segment.key), self._transport
+        key, transport = self._calls.key(source, segment.key), self._transport
 
         def confirm(status: Status) -> None:
             if request.explicit:
