@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from upn512.bench.collectives import make_call, run_collective
 from upn512.bench.moe import run_moe
 from upn512.engine.faults import PlaneDown, Silence, SwitchReset
 from upn512.host.collectives.call import SYMMETRIC, Algo, Call, Collective
@@ -12,6 +13,8 @@ from upn512.host.moe.routing import Routing
 from upn512.protocol import DType, InputError, RunError
 
 both_kinds = pytest.mark.parametrize("kind", ["rtl", "mixed"])
+ACROSS_LEAVES = [pytest.param(f"{kind} across leaves", marks=pytest.mark.matrix) for kind in ("rtl", "mixed")]
+in_both_fabrics = pytest.mark.parametrize("kind", ["rtl", "mixed", *ACROSS_LEAVES])
 
 
 def gradients(ranks, elements, seed=0):
@@ -25,7 +28,7 @@ def check(group, call, elements):
         assert outputs.tobytes() == reference(call.of(DType.BF16, elements), inputs).tobytes(), call
 
 
-@both_kinds
+@in_both_fabrics
 @pytest.mark.parametrize("algo", [Algo.SWITCH, Algo.PULL, Algo.DIRECT, Algo.RING])
 def test_every_collective_is_exact(open_cluster, kind, algo):
     cluster = open_cluster(kind)
@@ -37,6 +40,16 @@ def test_every_collective_is_exact(open_cluster, kind, algo):
     assert cluster.statistics().e2e_retries == 0
 
 
+@pytest.mark.parametrize("kind", ACROSS_LEAVES)
+def test_hierarchical_reductions_have_their_references_bits(open_cluster, kind):
+    cluster = open_cluster(kind)
+    group = cluster.group()
+    for collective in (Collective.ALL_REDUCE, Collective.REDUCE, Collective.REDUCE_SCATTER):
+        call = make_call(collective, Algo.HIERARCHICAL, DType.BF16, 2504, 4)
+        outcome = run_collective(cluster, group, call, gradients(4, 2504))
+        assert (outcome.algo, outcome.wrong) == (Algo.HIERARCHICAL, 0), collective
+
+
 def test_each_collective_in_hardware_takes_one_doorbell_a_rank(open_cluster, counted):
     cluster = open_cluster()
     group = cluster.group(slots=4)
@@ -45,7 +58,7 @@ def test_each_collective_in_hardware_takes_one_doorbell_a_rank(open_cluster, cou
         assert [counted(cluster, xpu, "doorbells") for xpu in range(4)] == [rung] * 4
 
 
-@both_kinds
+@in_both_fabrics
 def test_uneven_collectives_are_exact(open_cluster, kind):
     group, counts = open_cluster(kind).group(), [0, 3001, 1, 700]
     rows = list(gradients(4, sum(counts)))
@@ -58,13 +71,21 @@ def test_uneven_collectives_are_exact(open_cluster, kind):
         ]
 
 
-@both_kinds
+@in_both_fabrics
 @pytest.mark.parametrize("algo", [Algo.SWITCH, Algo.DIRECT])
 def test_a_layer_of_experts_is_exact(open_cluster, kind, algo):
     cluster = open_cluster(kind)
     group, routing = cluster.group([3, 1, 0, 2]), Routing.random(4, 7, experts=8, choices=3, seed=2)
     for hidden in (128, 4224):
         assert not run_moe(cluster, group, routing, hidden, algo, seed=1).wrong
+
+
+def test_a_multicast_that_waits_in_the_switch_is_probed_but_not_sent_again(open_cluster, counted):
+    cluster = open_cluster(planes=2)
+    everyone_to_rank_0 = Routing.dealt(4, [[0, 2]] * 24, experts=8)
+    assert not run_moe(cluster, cluster.group(), everyone_to_rank_0, 7168, Algo.SWITCH, seed=1).wrong
+    assert sum(counted(cluster, xpu, "probes") for xpu in range(4)) > 0
+    assert sum(counted(cluster, xpu, "duplicates") for xpu in range(4)) == 0
 
 
 @both_kinds

@@ -84,7 +84,7 @@ class HeaderWriter(wiring.Component):
         transports, dispatches = chosen == 0, segment.route == Route.LISTED
         address, unlisted = Signal.like(shim.address), Signal.like(shim.peers)
         ports, listing = Signal(MAX_LISTED * self.layouts.port), Signal(range(MAX_LISTED))
-        steps, length = Signal(_NOTE + 1), Signal(LENGTH_BITS)
+        steps, length, has_payload = Signal(_NOTE + 1), Signal(LENGTH_BITS), Signal()
 
         note_bytes = Mux(segment.opcode == Opcode.PROBE, NUMBER_BYTES, WORD)
         m.d.sync += length.eq(segment.length + Mux(segment.noted, note_bytes, 0))
@@ -133,6 +133,7 @@ class HeaderWriter(wiring.Component):
                 m.d.sync += assign(
                     body, numbered=transports & (segment.opcode >= Opcode.DATA), sequence=segment.sequence
                 )
+                m.d.sync += has_payload.eq(either["length"] != 0)
                 m.d.sync += address.eq(Mux(transports, segment.address, shim.address))
                 m.d.sync += unlisted.eq(Mux(transports, segment.peers, shim.peers))
                 lists = Mux(transports, dispatches, shim.listed)
@@ -157,8 +158,8 @@ class HeaderWriter(wiring.Component):
                 m.d.sync += body.bad.eq(unlisted.any())
                 m.next = "READ"
             with m.State("READ"):
-                m.d.comb += self.burst.valid.eq(body.length != 0)
-                with m.If((body.length == 0) | self.burst.ready):
+                m.d.comb += self.burst.valid.eq(has_payload)
+                with m.If(~has_payload | self.burst.ready):
                     m.d.comb += self.bodies.valid.eq(1)
                     m.d.sync += advance
                     m.next = "WRITE"

@@ -192,14 +192,17 @@ class Landings(wiring.Component):
         outcome, entry, begun = self.service.outcome, self._posted.entry, self._tokens.entry
         same_context, collective = begun.context == self._context, entry.key[:16]
         live = Mux(same_context, begun.collective == collective, self._placing.bit_select(begun.context, 1))
+        occupied = flop(m, begun.open & live, "occupied")
+        by_another = flop(m, ~same_context | (begun.token != self._token), "by_another")
+        no_room = flop(m, entry.left < entry.length, "no_room")
         yield
         with m.State("TOKEN"):
             m.next = "PIECE"
-            with m.If(begun.open & live):
-                with m.If(~same_context | (begun.token != self._token)):
+            with m.If(occupied):
+                with m.If(by_another):
                     m.d.sync += outcome.refused.eq(1)
                     self._end(m)
-            with m.Elif(entry.left < entry.length):
+            with m.Elif(no_room):
                 m.d.sync += [outcome.mail.eq(1), outcome.effect.cookie.eq(0)]
                 self._end(m)
             with m.Else():

@@ -21,6 +21,8 @@ from .parts import assign, copy, first_of, offer, stream_of, swapped, taken, tic
 _ENTRIES, _REQUEST_SPAN = 256, 128
 """Numbers from the oldest unsettled one on. Half are kept for responses, lest those wait for requests."""
 _OVERDUE_TICKS = 3
+_MOST_FOLLOWING = 7
+"""So many probes follow a multicast through its queue. Later ones go singly, in case its group is gone."""
 _CEILING_FRACTION = 3
 """The window's ceiling (T13) counts eighths of a segment."""
 
@@ -96,6 +98,7 @@ class Outbox(wiring.Component):
             "probed": peers,
             "plane": layouts.plane,
             "stamp": 3,
+            "followed": range(_MOST_FOLLOWING + 1),
             "failed": 1,
         }
         m.submodules.segments = self._segments = Ram(layouts.segment, _ENTRIES)
@@ -107,12 +110,13 @@ class Outbox(wiring.Component):
         )
         self._ceiling = Signal(8 + _CEILING_FRACTION, init=(256 << _CEILING_FRACTION) - 1, name="ceiling")
         self._now = Signal(3, name="now")
-        with m.If(ticker(m, self.overdue[1:], "tick")):
-            m.d.sync += self._now.eq(self._now + 1)
         m.d.sync += [self.events.eq(0), self.freed.eq(0)]
         self._numbers = Signal(name="numbers")
         retires, opens = self._keep(m)
-        fills = self._send(m)
+        # While the oldest segments keep settling, the others only wait their turn.
+        with m.If(ticker(m, self.overdue[1:], "tick", restart=flop(m, retires, "retired"))):
+            m.d.sync += self._now.eq(self._now + 1)
+        fills = flop(m, self._send(m), "filled")
         m.d.sync += self._span.eq(self._span + self._numbers - retires)
         m.d.sync += self._unacknowledged.eq(self._unacknowledged + fills - opens)
         m.d.comb += self.waiting.eq(self._span != 0)
@@ -198,7 +202,8 @@ class Outbox(wiring.Component):
         segment, state = Signal(layouts.segment), Signal(self._states.shape)
         receipt, received = Signal(layouts.receipt), Signal()
         cursor, was_owed, in_range = Signal(range(_ENTRIES)), Signal(), Signal()
-        retires, opens = Signal(), Signal()
+        retires, opens, reports = Signal(), Signal(), Signal()
+        survey = Signal(data.StructLayout({"lost": 1, "probed": 1, "given_up": 1, "abandoned": peers}))
         index, tail = receipt.number[: len(cursor)], self.oldest[: len(cursor)]
         m.d.comb += [*self._segments.read(index), *self._states.read(index)]
         m.d.comb += [self._states.write_address.eq(index), self._states.write_data.eq(state)]
@@ -233,7 +238,11 @@ class Outbox(wiring.Component):
                     m.next = "SURVEY"
             with m.State("SURVEY"):
                 lost, probed = state.lost & state.owed, state.probed & state.owed
+                abandoned = gate(self.abandon, one_hot(self.abandoned, peers)) & state.owed
                 m.d.sync += assign(state, lost=lost, probed=probed)
+                m.d.sync += assign(survey, lost=lost.any(), probed=probed.any())
+                m.d.sync += assign(survey, given_up=abandoned.any(), abandoned=abandoned)
+                m.d.sync += reports.eq(segment.last & (segment.cookie != 0))
                 m.d.sync += receipt.peer.eq(lowest(m, Mux(lost.any(), lost, probed)[:peers], "peer_in_turn"))
                 m.next = "VISIT"
             with m.State("RECEIPT"):
@@ -250,7 +259,7 @@ class Outbox(wiring.Component):
                         self._follow_marks(m, receipt.marked)
                 m.next = "STORE"
             with m.State("VISIT"):
-                self._visit(m, segment, state, receipt, may_offer)
+                self._visit(m, segment, state, survey, receipt, may_offer)
                 m.d.sync += was_owed.eq(state.owed.any())
                 with m.If((index == tail) & state.owed.any()):
                     m.d.sync += self.oldest_peer.eq(lowest(m, state.owed, "first_owing"))
@@ -270,7 +279,6 @@ class Outbox(wiring.Component):
                             )
                     m.next = "IDLE"
             with m.State("RETIRE"):
-                reports = segment.last & (segment.cookie != 0)
                 m.d.comb += self.records.valid.eq(reports)
                 with m.If(~reports | self.records.ready):
                     m.d.comb += retires.eq(1)
@@ -286,28 +294,35 @@ class Outbox(wiring.Component):
         with m.Elif(~ceiling.all()):
             m.d.sync += ceiling.eq(ceiling + 1)
 
-    def _visit(self, m: Module, segment: Any, state: Any, place: Any, may_offer: Any) -> None:
+    def _visit(self, m: Module, segment: Any, state: Any, survey: Any, place: Any, may_offer: Any) -> None:
         """Take one step for a segment: give up a peer, leave a plane, repair, probe, or find it overdue."""
         again, peers, planes = self._again.payload, self.layouts.config.peers, self.layouts.config.planes
-        given_up = gate(self.abandon, one_hot(self.abandoned, peers)) & state.owed
         elsewhere = 0
         for plane in range(planes):
             elsewhere |= self.reach[plane]
         stranded = state.owed & ~self.reach[state.plane] & elsewhere if planes > 1 else state.owed[:0]
         lost, probed, number, peer = state.lost, state.probed, place.number, place.peer
-        with m.If(given_up.any()):
-            m.d.sync += assign(state, owed=state.owed & ~given_up, failed=1)
-        with m.Elif(lost.any() | probed.any()):
+        singly = survey.lost | (state.followed == _MOST_FOLLOWING)
+        with m.If(may_offer):
+            m.d.sync += [*copy(again, segment), again.sequence.eq(number)]
+            m.d.sync += assign(again, peer=peer, peers=probed, plane=state.plane, pinned=1)
+            with m.If(singly):
+                m.d.sync += again.route.eq(Route.UNICAST)
+            with m.If(~survey.lost):
+                # It takes the queue of the segments from memory, so that it cannot pass them.
+                m.d.sync += assign(again, opcode=Opcode.PROBE, buffered=0, length=0, noted=1, cookie=0)
+                m.d.sync += again.note.eq(swapped(number))
+        with m.If(survey.given_up):
+            m.d.sync += assign(state, owed=state.owed & ~survey.abandoned, failed=1)
+        with m.Elif(survey.lost | survey.probed):
             with m.If(may_offer):
-                m.d.sync += [self._again.valid.eq(1), *copy(again, segment), again.sequence.eq(number)]
-                m.d.sync += assign(again, route=Route.UNICAST, peer=peer, plane=state.plane, pinned=1)
-                m.d.sync += [state.stamp.eq(self._now), state.probed.eq(probed & ~one_hot(peer, peers))]
-                m.d.sync += [state.lost.eq(lost & ~one_hot(peer, peers))]
-                m.d.sync += assign(self.events, retries=lost.any(), probes=~lost.any())
-                with m.If(~lost.any()):
-                    # It takes the queue of the segments from memory, so that it cannot pass them.
-                    m.d.sync += assign(again, opcode=Opcode.PROBE, buffered=0, length=0, noted=1, cookie=0)
-                    m.d.sync += again.note.eq(swapped(number))
+                m.d.sync += [self._again.valid.eq(1), state.stamp.eq(self._now)]
+                m.d.sync += state.lost.eq(lost & ~one_hot(peer, peers))
+                m.d.sync += assign(self.events, retries=survey.lost, probes=~survey.lost)
+                with m.If(singly):
+                    m.d.sync += assign(state, probed=probed & ~one_hot(peer, peers), followed=_MOST_FOLLOWING)
+                with m.Else():
+                    m.d.sync += assign(state, probed=0, followed=state.followed + 1)
         with m.Elif(stranded.any()):
             m.d.sync += assign(state, lost=stranded, plane=Mux(state.plane == planes - 1, 0, state.plane + 1))
         with m.Elif((self._now - state.stamp)[:3] >= _OVERDUE_TICKS):

@@ -75,10 +75,10 @@ def swapped(value: Any) -> Any:
     return Cat(value[low : low + 8] for low in reversed(range(0, len(value), 8)))
 
 
-def ticker(m: Module, period: Any, name: str) -> Any:
-    """A pulse once in `period` cycles, and none if that is 0."""
+def ticker(m: Module, period: Any, name: str, restart: Any = 0) -> Any:
+    """A pulse once in `period` cycles, counted from the last `restart`, and none if that is 0."""
     left, tick = Signal(len(period), name=f"{name}_left"), Signal(name=name)
-    m.d.sync += [tick.eq(left == 1), left.eq(Mux(left <= 1, period, left - 1))]
+    m.d.sync += [tick.eq(left == 1), left.eq(Mux((left <= 1) | restart, period, left - 1))]
     return tick
 
 

@@ -112,7 +112,7 @@ class Receiver(wiring.Component):
         self._pending = Signal(self.layouts.move, name="move"), Signal(self.layouts.sequel, name="sequel")
         with m.If(self._settling != 0):
             m.d.sync += self._settling.eq(self._settling - 1)
-        m.d.sync += self.events.eq(0)
+        m.d.sync += [self.events.eq(0), self.landings.start.eq(0), self.tensors.start.eq(0)]
         self._describe(m)
         self._follow_arrival(m)
         self._wire_outputs(m)
@@ -126,6 +126,10 @@ class Receiver(wiring.Component):
 
     def _transport(self, name: str) -> Any:
         return field_bits(self._header[8 * TAGGED_BYTES :], TRANSPORT_FIELDS[name])
+
+    def _opcode_is(self, m: Module, name: str, *opcodes: Opcode) -> Any:
+        """A flag that is ready when the header's last word has come."""
+        return flop(m, self._transport("opcode").matches(*opcodes), name)
 
     def _describe(self, m: Module) -> None:
         segment, start = self._segment, Signal(8)
@@ -142,6 +146,11 @@ class Receiver(wiring.Component):
         m.d.comb += self.commands.payload.eq(segment)
         opcode = self._transport("opcode")
         self._numbered = flop(m, (opcode >= Opcode.DATA) & (opcode < 1 << OPCODE_BITS), "numbered")
+        self._has_commands = self._opcode_is(m, "has_commands", Opcode.COMMANDS)
+        self._has_data = self._opcode_is(m, "has_data", Opcode.DATA)
+        self._for_tensors = self._opcode_is(
+            m, "for_tensors", Opcode.PUSH, Opcode.WRITE, Opcode.PULL, Opcode.FENCE
+        )
         unusable = (segment.length < PAD_BYTES + WORD) | self.frame.vc | self._dispatched
         self._no_commands = flop(m, unusable, "no_commands")
         self._follows = flop(m, segment.offset > self._transport("floor"), "follows")
@@ -205,8 +214,10 @@ class Receiver(wiring.Component):
             m, known & is_tagged & (field_bits(header, _TAGGED_TYPE) == TRANSPORT_ETHERTYPE), "tagged"
         )
         shim = flop(m, known & (self._shim("ethertype") == SHIM_ETHERTYPE), "shim")
-        opcode, kind = self._transport("opcode"), self._shim("kind")
-        responds = flop(m, opcode == Opcode.RESPONSES, "responds")
+        kind = self._shim("kind")
+        responds = self._opcode_is(m, "responds", Opcode.RESPONSES)
+        lists = self._opcode_is(m, "lists", Opcode.ACK, Opcode.LOST, Opcode.PROBE)
+        loops_back = self._opcode_is(m, "loops_back", Opcode.LOOPBACK)
         end = flop(m, self._start + self._transport("length"), "end")
         self._end, self._cut_short = end, flop(m, end > self.frame.length, "cut_short")
         self._whole = flop(m, self._complete & ~self.idle, "whole")
@@ -238,9 +249,9 @@ class Receiver(wiring.Component):
                         m.next = "STRAY"
                     with m.Elif(self._numbered):
                         self._sort_segment(m)
-                    with m.Elif(opcode.matches(Opcode.ACK, Opcode.LOST, Opcode.PROBE)):
+                    with m.Elif(lists):
                         m.next = "LIST"
-                    with m.Elif(opcode == Opcode.LOOPBACK):
+                    with m.Elif(loops_back):
                         self._mail(m)
                     with m.Else():
                         m.next = "STRAY"
@@ -356,7 +367,7 @@ class Receiver(wiring.Component):
             m.next = "FINISH"
         with m.Elif(~seen.fits):
             m.next = "REFUSE"
-        with m.Elif(segment.opcode == Opcode.COMMANDS):
+        with m.Elif(self._has_commands):
             # `offset` is one more than the number of the COMMANDS that must be executed first.
             with m.If(self._no_commands):
                 m.d.sync += self.events.strays.eq(1)
@@ -367,11 +378,11 @@ class Receiver(wiring.Component):
                 m.next = "FOLLOWS"
             with m.Else():
                 self._execute(m)
-        with m.Elif(segment.opcode == Opcode.DATA):
-            m.d.comb += self.landings.start.eq(1)
+        with m.Elif(self._has_data):
+            m.d.sync += self.landings.start.eq(1)
             m.next = "SERVE"
-        with m.Elif(segment.opcode.matches(Opcode.PUSH, Opcode.WRITE, Opcode.PULL, Opcode.FENCE)):
-            m.d.comb += self.tensors.start.eq(1)
+        with m.Elif(self._for_tensors):
+            m.d.sync += self.tensors.start.eq(1)
             m.next = "SERVE"
         with m.Else():
             self._mail(m)

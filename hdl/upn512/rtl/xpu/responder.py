@@ -76,7 +76,7 @@ class Responder(wiring.Component):
             m.d.sync += peers[newest].eq(self.peer)
 
         silent, expires = Signal(32), Signal()
-        waits = unanswered.bit_select(oldest, 1) & ~self.waiting & ~expires
+        waits = unanswered.bit_select(oldest, 1) & ~flop(m, self.waiting, "waited") & ~expires
         m.d.sync += [silent.eq(Mux(waits, silent + 1, 0)), expires.eq(waits & (silent == self.timeout - 1))]
         given_up = Cat(self.abandon & (peer == self.abandoned) for peer in peers)
         fails = unanswered & (given_up | Mux(expires, one_hot(oldest, FRAMES), 0))

@@ -115,6 +115,8 @@ class Sequels(wiring.Component):
             with m.State("REPORT"):
                 m.d.comb += [self.records.valid.eq(records), self.settled.valid.eq(effect.settle)]
                 with m.If(Mux(effect.settle, self.settled.ready, ~records | self.records.ready)):
-                    m.d.comb += waiting.o.ready.eq(1)
-                    m.next = "IDLE"
+                    m.next = "RELEASE"
+            with m.State("RELEASE"):
+                m.d.comb += waiting.o.ready.eq(1)
+                m.next = "IDLE"
         return m

@@ -102,19 +102,19 @@ class Transmitter(wiring.Component):
         m.d.sync += fetched.eq(step)
         m.d.sync += assign(beat, first=fetched.first, last=fetched.last, vc=fetched.vc)
         m.d.sync += beat.empty.eq(Mux(fetched.last, fetched.empty, 0))
-        m.d.sync += beat.data.eq(Mux(fetched.built, self.data, self._direct_beat(m, step.vc, index)))
+        m.d.sync += beat.data.eq(Mux(fetched.built, self.data, self._direct_beat(m, step, index)))
         for plane, tx in enumerate(self.tx):
             goes = flop(m, fetched.valid & ~fetched.drop & (fetched.plane == plane), f"goes{plane}")
             m.d.comb += [tx.eq(beat), tx.valid.eq(goes)]
             check_stream(m, tx, f"tx{plane}")
         return m
 
-    def _direct_beat(self, m: Module, vc: Any, index: Any) -> Any:
+    def _direct_beat(self, m: Module, step: Any, index: Any) -> Any:
         """One cycle after `index`: that beat of the header, then of the buffer's frame, and then zeros."""
         lanes = self.layouts.config.switch.width // 64
         lane_bits = exact_log2(lanes)
         segment = Signal(self.layouts.numbered)
-        m.d.comb += segment.eq(Mux(vc, self.direct[1].payload, self.direct[0].payload))
+        m.d.comb += segment.eq(Mux(step.vc, self.direct[1].payload, self.direct[0].payload))
         number = Mux(segment.opcode < Opcode.DATA, swapped(segment.note[:32]), 0)
         header = Cat(tagged_header(segment, self.port), transport_header(segment, segment.length), number)
         header_beats = ceil_div(HEADER_WORDS, lanes)
@@ -123,7 +123,8 @@ class Transmitter(wiring.Component):
         in_header = flop(
             m, Mux(index < header_beats, beats[index[: (header_beats - 1).bit_length()]], 0), "header"
         )
-        late_vc, words = flop(m, vc, "buffer_vc"), []
+        # The buffers are read a beat ahead, which leaves a cycle for the way from them.
+        ahead, words = Mux(step.valid, index + 1, 0)[: len(index)], []
         for lane in range(lanes):
             rams = [Ram(64, FRAMES * FRAME_WORDS // lanes) for _ in range(VCS)]
             for number, (ram, write) in enumerate(zip(rams, self.buffers, strict=True)):
@@ -131,11 +132,11 @@ class Transmitter(wiring.Component):
                 m.d.comb += ram.write(
                     write.word[lane_bits:], write.data, write.enable & (write.word[:lane_bits] == lane)
                 )
-                m.d.comb += ram.read(Cat(index, self.direct[number].payload.address))
+                m.d.comb += ram.read(Cat(ahead, self.direct[number].payload.address))
             word = index * lanes + lane
             stored = flop(
                 m, (word >= HEADER_WORDS) & (word - HEADER_WORDS < segment.length[3:]), f"stored{lane}"
             )
-            payload = Mux(late_vc, rams[1].read_data, rams[0].read_data)
+            payload = flop(m, Mux(step.vc, rams[1].read_data, rams[0].read_data), f"payload{lane}")
             words.append(Mux(stored, payload, in_header.word_select(lane, 64)))
         return Cat(words)
