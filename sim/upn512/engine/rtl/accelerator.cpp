@@ -5,9 +5,6 @@
 
 #include "Vupn_xpu.h"
 #include "channel.h"
-#if VM_TRACE
-#include "verilated_fst_c.h"
-#endif
 
 namespace {
 
@@ -193,9 +190,9 @@ class LoadStoreUnit {
 
 class Accelerator final : public XpuBlock {
   public:
-    Accelerator(uint64_t seed, uint64_t latency, const char* waves, uint64_t period_ps)
-        : memory(latency), context(random_context(seed)), period_ps(period_ps) {
-        context->traceEverOn(waves != nullptr);
+    Accelerator(uint64_t seed, uint64_t latency, const char* path, uint64_t period_ps)
+        : memory(latency), context(random_context(seed)), waves(period_ps) {
+        context->traceEverOn(path != nullptr);
         top = std::make_unique<Vupn_xpu>(context.get());
         Vupn_xpu& pins = *top;
         tie_bus(pins);
@@ -208,13 +205,7 @@ class Accelerator final : public XpuBlock {
         drive();
         for (int cycle = 0; cycle < RESET_CYCLES; cycle++) rising_edge(pins, no_lines);
         pins.rst = 0;
-#if VM_TRACE
-        if (waves) {
-            trace = std::make_unique<VerilatedFstC>();
-            top->trace(trace.get(), 99);
-            trace->open(waves);
-        }
-#endif
+        waves.open(pins, path);
     }
 
     ~Accelerator() override { Verilated::threadContextp(context.get()); }
@@ -234,17 +225,7 @@ class Accelerator final : public XpuBlock {
         memory.sample(*top, now);
         bus.sample(*top, ended);
         unit.sample(*top, ended);
-#if VM_TRACE
-        if (trace) {
-            top->clk = 0;
-            top->eval();
-            trace->dump(now * period_ps + period_ps / 2);
-        }
-#endif
-        rising_edge(*top, no_lines);
-#if VM_TRACE
-        if (trace) trace->dump((now + 1) * period_ps);
-#endif
+        waves.clock(*top, no_lines, now);
         news[0] = top->irq;
         news[1] = ended.bytes.size();
         return (top->irq && !irq) || ended.bytes.size() != reported;
@@ -267,11 +248,9 @@ class Accelerator final : public XpuBlock {
 
     std::unique_ptr<VerilatedContext> context;
     std::unique_ptr<Vupn_xpu> top;
+    Waves waves;
     LineEdges no_lines;
-    uint64_t now = 0, period_ps;
-#if VM_TRACE
-    std::unique_ptr<VerilatedFstC> trace;
-#endif
+    uint64_t now = 0;
 };
 
 }  // namespace

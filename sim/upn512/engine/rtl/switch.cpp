@@ -3,29 +3,20 @@
 
 #include "Vupn_switch.h"
 #include "verilated_block.h"
-#if VM_TRACE
-#include "verilated_fst_c.h"
-#endif
 
 namespace {
 
 class VerilatedSwitch final : public SwitchBlock {
   public:
-    VerilatedSwitch(uint64_t seed, const char* waves, uint64_t period_ps)
-        : context(random_context(seed)), period_ps(period_ps) {
-        context->traceEverOn(waves != nullptr);
+    VerilatedSwitch(uint64_t seed, const char* path, uint64_t period_ps)
+        : context(random_context(seed)), waves(period_ps) {
+        context->traceEverOn(path != nullptr);
         top = std::make_unique<Vupn_switch>(context.get());
         top->clk = 0;
         top->rst = 1;
         tie_bus(*top);
         top->eval();
-#if VM_TRACE
-        if (waves) {
-            trace = std::make_unique<VerilatedFstC>();
-            top->trace(trace.get(), 99);
-            trace->open(waves);
-        }
-#endif
+        waves.open(*top, path);
     }
 
     // Verilator's destructors work on the thread's context, which another switch may have taken over.
@@ -40,35 +31,18 @@ class VerilatedSwitch final : public SwitchBlock {
 
     bool clock(bool reset, Bus& bus) override {
         drive_bus(*top, reset, bus);
-        edge();
+        if (reset && cycle == 0) rising_edge(*top, line_edges);
+        else waves.clock(*top, line_edges, cycle++);
         return sample_bus(*top, bus);
     }
 
     void clock_lines() override { rising_edge(*top, line_edges, false); }
 
   private:
-    void edge() {
-#if VM_TRACE
-        if (trace && !(top->rst && cycle == 0)) {
-            // Cycle n of the fabric is the time from n periods to n + 1, and ends in a rising edge.
-            top->clk = 0;
-            top->eval();
-            trace->dump(cycle * period_ps + period_ps / 2);
-            rising_edge(*top, line_edges);
-            trace->dump(++cycle * period_ps);
-            return;
-        }
-#endif
-        rising_edge(*top, line_edges);
-    }
-
     std::unique_ptr<VerilatedContext> context;
     std::unique_ptr<Vupn_switch> top;
-    uint64_t period_ps;
-#if VM_TRACE
-    std::unique_ptr<VerilatedFstC> trace;
+    Waves waves;
     uint64_t cycle = 0;
-#endif
 };
 
 }  // namespace

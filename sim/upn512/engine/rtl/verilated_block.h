@@ -3,12 +3,16 @@
 
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "sizes.h"
 #include "verilated.h"
 #include "verilated_syms.h"
+#if VM_TRACE
+#include "verilated_fst_c.h"
+#endif
 
 // One cycle of one direction of a port. Bit i of `control` marks byte i as a control character.
 struct Beat {
@@ -134,3 +138,41 @@ void rising_edge(Model& model, LineEdges& lines, bool core = true) {
     for (uint8_t* pin : lines) *pin = 0;
     lines.clear();
 }
+
+// The FST file of a model. Without a path, or in a build without tracing, it only clocks the model.
+class Waves {
+  public:
+    explicit Waves(uint64_t period_ps) : period_ps(period_ps) {}
+
+    template <class Model>
+    void open(Model& model, const char* path) {
+#if VM_TRACE
+        if (!path) return;
+        file = std::make_unique<VerilatedFstC>();
+        model.trace(file.get(), 99);
+        file->open(path);
+#endif
+    }
+
+    // Cycle n of the fabric is the time from n periods to n + 1, and ends in a rising edge.
+    template <class Model>
+    void clock(Model& model, LineEdges& lines, uint64_t cycle) {
+#if VM_TRACE
+        if (file) {
+            model.clk = 0;
+            model.eval();
+            file->dump(cycle * period_ps + period_ps / 2);
+            rising_edge(model, lines);
+            file->dump((cycle + 1) * period_ps);
+            return;
+        }
+#endif
+        rising_edge(model, lines);
+    }
+
+  private:
+    uint64_t period_ps;
+#if VM_TRACE
+    std::unique_ptr<VerilatedFstC> file;
+#endif
+};
