@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from amaranth.hdl import Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -88,6 +88,27 @@ def test_proofs_ignore_data_beside_a_low_valid_but_not_ram_writes_or_start_value
     }
     expected = {"and A 1": True, "and A 0": False, "and B 1": False, "xor A 0": False, "or A 0": False}
     assert {name: is_equivalent(mutated, stuck[name]) for name in expected} == expected
+
+
+class Wide(wiring.Component):
+    """Its mutants reach more state than a decimal number of 4,300 digits has bits."""
+
+    a: In(1)
+    b: In(1)
+    o: Out(15_000)
+
+    def elaborate(self, platform):
+        m = Module()
+        register = Signal.like(self.o, reset_less=True)
+        m.d.sync += register.eq(Cat(self.a & self.b, register))
+        m.d.comb += self.o.eq(register)
+        return m
+
+
+@pytest.mark.matrix
+def test_a_block_with_much_state_gets_a_verdict():
+    mutated = mutate(convert(Wide(), "wide"), 1, 0)
+    assert not is_equivalent(mutated, 1, thorough=False)
 
 
 def test_mutants_are_shared_by_the_blocks_sizes():

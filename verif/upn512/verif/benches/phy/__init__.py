@@ -311,13 +311,14 @@ async def damaged_markers(env: PhyEnv) -> None:
 
 @_with_fec
 async def slips_under_fec(env: PhyEnv) -> None:
-    """A slip on any lane ends lock, even one of a whole symbol that still decodes. Later markers mend it."""
+    """A slip ends lock, even of a symbol or a codeword, which still decode. Later markers mend it."""
     period = env.line_cycles(env.config.marker_codewords * CODEWORD_BLOCKS)
-    for lanes, bits in (([env.lanes[-1]], 1), (env.lanes, SYMBOL_BITS)):
+    codeword = env.config.line_mode.codeword_symbols * SYMBOL_BITS // len(env.lanes)
+    for lanes, bits in (([env.lanes[-1]], 1), (env.lanes, SYMBOL_BITS), (env.lanes, codeword)):
         env.received.checking = False
         for lane in lanes:
             env.driver.slip(lane, bits)
-        await env.until(lambda: not env.locked, "loss of lock", period + 400)
+        await env.until(lambda: not env.locked, "loss of lock", 2 * period + 400)
         await env.cycles(env.line_cycles(2 * CODEWORD_BLOCKS))
         await env.relock(2 * period + 400)
         await _check_traffic(env)
