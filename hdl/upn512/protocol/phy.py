@@ -57,7 +57,6 @@ WRONG_NIBBLES = 3
 MAX_SKEW_WORDS = 100
 """The most skew between lanes, in words of `LANE_BITS`."""
 
-MAX_PPM = 100
 FASTEST_CORE = Fraction(33, 32)
 """The core's highest rate over that of the line's blocks."""
 _USUAL_CORE = Fraction(128, 125)

@@ -201,10 +201,6 @@ class Manager:
             if register.access is Access.COUNTER
         }
 
-    def switch_replays(self) -> int:
-        """Replays that the switches have begun. A reset loses those since the last call."""
-        return self.switch_count("llr_tx_replay")
-
     def switch_count(self, name: str) -> int:
         """A counter, summed over the ports of all switches. A reset loses its rise since the last call."""
         self._domain.each_plane(partial(self._read_count, name))
