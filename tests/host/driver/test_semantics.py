@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from upn512.engine.faults import LinkDown, PlaneDown
+from upn512.engine.rtl.accelerator import RtlAccelerator
 from upn512.protocol import InputError, RunError
 
 PAIRS = {
@@ -228,3 +229,15 @@ def test_transfers_find_their_landings_when_an_xpus_number_is_not_its_port(open_
         one.push(region, data).wait()
         assert one.pull(region).wait().tobytes() == data.tobytes()
         assert cluster.wait(one.send(other.number, data), other.recv())[1].data.tobytes() == data.tobytes()
+
+
+@pytest.mark.parametrize("empty", [slice(0, 8), slice(16, 24)], ids=["first", "last"])
+def test_a_store_across_pages_may_leave_out_an_outer_word(open_cluster, monkeypatch, empty):
+    cluster, data, enables = open_cluster("rtl", 2), random_bytes(24), np.ones(24, bool)
+    region, enables[empty] = cluster.xpus[1].register(4104), False
+    bursts, access = [], RtlAccelerator.access
+    monkeypatch.setattr(RtlAccelerator, "access", lambda *given: (bursts.append(given[1]), access(*given)))
+    cluster.xpus[0].store(region.at(4080), data, enables=enables).wait()
+    assert region.data[4080:].tobytes() == (data * enables).tobytes()
+    loads = [(burst.address % 8192, burst.beats, burst.user) for burst in bursts if burst.data is None]
+    assert loads == [(4080, 2, 0), (4096, 1, 0)][: 1 if empty.start else 2]

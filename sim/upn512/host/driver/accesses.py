@@ -1,6 +1,6 @@
 """Loads, stores and atomics, as bursts on the xPU's AXI4 slave."""
 
-from upn512.protocol.commands import ALL_BYTES, WORD, Command, CommandKind
+from upn512.protocol.commands import ALL_BYTES, WORD, Command, CommandKind, byte_enables
 from upn512.protocol.transport import Status
 from upn512.protocol.xpu.access import bus_address
 
@@ -63,6 +63,9 @@ class LoadStoreUnit:
             command.data[WORD * low :],
         )
         if command.kind == CommandKind.STORE:
-            await self.perform(peer, priority, command._replace(kind=CommandKind.LOAD, data=b""), what)
+            # A store's outer words may enable no byte, which a load's burst cannot say.
+            span = byte_enables(0, [True] * command.size)
+            load = Command(CommandKind.LOAD, command.word, len(span), span[0], span[-1])
+            await self.perform(peer, priority, load, what)
         parts = [self.perform(peer, priority, part, what) for part in (before, behind)]
         return b"".join([await part for part in parts])
