@@ -13,7 +13,7 @@ LOCKED_EXTRAS = chakra cluster dev
 option = $(if $(2),$(1) '$(subst ','\'',$(2))')
 SWITCH = $(call option,--config,$(CONFIG)) $(call option,--ports,$(PORTS)) $(call option,--width,$(WIDTH))
 
-.PHONY: help demo test test-install test-netlist test-matrix test-phy test-release test-torch verilog regress nightly formal mutation arithmetic faults soak lint format docs lock setup clean venv venv-dev
+.PHONY: help demo test test-install test-netlist test-matrix test-phy test-release test-torch verilog regress nightly formal mutation arithmetic faults soak lint format docs figures lock setup clean venv venv-dev
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -72,6 +72,9 @@ format: venv-dev ## Format the Python sources
 
 docs: venv ## Rewrite the tables of docs/registers.md
 	$(BIN)/python -m upn512.export.register_tables docs/registers.md
+
+figures: venv setup ## Measure the manual's tables and plots again [ARGS='PART ...' or --list]
+	$(BIN)/python scripts/figures.py $(ARGS)
 
 lock: ## Rewrite requirements.lock from pyproject.toml [ARGS=--upgrade]
 	@test -x $(BIN)/uv || $(MAKE) venv-dev
