@@ -9,6 +9,7 @@ from upn512.bench.moe import run_moe
 from upn512.engine.faults import PlaneDown, Silence, SwitchReset
 from upn512.host.collectives.call import SYMMETRIC, Algo, Call, Collective
 from upn512.host.collectives.reference import reference, uneven_reference
+from upn512.host.driver.dispatch import PlacedDispatch
 from upn512.host.moe.routing import Routing
 from upn512.protocol import DType, InputError, RunError
 
@@ -204,3 +205,13 @@ def test_everything_works_on_wide_ports_long_links_and_two_tiers(open_cluster, o
         )
         assert one.pull(region).wait().tobytes() == bytes([87, 88, 89]) + data.tobytes()
         assert one.load(region.at(777), 256).wait() == region.data[777:1033].tobytes()
+
+
+def test_tokens_may_overtake_their_ranks_count(open_cluster, monkeypatch):
+    cluster, receive = open_cluster("mixed", 2), PlacedDispatch.receive
+    monkeypatch.setattr(
+        PlacedDispatch, "receive", lambda *given: cluster.loop.call_later(5000, lambda: receive(*given))
+    )
+    tokens = [np.full((1, 8), 7, np.int32), np.arange(40, dtype=np.int32).reshape(5, 8)]
+    got = cluster.group().dispatch(tokens, [[[1]], [[0]] * 5]).wait()
+    assert [sorted(each.tokens.tolist()) for each in got] == [tokens[1].tolist(), tokens[0].tolist()]

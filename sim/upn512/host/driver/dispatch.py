@@ -37,8 +37,7 @@ class PlacedDispatch(Offloaded, Dispatch):
         if phase != Phase.COUNT:
             self.abort(RunError(f"{self.handle.what}: its tokens take over {MOST_RECEIVED_BYTES:,} bytes"))
             return
-        del self._uncounted[rank]
-        self.owed += index
+        self.owed += index - self._uncounted.pop(rank)
         self._send_if_counted()
         self.settle()
 
@@ -76,7 +75,9 @@ class PlacedDispatch(Offloaded, Dispatch):
         if not completion.status and not self.handle.done:
             nbytes = self.call.nbytes
             place = (completion.key - self._start) // nbytes if nbytes else len(self._origins)
-            self._origins[place] = self.group.rank_on[completion.peer], completion.offset
+            rank = self.group.rank_on[completion.peer]
+            self._origins[place] = rank, completion.offset
+            self.owe_if_uncounted(rank)
             self.settle()
 
     def conclude(self) -> None:

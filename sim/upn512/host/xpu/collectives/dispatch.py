@@ -71,11 +71,14 @@ class Dispatch(Operation):
                 self.release(self.allowed)
         else:
             self._place(rank, index, data)
-            if rank in self._uncounted:
-                # The token has overtaken its rank's count, on another plane or in the multicast queue.
-                self._uncounted[rank] += 1
-                self.owed += 1
+            self.owe_if_uncounted(rank)
         self.settle()
+
+    def owe_if_uncounted(self, rank: int) -> None:
+        """A token can overtake its rank's count: on another plane, as a multicast, or if that was lost."""
+        if rank in self._uncounted:
+            self._uncounted[rank] += 1
+            self.owed += 1
 
     def _place(self, rank: int, index: int, data: bytes | Bytes) -> None:
         token, piece = divmod(index, 1 << self._piece_bits)
