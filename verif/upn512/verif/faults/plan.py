@@ -17,7 +17,10 @@ CONFIGS = (
     ),
 )
 """The default, a wide one, and one whose buffers and slots are scarce. Each costs the RTL one build."""
-TIERED = SwitchConfig(ports=4, leaves=3, spines=2, width=128, dtypes=(DType.BF16, DType.FP32, DType.INT32))
+TIERED = SwitchConfig(
+    ports=4, leaves=3, spines=2, width=128, groups=32, dtypes=(DType.BF16, DType.FP32, DType.INT32)
+)
+"""Each of a scenario's four groups can take five entries, with those that `hierarchical` makes."""
 LINK_DELAYS = (0, 16, 16, 200, 700)
 REPLAY_LIMIT = 3
 """Low, so that a short burst flushes a link."""
