@@ -12,6 +12,7 @@ from upn512.host.collectives.reference import reference, uneven_reference
 from upn512.host.driver.dispatch import PlacedDispatch
 from upn512.host.moe.routing import Routing
 from upn512.protocol import DType, InputError, RunError
+from upn512.verif.faults.scenario import run_scenario
 
 both_kinds = pytest.mark.parametrize("kind", ["rtl", "mixed"])
 ACROSS_LEAVES = [pytest.param(f"{kind} across leaves", marks=pytest.mark.matrix) for kind in ("rtl", "mixed")]
@@ -215,3 +216,17 @@ def test_tokens_may_overtake_their_ranks_count(open_cluster, monkeypatch):
     tokens = [np.full((1, 8), 7, np.int32), np.arange(40, dtype=np.int32).reshape(5, 8)]
     got = cluster.group().dispatch(tokens, [[[1]], [[0]] * 5]).wait()
     assert [sorted(each.tokens.tolist()) for each in got] == [tokens[1].tolist(), tokens[0].tolist()]
+
+
+@pytest.mark.matrix
+def test_no_pull_overtakes_the_agreement_of_a_layer(open_cluster, counted):
+    cluster = open_cluster("rtl", 8, planes=1)
+    assert not run_moe(
+        cluster, cluster.group(), Routing.random(8, 8, seed=1), 7168, Algo.SWITCH, seed=1
+    ).wrong
+    assert [counted(cluster, xpu, "strays") for xpu in range(8)] == [0] * 8
+
+
+@pytest.mark.matrix
+def test_repeated_pulls_do_not_fill_a_link():
+    assert run_scenario(2113, rtl_xpus=True)["right_results"] == 17

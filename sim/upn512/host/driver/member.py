@@ -30,8 +30,8 @@ from .slots import DriverSlots
 from .symmetric import Gather, Reduction
 from .transfers import DriverTransfers
 
-_SILENT_RETRIES = 4
-"""The hardware's repeats that may go unanswered before the rank asks for a new binding."""
+_SILENT_RETRIES = 3
+"""Times `slot_retry` without any reply, after which the rank asks for a new binding."""
 _MOST_DOUBLINGS = 4
 
 

@@ -72,8 +72,14 @@ class Pulled(Pulling, Offloaded):
                 first, count = first + pieces, count - pieces
 
         def agreed() -> None:
-            if not rows:
+            if rows:
+                # A rank drops a PULL that overtakes the agreement's result, and the repeat comes late (U13).
+                self.node.loop.call_later(self.node.timing.round_trip // 2, begin)
+            else:
                 self._pulled_all()
+
+        def begin() -> None:
+            if self.handle.done:
                 return
             ticket = self.rings.ticket(self.slots.take)
             fields["target"] = ticket.map(results)

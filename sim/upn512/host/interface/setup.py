@@ -14,7 +14,6 @@ from .messages import GroupInfo
 BALANCING = ("packet", "flowlet")
 UPLINKS = ("packet", "hash")
 _HEADER_CYCLES = 16
-_HARDWARE_CHUNKS = 2
 _QUEUED_FRAMES = 3
 _PRIORITY_FRAMES = 4
 
@@ -55,12 +54,19 @@ class Setup:
 
     @property
     def hardware_slot_retry(self) -> int:
-        """The same for an xPU in RTL, which has one setting for all its groups."""
-        return self.timing.retry + self.topology.xpus * _HARDWARE_CHUNKS * self._chunk_turn
+        """The same for an xPU in RTL, which has one setting for all its groups and repeats all open chunks.
+
+        A rank must answer one such round from every slot before the next comes, or repeats fill its link.
+        """
+        slots = self.topology.xpus * self.topology.planes * self.config.slots
+        return self.timing.retry + slots * self._chunk_turn
 
     def group_timeout(self, group: GroupInfo) -> int:
         """The timeout of a group's collectives, which leaves room for the slots' retries."""
-        return max(self.timing.timeout, 4 * self.slot_retry(group))
+        in_python = self.hardware.isdisjoint(group.members)
+        return max(
+            self.timing.timeout, 4 * (self.slot_retry(group) if in_python else self.hardware_slot_retry)
+        )
 
     @property
     def _chunk_turn(self) -> int:
