@@ -314,11 +314,12 @@ async def slips_under_fec(env: PhyEnv) -> None:
     """A slip ends lock, even of a symbol or a codeword, which still decode. Later markers mend it."""
     period = env.line_cycles(env.config.marker_codewords * CODEWORD_BLOCKS)
     codeword = env.config.line_mode.codeword_symbols * SYMBOL_BITS // len(env.lanes)
-    for lanes, bits in (([env.lanes[-1]], 1), (env.lanes, SYMBOL_BITS), (env.lanes, codeword)):
+    slips = ([env.lanes[-1]], 1, 1), (env.lanes, SYMBOL_BITS, 1), (env.lanes, codeword, 2)
+    for lanes, bits, periods in slips:
         env.received.checking = False
         for lane in lanes:
             env.driver.slip(lane, bits)
-        await env.until(lambda: not env.locked, "loss of lock", 2 * period + 400)
+        await env.until(lambda: not env.locked, "loss of lock", periods * period + 400)
         await env.cycles(env.line_cycles(2 * CODEWORD_BLOCKS))
         await env.relock(2 * period + 400)
         await _check_traffic(env)

@@ -175,14 +175,15 @@ class XpuEnv(Environment):
         before = self.driver.counters.doorbells
         counted = self.register("doorbells")
         self.within("doorbells", before, self.driver.counters.doorbells, counted)
-        # After noise, a link may still wait to replay a frame, or for a report of credits.
-        least, deadline = self.config.credits - 4, self.loop.now + self.timing.retry
-        while self._fewest_credits() < least and self.loop.now < deadline:
-            self.pause(60)
-        self.within("the credits given back", least, self.config.credits, self._fewest_credits())
-
-    def _fewest_credits(self) -> int:
-        return min(end.partner.credit_sender.available(vc) for end in self.ports.ends for vc in range(2))
+        self.pause(60)
+        for end in self.ports.ends:
+            credits = [end.partner.credit_sender.available(vc) for vc in range(2)]
+            self.within(
+                "the credits that the design has given back",
+                self.config.credits - 4,
+                self.config.credits,
+                min(credits),
+            )
 
 
 def threaded(body: Callable[[XpuEnv], None]) -> Callable[[XpuEnv], Awaitable[None]]:

@@ -129,6 +129,7 @@ def transfers_under_loss(env: XpuEnv) -> None:
     env.inward = env.outward = lambda *_: 1
     for end in env.ports.ends:
         end.tamper = None
+    env.pause(env.timing.retry)  # The last report of credits may have been lost.
     env.cover("U14.under_loss")
 
 
