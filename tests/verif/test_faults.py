@@ -39,6 +39,27 @@ def test_scenarios_in_two_tiers():
     assert min(figures["spine_faults"], figures["spine_or_trunk_faults"], figures["right_results"]) > 0
 
 
+@pytest.mark.parametrize(
+    ("name", "fabric"),
+    [
+        ("scenario", ("rtl", False, False)),
+        ("tier_scenario", ("rtl", True, False)),
+        ("xpu_scenario", ("rtl", False, True)),
+        ("model_scenario", ("model", False, False)),
+        ("model_tier_scenario", ("model", True, False)),
+    ],
+)
+def test_a_batch_runs_on_its_fabric_and_names_the_check_that_repeats_a_failure(monkeypatch, name, fabric):
+    def fail(seed, engine, tiers, rtl_xpus):
+        assert (engine, tiers, rtl_xpus) == fabric
+        raise RunError("broken")
+
+    monkeypatch.setattr(campaign, "run_scenario", fail)
+    assert name in campaign.names()
+    with pytest.raises(RunError, match=f"--test faults.{name} --seed 60$"):
+        run(name.replace("scenario", "batch"), 3)
+
+
 def broken_rule(seed):
     try:
         run_campaign([seed], "model")

@@ -9,7 +9,13 @@ from .scenario import run_scenario
 
 _SCENARIOS = {"scenario": 1, "batch": 20}
 """Each check's number of scenarios. Seed s of a batch runs the scenarios from 20 s on."""
-_FABRICS = {"": "", "tier_": " in two tiers", "xpu_": " with xPUs in RTL"}
+_FABRICS = {
+    "": "",
+    "tier_": " in two tiers",
+    "xpu_": " with xPUs in RTL",
+    "model_": " on the model",
+    "model_tier_": " in two tiers of the model",
+}
 """What a check's name can start with."""
 
 
@@ -24,10 +30,11 @@ def names() -> dict[str, str]:
 
 
 def run(name: str, seed: int) -> Mapping[str, int]:
-    """Run one check on the RTL."""
-    fabric, _, size = name.rpartition("_")
+    """Run one check."""
+    *fabric, size = name.split("_")
     seeds = range(seed * _SCENARIOS[size], (seed + 1) * _SCENARIOS[size])
-    return run_campaign(seeds, tiers=fabric == "tier", rtl_xpus=fabric == "xpu")
+    engine = "model" if "model" in fabric else "rtl"
+    return run_campaign(seeds, engine, tiers="tier" in fabric, rtl_xpus="xpu" in fabric)
 
 
 def run_campaign(
@@ -39,6 +46,7 @@ def run_campaign(
         try:
             figures.update(run_scenario(seed, engine, tiers=tiers, rtl_xpus=rtl_xpus))
         except RunError as error:
-            again = f"upn regress --test faults.{'tier_' * tiers}{'xpu_' * rtl_xpus}scenario --seed {seed}"
+            fabric = "model_" * (engine == "model") + "tier_" * tiers + "xpu_" * rtl_xpus
+            again = f"upn regress --test faults.{fabric}scenario --seed {seed}"
             raise RunError(f"scenario {seed}: {error}. To run it alone: {again}") from error
     return dict(figures)
