@@ -2,11 +2,13 @@
 
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from upn512.cli.main import parse
+from upn512.tools import tool_env
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -22,7 +24,7 @@ def blocks(page, languages):
 COMMANDS = [
     shlex.split(line, comments=True)[1:]
     for page in PAGES
-    for text in blocks(page, ("", "sh"))
+    for text in blocks(page, ("sh",))
     for line in text.splitlines()
     if line.startswith("upn ")
 ]
@@ -30,6 +32,17 @@ RUNS = [
     pytest.param(words, id=" ".join(words), marks=[pytest.mark.matrix] * bool({"--fail", "moe"} & {*words}))
     for words in COMMANDS
     if words[0] == "run"
+]
+NOT_RUN = re.compile(
+    r"^(make|pip|apt-get|gtkwave|torchrun|\. |cd examples)|--liberty|traces/|--scheduler|mutation"
+)
+"""Lines that other targets run, or that need a screen or a file of the reader's."""
+SLOW = re.compile(r"upn (run|bench|regress|synth)|fusesoc|--phy|--leaves|--block xpu")
+SCRIPTS = [
+    pytest.param(script, id=page.stem, marks=[pytest.mark.matrix] * bool(SLOW.search(script)))
+    for page in PAGES
+    for text in blocks(page, ("sh",))
+    if (script := "\n".join(line for line in text.splitlines() if not NOT_RUN.search(line)))
 ]
 PROGRAMS = [
     pytest.param(text, id=page.stem, marks=[pytest.mark.matrix] * ("Cluster(" in text))
@@ -56,6 +69,18 @@ def test_every_command_is_one_that_upn_takes():
 def test_every_run_is_exact_on_the_model_at_a_smaller_size(words, checkout, upn):
     smaller = [{"rtl": "python", "1MiB": "256KiB", "1M": "64K"}.get(word, word) for word in words]
     assert upn(*smaller, "--engine", "model", "--json").json["wrong"] == 0
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_every_script_runs_as_printed(script, checkout):
+    done = subprocess.run(["bash", "-ec", script], env=tool_env(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_every_make_target_exists():
+    targets = re.search(r"^\.PHONY: (.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)[1].split()
+    named = {name for page in PAGES for name in re.findall(r"(?:`|^)make ([a-z-]+)", page.read_text(), re.M)}
+    assert {"demo", "nightly"} <= named <= set(targets)
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
