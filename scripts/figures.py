@@ -9,6 +9,7 @@ import json
 import os
 import re
 import shlex
+import statistics
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -22,7 +23,7 @@ from upn512.tools import cached, write_atomically
 from upn512.tools.cache import digest, tree_digest
 
 ROOT = Path(__file__).resolve().parent.parent
-_SOURCES = ("cli", "hdl", "sim", "verif")
+_SOURCES = ("cli", "hdl", "sim")
 _MARKED = re.compile(
     r"(?<=<!-- make figures: )(?P<name>[\w-]+) -->\n(?P<text>.*?)<!-- end(?P<stamps>( \w+)*) -->", re.DOTALL
 )
@@ -72,8 +73,9 @@ class Manual:
             lstrip_blocks=True,
             keep_trailing_newline=True,
         )
-        environment.filters |= {"f": format, "where": _where}
-        text = environment.get_template(f"{part.name}.md.j2").render(upn=self._upn, given=_given)
+        environment.filters |= {"f": format, "where": _where, "median": statistics.median}
+        template = environment.get_template(f"{part.name}.md.j2")
+        text = template.render(upn=self._upn, example=self._example, given=_given)
         marked = f"{part.name} -->\n{text}<!-- end {self._taken_on(part)} {_stamp(text)} -->"
         page = part.page.read_text(encoding="utf-8")
         write_atomically(part.page, _MARKED.sub(lambda m: marked if m["name"] == part.name else m[0], page))
@@ -84,16 +86,23 @@ class Manual:
     def _upn(self, *pieces: object) -> Any:
         """What `upn` prints for these arguments under `--json`."""
         command = " ".join(filter(None, map(str, pieces)))
+        return json.loads(self._output(f"upn {command}", "-m", "upn512.cli", *shlex.split(command), "--json"))
 
+    def _example(self, name: str, *arguments: str) -> list[str]:
+        """The lines that a program in examples/ prints."""
+        title = shlex.join(["python", f"examples/{name}", *arguments])
+        return self._output(title, self.root / "examples" / name, *arguments).splitlines()
+
+    def _output(self, title: str, *words: str | Path) -> str:
         def run(folder: Path) -> None:
-            print(f"  upn {command}", flush=True)
-            words = [sys.executable, "-m", "upn512.cli", *shlex.split(command), "--json"]
-            done = subprocess.run(words, cwd=self.root, capture_output=True, encoding="utf-8", check=False)
+            print(f"  {title}", flush=True)
+            command = [sys.executable, *words]
+            done = subprocess.run(command, cwd=self.root, capture_output=True, encoding="utf-8", check=False)
             if done.returncode:
-                raise RunError(f"`upn {command}` failed:\n{done.stderr[-2000:]}")
-            (folder / "result.json").write_text(done.stdout, encoding="utf-8")
+                raise RunError(f"`{title}` failed:\n{done.stderr[-2000:]}")
+            (folder / "output").write_text(done.stdout, encoding="utf-8")
 
-        return json.loads((cached("figures", [self._sources, command], run) / "result.json").read_bytes())
+        return (cached("figures", [self._sources, *words], run) / "output").read_text(encoding="utf-8")
 
 
 def _stamp(content: object) -> str:
@@ -110,7 +119,7 @@ def _where(rows: Sequence[dict[str, Any]], **values: Any) -> dict[str, Any]:
 
 def _given(variable: str, pattern: str) -> list[str]:
     """Files that are not part of the project, from the folder that an environment variable names."""
-    files = sorted(Path(os.environ[variable]).resolve().glob(pattern)) if variable in os.environ else []
+    files = sorted(Path(os.environ[variable]).resolve().rglob(pattern)) if variable in os.environ else []
     if not files:
         raise InputError(f"set {variable} to a folder that holds {pattern}")
     return [shlex.quote(str(file)) for file in files]

@@ -66,6 +66,16 @@ def test_a_command_that_fails_leaves_its_page_alone(project, capsys):
     assert (project / "README.md").read_text() == before
 
 
+def test_an_example_runs_again_once_it_is_edited(project):
+    (project / "examples").mkdir()
+    template = project / "docs/figures/barrier.md.j2"
+    for word in ("old", "new"):
+        (project / "examples/say.py").write_text(f"import sys; print('first'); print('{word}', sys.argv[1])")
+        template.write_text('{{ example("say.py", "two words")[1] }}' + f"{{# {word} #}}\n\n")
+        assert main(["barrier"], project) == 0
+        assert f"-->\n{word} two words\n<!--" in (project / "README.md").read_text()
+
+
 def test_an_unknown_part_is_refused(project, capsys):
     with pytest.raises(SystemExit):
         main(["barier"], project)
