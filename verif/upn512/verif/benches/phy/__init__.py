@@ -93,6 +93,22 @@ async def saturated(env: PhyEnv) -> None:
 
 
 @BENCH.test(suite="nightly")
+async def drift(env: PhyEnv) -> None:
+    """Each direction gains or loses the idles that the clocks' difference calls for, and no more."""
+    markers = len(env.mode.markers) / (env.config.marker_codewords * CODEWORD_BLOCKS) if env.config.fec else 0
+    for rate in (0.96, 1.03):
+        env.set_rate(rate)
+        await env.restart_link()
+        gap = [IDLES] * 3 * max(env.count, env.mode.lanes)
+        runs = [run + gap for run in _frames(env, 300, 100)]
+        await env.both_ways(runs)
+        drift = (1 - (1 - markers) / rate) * sum(map(len, runs))
+        env.within("idles deleted towards the line, over the drift", 0.5, 1.5, -env.sent.gained / drift)
+        env.within("idles added towards the core, over the drift", 0.5, 1.5, env.received.gained / drift)
+        env.expect_counts()
+
+
+@BENCH.test(suite="nightly")
 async def spare_idles(env: PhyEnv) -> None:
     """A sender that has no idles is asked for some, which a partner with a slower clock can delete."""
     env.set_rate(NOMINAL)

@@ -36,6 +36,8 @@ class Direction(Scoreboard):
         self.checking = True
         self.gaps: list[int] = []
         """The idle columns that came before each item."""
+        self.gained = 0
+        """The idle columns that were added since the first item, less those deleted."""
         self._expected: deque[tuple[int, Any]] = deque()
         self._gaps, self._inside = [0, 0], [False, False]
 
@@ -61,6 +63,7 @@ class Direction(Scoreboard):
             self.within("gap", min(sent_gap, self.config.beat_bytes // WORD_BYTES), float("inf"), gap)
             self.gaps.append(gap)
             if gap != sent_gap and len(self.gaps) > 1:
+                self.gained += gap - sent_gap
                 self.cover(f"Y12.{self.get_name()}.idles_{'added' if gap > sent_gap else 'deleted'}")
 
     def waits(self) -> Iterable[str]:
