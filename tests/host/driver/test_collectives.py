@@ -6,7 +6,7 @@ import pytest
 
 from upn512.bench.collectives import make_call, run_collective
 from upn512.bench.moe import run_moe
-from upn512.engine.faults import PlaneDown, Silence, SwitchReset
+from upn512.engine.faults import PlaneDown, Resume, Silence, SwitchReset
 from upn512.host.collectives.call import SYMMETRIC, Algo, Call, Collective
 from upn512.host.collectives.reference import reference, uneven_reference
 from upn512.host.driver.dispatch import PlacedDispatch
@@ -145,10 +145,19 @@ def test_ranks_that_disagree_all_fail_and_the_group_goes_on(open_cluster, kind):
     check(group, Call(Collective.ALL_GATHER), 100)
 
 
-def test_a_rank_that_stops_is_named(open_cluster):
-    cluster = open_cluster(timeout=20_000, faults={Silence(2): 1500})
+@pytest.mark.parametrize("kind", [pytest.param("rtl", marks=pytest.mark.matrix), "mixed"])
+def test_a_rank_that_stops_is_named_and_queued_collectives_fail_at_once(open_cluster, kind):
+    cluster = open_cluster(kind, timeout=20_000, faults={Silence(2): 1500})
+    group, routing = cluster.group(), Routing.random(4, 1, experts=8, choices=2)
+    tokens = [gradients(1, 128)] * 4
+    stalled = group.all_reduce(gradients(4, 40_000))
+    queued = [group.moe(tokens, routing, gradients(8, 128)), *(group.barrier() for _ in range(400))]
     with pytest.raises(RunError, match="rank 2"):
-        cluster.group().all_reduce(gradients(4, 40_000)).wait()
+        stalled.wait()
+    cluster.run(cluster.timing.timeout)
+    assert all("rank 2" in str(handle.error) for handle in queued)
+    cluster.inject(Resume(2))
+    check(group, Call(Collective.ALL_REDUCE), 1000)
 
 
 def test_a_freed_group_gives_its_context_to_the_next(open_cluster):

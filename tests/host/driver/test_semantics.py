@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from upn512.engine.faults import LinkDown, PlaneDown
+from upn512.engine.faults import LinkDown, LinkUp, PlaneDown
 from upn512.engine.rtl.accelerator import RtlAccelerator
 from upn512.protocol import InputError, RunError
 
@@ -200,6 +200,21 @@ def test_an_unreachable_peer_fails_only_its_own_work(open_cluster):
             handle.wait()
     cluster.wait(one.push(regions[1], np.ones(9000, np.uint8)), one.store(regions[1], b"\1"))
     assert regions[1].data.all()
+
+
+def test_a_cut_off_xpu_gives_up_all_its_peers_and_reaches_them_again(open_cluster):
+    cluster = open_cluster("rtl", timeout=20_000)
+    one, *others = cluster.xpus
+    regions = [other.register(8) for other in others]
+    for plane in range(2):
+        cluster.inject(LinkDown(0, plane))
+    failing = [one.send(other.number, b"x") for other in others * 2] + [one.load(regions[-1], 8)]
+    cluster.run(3 * cluster.timing.timeout)
+    assert all("link of xPU 0" in str(handle.error) for handle in failing)
+    for plane in range(2):
+        cluster.inject(LinkUp(0, plane))
+    cluster.run(cluster.timing.timeout)
+    assert cluster.wait(*(one.load(region, 8) for region in regions)) == [bytes(8)] * 3
 
 
 def test_an_error_of_memory_ends_only_that_operation(open_cluster, counted):

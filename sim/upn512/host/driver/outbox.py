@@ -43,7 +43,7 @@ class DriverOutbox:
         self.busy = False
         self._oldest, self._since, self._asked = -1, 0, 0
         self._abandoned: deque[int] = deque()
-        """The peers to give up. The first is in the register."""
+        """The peers to give up. They take turns in the register, which holds the first."""
         self._held = 0
         self.causes: dict[int, str] = {}
         """Why each of those was given up."""
@@ -103,11 +103,10 @@ class DriverOutbox:
         self._oldest = oldest
         if self._abandoned:
             self._go_on_abandoning()
-        elif (
-            now - max(self._since, self._asked) >= node.timing.suspicion
-            and port in node.setup.topology.xpu_on
-        ):
-            xpu, self._asked = node.setup.topology.xpu_on[port], now
+        xpu = node.setup.topology.xpu_on.get(port)
+        is_due = now - max(self._since, self._asked) >= node.timing.suspicion
+        if is_due and xpu is not None and xpu not in self._abandoned:
+            self._asked = now
             question = partial(PeerSilent, peer=xpu, silence=now - self._since)
             node.ask(question, partial(self._take_verdict, xpu, oldest), node.timing.timeout)
 
@@ -119,13 +118,23 @@ class DriverOutbox:
             if xpu in transfer.route.xpus:
                 transfer.fail(Unreachable(transfer.what, cause))
         self._abandoned.append(xpu)
-        self._held = self._asked = 0
-        self._registers.command("abandon", port=self._node.setup.topology.ports[self._abandoned[0]], enable=1)
+        self._asked = 0
+        self._abandon_first()
 
     def _go_on_abandoning(self) -> None:
-        """Hold the register until the peer's own transfers have ended, and the outbox has been swept."""
-        xpu, self._held = self._abandoned[0], self._held + 1
-        if self._held > 1 and not any(transfer.route.xpus == (xpu,) for transfer in self._open):
-            del self.causes[self._abandoned.popleft()]
-            self._held, following = 0, self._node.setup.topology.ports_of(self._abandoned)
-            self._registers.command("abandon", port=following[0] if following else 0, enable=bool(following))
+        """A peer keeps its turns until its own transfers have ended, and the outbox has been swept.
+
+        Transfers end in order, so one peer's may have to wait until another has been given up too.
+        """
+        self._held += 1
+        if self._held > 1:
+            xpu = self._abandoned.popleft()
+            if any(transfer.route.xpus == (xpu,) for transfer in self._open):
+                self._abandoned.append(xpu)
+            else:
+                del self.causes[xpu]
+            self._abandon_first()
+
+    def _abandon_first(self) -> None:
+        self._held, ports = 0, self._node.setup.topology.ports_of(self._abandoned)
+        self._registers.command("abandon", port=ports[0] if ports else 0, enable=bool(ports))

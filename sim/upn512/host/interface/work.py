@@ -96,7 +96,12 @@ class CollectiveWork:
     @property
     def numbers(self) -> range:
         """The collectives that it stands for."""
-        return range(self.number, self.number + 1)
+        return range(self.number, self.number + len(self.calls))
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        """The call of each."""
+        return (self.call,)
 
 
 @dataclass(frozen=True)
@@ -134,8 +139,8 @@ class LayerWork(DispatchWork):
     overlap: bool
 
     @property
-    def numbers(self) -> range:
-        return range(self.number, self.number + 2)
+    def calls(self) -> tuple[Call, ...]:
+        return self.call, self.combine
 
 
 MemoryWork = Load | Store | Atomic

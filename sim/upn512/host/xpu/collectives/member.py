@@ -57,6 +57,8 @@ class Member:
         self._watching = False
         self._turns: deque[Callable[[], object]] = deque([lambda: None])
         """In lockstep: what is under way, which at first is joining, and the work behind it."""
+        self._queued: dict[int, Call] = {}
+        """The collectives of that work. They count as open, so that they fail with the one ahead."""
         self._left = False
         membership.transport.landings.open(group.space)
 
@@ -69,6 +71,8 @@ class Member:
         handle: Handle[Any] = Handle(self._node.loop, lambda: f"{work.call} on rank {self._membership.rank}")
 
         def begin() -> None:
+            for number in work.numbers:
+                del self._queued[number]
             if self._left:
                 handle.fail(RunError(_FREED.format(self.group.number)))
             else:
@@ -77,6 +81,7 @@ class Member:
                 started.then(handle.follow)
 
         handle.then(lambda _: self._next_turn())
+        self._queued.update(zip(work.numbers, work.calls, strict=True))
         self._turns.append(begin)
         if len(self._turns) == 1:
             begin()
@@ -149,7 +154,8 @@ class Member:
             self._membership.slots.set_priority(max(+self._priorities, default=0))
 
     def _open(self) -> dict[int, Call]:
-        return {number: each.call for number, each in self._operations.items() if not each.handle.done}
+        begun = {number: each.call for number, each in self._operations.items() if not each.handle.done}
+        return begun | self._queued
 
     # The manager's word
 
@@ -189,14 +195,13 @@ class Member:
 
     def _fail(self, errors: Mapping[int, str]) -> None:
         """Give up collectives, whether this rank has finished them, is in them, or has yet to call them."""
+        self._missed |= {number: error for number, error in errors.items() if number >= self._called}
         for number, error in errors.items():
             self._membership.slots.drop(number)
             self._membership.transport.forget(self.group.key(number), late=True)
             self._membership.progress()
             if number in self._operations:
                 self._operations[number].abort(RunError(error))
-            elif number >= self._called:
-                self._missed[number] = error
 
     # Silence
 
