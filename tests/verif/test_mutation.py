@@ -14,9 +14,10 @@ from upn512.protocol import RunError
 from upn512.rtl.common.ram import Ram
 from upn512.verif.benches import BENCHES
 from upn512.verif.kit.bench import configure
+from upn512.verif.mutation import campaign
 from upn512.verif.mutation.campaign import EQUIVALENT, KILLED, SURVIVED, Tally, Verdict, judge_mutants
 from upn512.verif.mutation.equivalence import is_equivalent
-from upn512.verif.mutation.mutants import count_operators, mutate
+from upn512.verif.mutation.mutants import Mutant, count_operators, mutate
 from upn512.verif.mutation.targets import TARGETS, share_out, size
 from upn512.verif.regression import catalog
 from upn512.verif.regression.job import Case, Options
@@ -58,6 +59,19 @@ def test_a_test_that_sees_nothing_kills_nothing(receiver, tmp_path):
 def test_a_test_that_fails_without_a_mutant_stops_the_run(receiver, tmp_path):
     with pytest.raises(RunError, match="always_fails fails without a mutant"):
         judged(receiver, "always_fails", tmp_path)
+
+
+def test_a_run_that_breaks_off_keeps_its_verdicts(upn, tmp_path, monkeypatch):
+    def judge(target, count, seed, options):
+        if target.bench == "llr_receiver":
+            raise RunError("a test fails without a mutant")
+        return Tally([Verdict(target, Mutant(1, "upn_llr_sender.v:7", "a & b", "inverted"), SURVIVED)])
+
+    monkeypatch.setattr(campaign, "judge", judge)
+    words = ("--test", "llr_sender,llr_receiver", "--count", 20, "--jobs", 1, "--out", tmp_path)
+    assert upn("regress", "--suite", "mutation", *words).status == 1
+    (verdict,) = json.loads((tmp_path / "mutation.json").read_text())["verdicts"]
+    assert (verdict["place"], verdict["fate"]) == ("upn_llr_sender.v:7", SURVIVED)
 
 
 class Parts(wiring.Component):

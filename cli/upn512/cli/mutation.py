@@ -33,16 +33,21 @@ def run_mutants(args: Namespace, plan: dict[Target, int], options: Options) -> R
     """Judge the mutants, and write every verdict to mutation.json."""
     jobs = request.processes(args.jobs, len(plan))
     request.prepare(options, ["verilator"], args.scheduler)
-    tally = run_campaign(plan, args.seed, options, jobs=jobs, scheduler=args.scheduler, notify=_announce)
+    so_far = Tally()
+
+    def keep(part: Tally) -> None:
+        """A run takes long, so one that breaks off leaves the verdicts that it has."""
+        note(f"{part.verdicts[0].target.bench}: " + ", ".join(f"{part.count(fate)} {fate}" for fate in FATES))
+        so_far.verdicts += part.verdicts
+        so_far.unchanged += part.unchanged
+        write_record(so_far, options)
+
+    tally = run_campaign(plan, args.seed, options, jobs=jobs, scheduler=args.scheduler, notify=keep)
     data = write_record(tally, options)
     summary = [("killed", f"{tally.killed:.1%} of those not shown equivalent"), ("report", data["report"])]
     return Report(
         data, "\n\n".join([*_survivors(tally), _score_table(tally), fields(summary)]), tally.shortfall()
     )
-
-
-def _announce(part: Tally) -> None:
-    note(f"{part.verdicts[0].target.bench}: " + ", ".join(f"{part.count(fate)} {fate}" for fate in FATES))
 
 
 def _survivors(tally: Tally) -> list[str]:
