@@ -274,4 +274,14 @@ async def marks(env: RouterEnv) -> None:
                 env.send(random.randrange(config.xpus), tagged=random.random() < 0.8)
             await env.drain()
         env.compare(f"any mark with a period of {period}", 0 < period < 100, env.marks > 0)
+    # No queue stands that has held a frame for less than a period.
+    await env.become(Role.EDGE, 1, 0, spray=True)
+    env.mark_cycles = 40
+    for _ in range(8 * queues):
+        env.waiting = (1 << queues) - 1
+        for _ in range(3):
+            env.send(random.randrange(config.xpus), tagged=True)
+        await env.drain()
+        env.waiting = 0
+        await env.cycles(random.randint(2, 5))
     env.cover("W11.marked", "W11.off")

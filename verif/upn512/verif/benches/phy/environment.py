@@ -20,6 +20,7 @@ FAULTS = Column(LOCAL_FAULT * 2, 0x11), Column(LOCAL_FAULT + IDLES.chars[4:], 0x
 _HOLD_CYCLES = 7
 """The link's pipeline."""
 _START_CYCLES = 48
+_DRAIN_CYCLES = 64
 
 
 class Direction(Scoreboard):
@@ -128,7 +129,11 @@ class PhyEnv(Environment):
         """Wait for lock and for idles, and then compare what is received again."""
         await self.until(lambda: self.locked and self.beat[0] == IDLES, "lock", limit)
         await self.until(lambda: not self.driver.waiting, "the partner to finish")
+        # The receive buffer may add idles among the faults that it still holds.
+        self.fault_beats = 0
         await self.cycles(8)
+        if self.fault_beats:
+            await self.cycles(_DRAIN_CYCLES)
         self.received.restart()
         self.fault_beats = 0
 

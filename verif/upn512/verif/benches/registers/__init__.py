@@ -59,6 +59,7 @@ async def settings(env: RegistersEnv) -> None:
     for flip in (0, -1):
         for (register, page), value in zip(everything, values, strict=True):
             await env.bus.write(register.name, value ^ flip, page)
+            await env.bus.check(register.name, page)
         for register, page in everything:
             await env.bus.check(register.name, page)
         await env.finish()

@@ -53,7 +53,8 @@ class XpuBuses(Part):
         self.memory = MappedMemory()
         self.on_interrupt: Callable[[], object] = lambda: None
         self.offered: Callable[[], object] = lambda: None
-        self.pauses = True
+        self.pause_rates: Sequence[float] = _PAUSE_RATES
+        """For each run of cycles, each channel draws one as its chance of a pause."""
         self._signature = wiring.Signature(
             {"s_axi": Out(slave()), "m_axi": In(master(self.config.width)), "s_axil": Out(AxiLite)}
         )
@@ -118,7 +119,7 @@ class XpuBuses(Part):
 
     def drive(self) -> None:
         if self.cycle % _RUN_CYCLES == 0:
-            self._rates = [self.random.choice(_PAUSE_RATES) * self.pauses for _ in self._channels]
+            self._rates = [self.random.choice(self.pause_rates) for _ in self._channels]
         for channel, rate in zip(self._channels, self._rates, strict=True):
             if (paused := self.random.random() < rate) != channel.pause:
                 channel.pause = paused

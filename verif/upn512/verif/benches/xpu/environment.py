@@ -20,6 +20,7 @@ from upn512.protocol.link import fabric_settings
 from upn512.protocol.presets import DEFAULT_PRESET
 from upn512.protocol.shim import SHIM_FIELDS, Kind
 from upn512.protocol.transport import Opcode, Segment
+from upn512.rtl.link.layouts import EVENTS_LAYOUT
 from upn512.verif.agents.ports import PortsAgent, Transmit
 from upn512.verif.kit.environment import Environment
 from upn512.verif.kit.part import Listener
@@ -91,6 +92,14 @@ class XpuEnv(Environment):
         """Every frame from the design, with its plane."""
         self._passed = self._owed_cycles = 0
         self.halted = False
+        self.link_status = [0] * PLANES
+        self.link_events = [Counter[str]() for _ in range(PLANES)]
+
+    def sample(self) -> None:
+        for plane, events in enumerate(self.link_events):
+            self.link_status[plane] = self.context.pins[f"p{plane}_status"].read()
+            if pulses := self.context.pins[f"p{plane}_events"].read():
+                events.update(name for name, field in EVENTS_LAYOUT if pulses >> field.offset & 1)
 
     def _left(self, item: tuple[int, Delivery]) -> None:
         self.sent.append(item)

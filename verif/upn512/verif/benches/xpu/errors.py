@@ -10,6 +10,7 @@ from upn512.host.collectives.call import Collective
 from upn512.host.driver.rings import TRANSFERS, Completion
 from upn512.host.runtime.loop import Handle
 from upn512.protocol.ethernet import ethernet_frame, port_address
+from upn512.protocol.link import LINK_SETTINGS, pack_settings
 from upn512.protocol.registers import Access
 from upn512.protocol.transport import Opcode, Segment, Status
 from upn512.protocol.xpu.config import MAILBOX_CELLS, RING_ENTRIES
@@ -17,9 +18,10 @@ from upn512.protocol.xpu.rings import Event, Flag, Work
 
 from .bench import fails, noise, test
 from .collectives import run_collective
-from .environment import OWN, XpuEnv, label
+from .environment import OWN, PLANES, XpuEnv, label
 
 _SLAVE_ERROR = 2
+_ENABLES = dict.fromkeys(("port_enable", "mode_local", "mode_remote", "credit_enable"), 1)
 
 
 def _outcome(env: XpuEnv, ring: int, **fields: int) -> Handle[tuple[int, int]]:
@@ -146,6 +148,11 @@ def full_rings(env: XpuEnv) -> None:
     env.wait(*sends)
     env.pause(200)
     env.compare("the mail", list(range(count)), sorted(got))
+    consumer = env.register("consumer0")
+    for count in (RING_ENTRIES // 2 - 1, 1):
+        env.wait(*(_outcome(env, TRANSFERS, work=Work.CANCEL) for _ in range(count)))
+        consumer = (consumer + count) % RING_ENTRIES
+        env.expect_counts(consumer0=consumer)
     env.cover("U18.full")
 
 
@@ -166,19 +173,17 @@ def registers(env: XpuEnv) -> None:
             buses.read([each.offset], partial(note, (_SLAVE_ERROR, 0)))
     for offset in (0x14, 0x3FC, 0x7F0, 0xC00):
         buses.read([offset], partial(note, (_SLAVE_ERROR, 0)))
-    for name in (
-        "work_base",
-        "overdue",
-        "slot_retry",
-        "access_timeout",
-        "window",
-        "table_data",
-        "mailbox_base",
-    ):
+    bases = ("work_base", "completion_base", "mailbox_base")
+    timers = ("overdue", "slot_retry", "access_timeout")
+    # An idle link minds only its enables.
+    enables = pack_settings(dict.fromkeys((each.name for each in LINK_SETTINGS), 0) | _ENABLES)
+    kept = dict.fromkeys((*bases, *timers, "window", "table_data"), 0)
+    for name, fixed in (kept | {f"link{plane}_settings": enables for plane in range(PLANES)}).items():
         before, value = env.register(name), env.random.getrandbits(registers.map[name].bits)
-        for written in (value, value ^ (1 << registers.map[name].bits) - 1, before):
+        for written in (value | fixed, value ^ (1 << registers.map[name].bits) - 1 | fixed, before):
             registers.write(name, written)
             env.compare(name, written, env.register(name))
+    env.expect_counts(**{f"link{plane}_status": env.link_status[plane] for plane in range(PLANES)})
     for wanted, actual in outcomes:
         env.compare("a register access", wanted, actual)
     env.cover("U20.registers")

@@ -9,6 +9,7 @@ from upn512.host.api import Device
 from upn512.protocol.routes import Route
 from upn512.protocol.tiers import MARK_BIT, MARK_BYTE
 from upn512.protocol.transport import Opcode, Segment
+from upn512.protocol.xpu.registers import LINK_COUNTERS
 
 from .bench import fails, noise, test
 from .environment import OWN, XpuEnv, label, losing
@@ -130,7 +131,25 @@ def transfers_under_loss(env: XpuEnv) -> None:
     for end in env.ports.ends:
         end.tamper = None
     env.pause(env.timing.retry)  # The last report of credits may have been lost.
-    env.cover("U14.under_loss")
+    for plane, events in enumerate(env.link_events):
+        env.expect_counts(**{f"link{plane}_{name}": events[name] for name in LINK_COUNTERS})
+    env.cover("U14.under_loss", "U20.link_counters")
+
+
+@test(variants=("xpu",))
+def stalled_memory(env: XpuEnv) -> None:
+    """Channels stand still for long while small segments go both ways, so that every queue fills."""
+    usual, env.buses.pause_rates = env.buses.pause_rates, (0, 0, 1)
+    for _ in range(3):
+        data, near, far = noise(env, 36 * 24), env.own.register(36 * 24), env.peer.register(36 * 24)
+        rows = list(enumerate(data.reshape(36, -1)))
+        env.wait(
+            env.last.push_batch([(near.at(24 * row), each) for row, each in rows]),
+            *(env.own.push(far.at(24 * row), each) for row, each in rows),
+        )
+        env.compare("the regions", [data.tobytes()] * 2, [near.data.tobytes(), far.data.tobytes()])
+    env.buses.pause_rates = usual
+    env.cover("U14.memory_stalls")
 
 
 @test()
