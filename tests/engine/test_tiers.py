@@ -10,7 +10,7 @@ import pytest
 from upn512.bench.collectives import make_call
 from upn512.bench.moe import run_moe
 from upn512.engine import Cluster, open_fabric
-from upn512.engine.faults import Direction, ErrorRate, LinkDown, LinkUp, SpineDown, SpineUp, SwitchReset
+from upn512.engine.faults import Direction, ErrorRate, Flap, LinkDown, LinkUp, SpineDown, SpineUp, SwitchReset
 from upn512.engine.tap import FrameSeen
 from upn512.host.collectives.call import SYMMETRIC, Algo
 from upn512.host.collectives.reference import reference
@@ -312,6 +312,20 @@ def test_a_trunk_that_damages_most_frames_is_held_down(way):
         assert cluster.statistics().cycles < cluster.timing.timeout
         assert cluster.manager.read("flush_replay_limit", 8) == 0
         assert cluster.statistics().failover_cycles
+
+
+@pytest.mark.parametrize("way", [Direction.UP, Direction.DOWN])
+@pytest.mark.parametrize("work", ["load", "all-reduce"])
+def test_a_trunk_that_flaps_too_fast_to_pass_a_frame_is_routed_around(way, work):
+    flap = Flap(8, down=500, period=900, count=500, direction=way)
+    with Cluster(SMALL, engine="model", link_delay=200, timeout=34_000, faults={flap: 0}) as cluster:
+        region = cluster.xpus[2].register(8)
+        for _ in range(4):
+            if work == "load":
+                assert cluster.xpus[0].load(region, 8).wait() == bytes(8)
+            else:
+                assert summed(cluster.group(), 100)
+        assert cluster.manager.read("signal_loss", 8) > 3
 
 
 def test_the_command_line_runs_two_tiers(upn, tmp_path):

@@ -251,6 +251,8 @@ class Manager:
 
     def take(self, xpu: int, message: messages.ToManager) -> None:
         """Take a message from an xPU."""
+        if isinstance(message, messages.PeerSilent | messages.GroupSilent):
+            self._loop.call_later(0, self._trunks.suspect)
         match message:
             case messages.LinkReport():
                 self.links.take_report(xpu, message)

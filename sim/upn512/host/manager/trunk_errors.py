@@ -1,5 +1,7 @@
 """Finds the trunks that are up but do more harm than good, without reading the healthy ones."""
 
+from collections.abc import Iterable
+
 from upn512.protocol.registers import port_registers
 
 from ..interface.messages import LinkCounts
@@ -29,6 +31,7 @@ class TrunkErrors:
         self.causes = self.flush | self._errors
         """Those that a trunk has enabled while it is not being read."""
         self._watched: dict[int, tuple[Dampener, LinkCounts]] = {}
+        self._signal_losses: dict[int, int] = {}
 
     def forget(self) -> None:
         """The leaves have been set up afresh."""
@@ -39,6 +42,15 @@ class TrunkErrors:
         if trunk not in self._watched:
             self._plane.set_ports([trunk], {"irq_enable": self.flush})
             self._watched[trunk] = Dampener(self._domain.timing, self._replay_timer), self._read(trunk)
+
+    def find_flaps(self, trunks: Iterable[int]) -> None:
+        """Watch those that have lost their signal since the last search. That raises no interrupt."""
+        for trunk in trunks:
+            losses = self._plane.read("signal_loss", trunk)
+            if losses != self._signal_losses.get(trunk, 0) and trunk not in self._watched:
+                self.watch(trunk)
+                self._watched[trunk][0].note(self._domain.loop.now, LinkCounts(), fell=True)
+            self._signal_losses[trunk] = losses
 
     def tripped(self) -> list[int]:
         """The trunks that are now noisy or flapping, by the rules for an xPU's link."""

@@ -45,6 +45,7 @@ class Trunks:
         self._errors = [
             TrunkErrors(domain, plane, port_settings["replay_timer_max"]) for plane in domain.planes
         ]
+        self._searched = -LONGEST
         self.weights: dict[int, int] = {}
         """Of the traffic classes that jobs have reserved."""
         self.on_change: list[Callable[[Plane, bool], object]] = []
@@ -141,6 +142,13 @@ class Trunks:
         for trunk in trunks:
             errors.watch(trunk)
         return flushed
+
+    def suspect(self) -> None:
+        """Some work has fallen silent. A trunk that flaps too fast to pass a frame shows no other sign."""
+        domain = self._domain
+        if self._topology.spines and domain.loop.now - self._searched >= domain.timing.suspicion // 2:
+            self._searched = domain.loop.now
+            domain.each_plane(lambda plane: self._errors[plane.number].find_flaps(self._topology.trunks))
 
     def set_weight(self, traffic_class: int, weight: int | None) -> None:
         """Give a class this weight at both ends of every trunk, or with None the one that it had at first."""
