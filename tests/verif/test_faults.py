@@ -34,6 +34,19 @@ def test_more_scenarios_on_the_model():
         assert figures[figure] > 0
 
 
+@pytest.mark.parametrize(
+    ("seed", "right", "named"),
+    [
+        pytest.param(12831, 14, 0, id="the oldest of many repairs goes first"),
+        pytest.param(12903, 14, 0, id="a late GONE fails no later wait"),
+        pytest.param(12920, 6, 3, id="each plane has one end's link held down"),
+    ],
+)
+def test_rare_scenarios(seed, right, named):
+    figures = run_campaign([seed], "model")
+    assert (figures["right_results"], figures.get("named_errors", 0)) == (right, named)
+
+
 def test_scenarios_in_two_tiers():
     figures = run_campaign(range(5), "model", tiers=True)
     assert min(figures["spine_faults"], figures["spine_or_trunk_faults"], figures["right_results"]) > 0

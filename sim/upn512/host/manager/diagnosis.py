@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..interface.messages import Grade
+from ..interface.messages import Grade, best_planes
 from .domain import Domain
 from .links import Link, Links
 from .plane import Plane
@@ -55,6 +55,8 @@ class Diagnosis:
 
     def trouble(self, xpus: Sequence[int], answers: Answers, silence: int, timeout: int) -> str | None:
         """A link that is up but gets nothing through: noisy, flapping, or stalled by its xPU."""
+        # The plane of an xPU's best link is of no use if another xPU's link to it is worse.
+        shared = best_planes(self._links.grades, xpus)
         for xpu in xpus:
             if silence >= _PATIENT_TIMEOUTS * timeout or not self._moved(xpu, answers, timeout):
                 links = self._links.of_xpu(xpu)
@@ -62,8 +64,8 @@ class Diagnosis:
                     self._trouble(link, timeout) if link.up else self._unsteady(link, timeout)
                     for link in links
                 ]
-                in_use = max(link.grade for link in links)
-                if any(cause and link.grade == in_use for link, cause in zip(links, causes, strict=True)):
+                in_use = {*shared, *best_planes(self._links.grades, [xpu])} or range(len(links))
+                if any(causes[plane] for plane in in_use):
                     return " and ".join(
                         cause or self._down(link)
                         for link, cause in zip(links, causes, strict=True)

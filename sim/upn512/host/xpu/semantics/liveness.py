@@ -81,13 +81,17 @@ class Liveness:
             for batch in (handles[start : start + most] for start in range(0, len(handles), most)):
                 keys = [self._waits[handle].key for handle in batch]
                 self._asking[peer] += 1
-                self._send(peer, Opcode.QUERY, REQUESTS, keys, 0).then(partial(self._asked, peer))
+                self._send(peer, Opcode.QUERY, REQUESTS, keys, 0, now).then(partial(self._asked, peer))
         self._watching = False
         self._look_later()
 
-    def _send(self, peer: int, opcode: Opcode, vc: int, keys: list[int], priority: int) -> Transfer:
+    def _send(
+        self, peer: int, opcode: Opcode, vc: int, keys: list[int], priority: int, asked: int
+    ) -> Transfer:
         payload = b"".join(map(_KEY.pack, keys))
-        return self._transport.send(peer, 0, payload, opcode=opcode, vc=vc, priority=priority, urgent=True)
+        return self._transport.send(
+            peer, asked, payload, opcode=opcode, vc=vc, priority=priority, urgent=True
+        )
 
     def _asked(self, peer: int, query: Handle[None]) -> None:
         self._asking[peer] -= 1
@@ -97,12 +101,13 @@ class Liveness:
 
     def _queried(self, source: int, segment: Segment, priority: int) -> None:
         if gone := [key for key in _keys(segment) if key not in self._work]:
-            self._send(source, Opcode.GONE, RESPONSES, gone, priority)
+            self._send(source, Opcode.GONE, RESPONSES, gone, priority, segment.key)
 
     def _gone(self, source: int, segment: Segment, _priority: int) -> None:
+        """It says nothing of a wait that began after the query: a message has two, under one key."""
         gone = set(_keys(segment))
         for handle, wait in self._waits.items():
-            if wait.peer == source and wait.key in gone:
+            if wait.peer == source and wait.key in gone and wait.since < segment.key:
                 handle.fail(RunError(f"{handle.what}: xPU {source} has given it up after a fault"))
 
 

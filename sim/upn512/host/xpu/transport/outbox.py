@@ -1,8 +1,8 @@
 """The sending half: each segment is remembered for each receiver, and sent again if it was lost."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 from upn512.protocol import RunError
@@ -65,11 +65,12 @@ class _Repairs:
         self._resend = resend
         self._paths = paths
         self._xpu = xpu
-        self.sequences: deque[int] = deque()
+        self.sequences: list[int] = []
+        """A heap. The oldest goes first, because a receiver counts as silent until it has that one."""
 
     def next_frame(self, plane: int) -> bytes | None:
         while self.sequences and plane in self._paths.to((self._xpu,)):
-            frame = self._resend(self.sequences.popleft(), plane)
+            frame = self._resend(heappop(self.sequences), plane)
             if frame is not None:
                 return frame
         return None
@@ -204,7 +205,7 @@ class Outbox:
             _, _, vc, priority, _ = copy.packet.flow.key
             if (xpu, vc, priority) not in self._repairs:
                 self._repairs[xpu, vc, priority] = _Repairs(partial(self._resend, xpu), self._paths, xpu)
-            self._repairs[xpu, vc, priority].sequences.append(sequence)
+            heappush(self._repairs[xpu, vc, priority].sequences, sequence)
             self._scheduler.wake(self._repairs[xpu, vc, priority], vc, priority=priority, urgent=True)
 
     def _resend(self, xpu: int, sequence: int, plane: int) -> bytes | None:
