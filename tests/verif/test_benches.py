@@ -56,6 +56,11 @@ def test_the_whole_switch_under_floods_stalls_junk_and_resets(passes):
     )
 
 
+@pytest.mark.parametrize("seed", [4, 8])
+def test_a_clock_that_verilator_starts_high_fails_no_assertion(passes, seed):
+    assert passes("--test", "switch.line_rate", "--seed", seed)
+
+
 @pytest.mark.parametrize("bench", [name for name in BENCHES if name != "switch"])
 def test_a_block_passes_with_four_state_logic(passes, bench):
     assert passes("--suite", "blocks", "--test", bench, "--sim", "icarus")

@@ -24,8 +24,9 @@ class Environment(Part, uvm_env):
         self.context.follows_reset = False
 
     async def run_phase(self) -> None:
-        clock = self.context.pins[self.context.clock].handle
-        Clock(clock, PERIOD_PS, "ps", impl="gpi").start(start_high=False)
+        clock = self.context.pins[self.context.clock]
+        clock.park()
+        Clock(clock.handle, PERIOD_PS, "ps", impl="gpi").start(start_high=False)
 
     async def start(self) -> None:
         """Bring the design to the state in which every test of this bench begins."""

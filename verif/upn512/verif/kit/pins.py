@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from cocotb.handle import ArrayObject, HierarchyArrayObject
+from cocotb.handle import ArrayObject, HierarchyArrayObject, Immediate
 
 from upn512.protocol import InputError
 
@@ -45,6 +45,10 @@ class Pin:
         """Hold `value` from the next cycle on."""
         if value != self._driven:
             self.handle.value = self._driven = int(value)
+
+    def park(self) -> None:
+        """Make a clock low at once. One that Verilator starts high would have an edge before the reset."""
+        self.handle.value, self._driven = Immediate(0), None
 
     def read(self, mask: int = -1) -> int:
         """The bits under `mask`. An X or Z among them fails the test."""

@@ -30,6 +30,7 @@ class LineSide(Part):
         self.beside(self._run_clock(Pin(self.dut, self.setting("clock"))))
 
     async def _run_clock(self, clock: Pin) -> None:
+        clock.park()
         owed = self.random.random() * self.period_ps
         for edge in count():
             wait, owed = divmod(owed + self.period_ps / 2, 1)
