@@ -241,7 +241,7 @@ def regions(env: XpuEnv) -> None:
         fails(env, env.peer.store(region, b"x"), "outside every registered region")
     data = noise(env, 64)
     region = env.own.register(data.copy(), writable=False)
-    for handle in (env.peer.store(region, b"x"), env.peer.fetch_add(region, 1), env.peer.push(region, ~data)):
-        fails(env, handle, "read-only")
+    for write in (env.peer.store(region, b"x"), env.peer.fetch_add(region, 1), env.peer.push(region, ~data)):
+        fails(env, write, "read-only")
     env.compare("a read-only region", data.tobytes(), env.peer.load(region, 64).wait())
     env.cover("U6.every_entry", "U6.read_only")
