@@ -70,6 +70,7 @@ class Reply:
     frame: bytes = b""
     spine: int | None = None
     """In two tiers: the spine that its next frame has taken in turn."""
+    reported: bool = False
 
     @property
     def vc(self) -> int:
@@ -148,6 +149,12 @@ class ReductionEngine:
             if not reply.frame:
                 reply.frame = self._build(reply, shim_ethertype)
         return list(self._owed.values())
+
+    def offered(self, reply: Reply) -> None:
+        """A reply has a way out. A MISSING that has none (W10) is no report."""
+        if reply.kind == Kind.MISSING and not reply.reported:
+            reply.reported, self.last_missing = True, reply.about.missing
+            self._count("reduce_missing")
 
     def sent(self, reply: Reply, ports: int) -> None:
         """A reply has begun to leave for these ports."""
@@ -228,8 +235,6 @@ class ReductionEngine:
             **about.signature,
         )
         if owed.kind == Kind.MISSING:
-            self.last_missing = about.missing
-            self._count("reduce_missing")
             reply = reply._replace(payload=encode_bitmap(ports_in(about.missing), self.config.xpus))
         elif owed.kind == Kind.RESULT:
             reply = _with_template(reply, about.template)._replace(payload=about.result)

@@ -111,8 +111,12 @@ class PortState:
         """What the engine has to send now."""
         replies = self.engine.replies(shim_ethertype)
         if self.router is None:
-            return [Offer(reply, reply.frame, reply.ports, reply.ports) for reply in replies]
-        return [offer for reply in replies if (offer := self._offer(self.router, reply))]
+            offers = [Offer(reply, reply.frame, reply.ports, reply.ports) for reply in replies]
+        else:
+            offers = [offer for reply in replies if (offer := self._offer(self.router, reply))]
+        for offer in offers:
+            self.engine.offered(offer.reply)
+        return offers
 
     def sent(self, offer: Offer, outputs: int) -> None:
         """An offer has begun to leave on these ports."""
