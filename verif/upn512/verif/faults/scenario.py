@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from upn512.engine import Cluster
+from upn512.engine.faults import ErrorRate
 from upn512.host.api import Group
 from upn512.host.manager.bus import Bus
 from upn512.host.runtime.loop import Handle
@@ -24,8 +25,6 @@ _MOST_TIMEOUTS = 400
 """It also hangs if data moves for this long and it still has not ended."""
 _HELD_TIMEOUTS = 10
 """A link that is held down fails the test of one longest hold, and passes the next."""
-_UNLUCKY_TIMEOUTS = 24
-"""Six more holds: the noise that all links may have fails one test in ten."""
 _STEPS_IN_A_TIMEOUT = 50
 _CAUSE = re.compile(r"(xPU|plane) \d+ (has|is|was|damages|keeps|takes)|\branks? \d+|no plane joins")
 
@@ -57,7 +56,7 @@ def run_scenario(
             operations += draw_operations(rng, cluster, groups)
         _run_to_the_end(cluster, operations)
         figures = _judge(operations, _must_succeed(incidents, setting), setting.timeout)
-        _repair(cluster, incidents, start, noisy=setting.ber > 0)
+        _repair(cluster, incidents, start)
         _audit(cluster, groups, operations)
         figures.update(f"{incident.kind}_faults" for incident in incidents)
         if tiers:
@@ -149,14 +148,17 @@ def _judge(operations: Sequence[Operation], must_succeed: bool, timeout: int) ->
     return figures
 
 
-def _repair(cluster: Cluster, incidents: Sequence[Incident], start: int, *, noisy: bool) -> None:
+def _repair(cluster: Cluster, incidents: Sequence[Incident], start: int) -> None:
     over = start + max((incident.cycle + (incident.duration or 0) for incident in incidents), default=0)
     cluster.run(max(0, over + 1 - cluster.now))
     for incident in incidents:
         if incident.repair is not None:
             cluster.inject(incident.repair)
+    # Even slight noise can fail a held link's test any number of times, so no deadline holds until it ends.
+    for plane, port in product(range(cluster.topology.planes), range(cluster.topology.links)):
+        cluster.inject(ErrorRate(port, 0, plane))
     cluster.manager.check()
-    deadline = cluster.now + (_HELD_TIMEOUTS + noisy * _UNLUCKY_TIMEOUTS) * cluster.timing.timeout
+    deadline = cluster.now + _HELD_TIMEOUTS * cluster.timing.timeout
     while not cluster.manager.links.all_up:
         if cluster.now > deadline:
             report = cluster.manager.health()
