@@ -24,6 +24,12 @@ from upn512.tools.cache import digest, tree_digest
 
 ROOT = Path(__file__).resolve().parent.parent
 _SOURCES = ("cli", "hdl", "sim")
+_SOURCES_OF = {
+    "synth": ("cli/upn512/cli/commands", "examples/configs", "hdl", "sim/upn512/bench"),
+    "regress": (*_SOURCES, "verif"),
+}
+"""The commands whose results depend on other folders than `_SOURCES`."""
+_COMMAND = re.compile(r'\b(?:upn|example)\("?(\w+)')
 _MARKED = re.compile(
     r"(?<=<!-- make figures: )(?P<name>[\w-]+) -->\n(?P<text>.*?)<!-- end(?P<stamps>( \w+)*) -->", re.DOTALL
 )
@@ -50,7 +56,9 @@ class Manual:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._templates = root / "docs" / "figures"
-        self._sources = [tree_digest(root / folder) for folder in _SOURCES]
+        self._digests = {
+            name: tree_digest(root / name) for name in set(_SOURCES).union(*_SOURCES_OF.values())
+        }
 
     def parts(self) -> Iterator[Part]:
         """Every part, in the order of the pages."""
@@ -72,6 +80,7 @@ class Manual:
             trim_blocks=True,
             lstrip_blocks=True,
             keep_trailing_newline=True,
+            extensions=["jinja2.ext.do"],
         )
         environment.filters |= {"f": format, "where": _where, "median": statistics.median}
         template = environment.get_template(f"{part.name}.md.j2")
@@ -81,19 +90,28 @@ class Manual:
         write_atomically(part.page, _MARKED.sub(lambda m: marked if m["name"] == part.name else m[0], page))
 
     def _taken_on(self, part: Part) -> str:
-        return _stamp([self._sources, self._templates / f"{part.name}.md.j2"])
+        template = self._templates / f"{part.name}.md.j2"
+        return _stamp([self._sources(*_COMMAND.findall(template.read_text(encoding="utf-8"))), template])
+
+    def _sources(self, *commands: str) -> list[str]:
+        """Hashes of the folders that these commands' results depend on."""
+        folders = {folder for command in commands for folder in _SOURCES_OF.get(command, _SOURCES)}
+        return [self._digests[folder] for folder in sorted(folders)]
 
     def _upn(self, *pieces: object) -> Any:
         """What `upn` prints for these arguments under `--json`."""
         command = " ".join(filter(None, map(str, pieces)))
-        return json.loads(self._output(f"upn {command}", "-m", "upn512.cli", *shlex.split(command), "--json"))
+        words = ["-m", "upn512.cli", *shlex.split(command), "--json"]
+        return json.loads(self._output(f"upn {command}", self._sources(words[2]), *words))
 
     def _example(self, name: str, *arguments: str) -> list[str]:
         """The lines that a program in examples/ prints."""
         title = shlex.join(["python", f"examples/{name}", *arguments])
-        return self._output(title, self.root / "examples" / name, *arguments).splitlines()
+        return self._output(
+            title, self._sources(name), self.root / "examples" / name, *arguments
+        ).splitlines()
 
-    def _output(self, title: str, *words: str | Path) -> str:
+    def _output(self, title: str, sources: list[str], *words: str | Path) -> str:
         def run(folder: Path) -> None:
             print(f"  {title}", flush=True)
             command = [sys.executable, *words]
@@ -102,7 +120,7 @@ class Manual:
                 raise RunError(f"`{title}` failed:\n{done.stderr[-2000:]}")
             (folder / "output").write_text(done.stdout, encoding="utf-8")
 
-        return (cached("figures", [self._sources, *words], run) / "output").read_text(encoding="utf-8")
+        return (cached("figures", [sources, *words], run) / "output").read_text(encoding="utf-8")
 
 
 def _stamp(content: object) -> str:

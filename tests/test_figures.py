@@ -58,6 +58,23 @@ def test_a_run_takes_what_it_can_and_resumes_without_measuring_again(project, mo
     assert states(project) == ["edited", "stale"]
 
 
+@pytest.mark.parametrize(
+    ("folder", "stale"),
+    [("hdl", {"synth", "run", "regress"}), ("sim", {"run", "regress"}), ("verif", {"regress"})],
+)
+def test_a_part_goes_stale_only_with_the_sources_of_its_commands(tmp_path, folder, stale):
+    commands = ("synth", "run", "regress")
+    for name in ("docs/figures", folder):
+        (tmp_path / name).mkdir(parents=True)
+    for name in commands:
+        (tmp_path / f"docs/figures/{name}.md.j2").write_text(f'{{{{ upn("{name}") if false else "" }}}}\n')
+    places = (f"<!-- make figures: {name} -->\n<!-- end -->\n" for name in commands)
+    (tmp_path / "README.md").write_text("".join(places))
+    assert main([], tmp_path) == 0
+    (tmp_path / folder / "source").touch()
+    assert states(tmp_path) == ["stale" if name in stale else "current" for name in commands]
+
+
 def test_a_command_that_fails_leaves_its_page_alone(project, capsys):
     (project / "docs/figures/barrier.md.j2").write_text(BARRIER.replace("2)", "1)"))
     before = (project / "README.md").read_text()
