@@ -4,9 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
+from amaranth.hdl import _dsl
 
+from upn512.export.blocks import convert_block
 from upn512.numerics import bits_of, convert
-from upn512.protocol import DType, Op
+from upn512.protocol import DType, Op, SwitchConfig
 from upn512.verif.arithmetic import suite
 from upn512.verif.arithmetic.cases import aimed_operands
 from upn512.verif.arithmetic.traffic import mixed_traffic
@@ -19,6 +21,13 @@ FP32_MAX = float(np.finfo(np.float32).max)
 @pytest.fixture(scope="module")
 def mixed():
     return suite.mixed_bench()
+
+
+def test_elaboration_does_not_double_with_each_conversion(monkeypatch):
+    walked, check = itertools.count(), _dsl._check_rhs
+    monkeypatch.setattr(_dsl, "_check_rhs", lambda value: (next(walked), check(value)))
+    convert_block("alu", SwitchConfig(slots=1, mixed_precision=True))
+    assert 0 < next(walked) < 500_000
 
 
 @pytest.mark.parametrize(

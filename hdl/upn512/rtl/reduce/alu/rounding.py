@@ -105,14 +105,15 @@ class Rounder:
         """The sum with its result's least rounding bit lowest, and its sign up to the normaliser's reach."""
         if not self._options.mixed_precision:
             return Cat(Const(0, 1), total)
-        below, lifted = self._kept - self._accumulator.precision, None
+        # Amaranth walks a value once for each use, so joining the pieces at every step would double its work.
+        below, pieces = self._kept - self._accumulator.precision, list[Any]()
         for key, each in sorted(self._conversions.items(), key=lambda item: -item[1].reach):
             width = self._kept + self._options.divisor_bits + each.reach - 1
             own = total[: self._accumulator.sum_bits(each.dtype)]
             own = Cat(Const(0, below + each.lift), own)
             own = Cat(own, fill(own[-1], width - len(own))) if len(own) < width else own[:width]
-            lifted = own if lifted is None else Cat(Mux(code == key, own, lifted[:width]), lifted[width:])
-        return lifted
+            pieces[:1] = [Mux(code == key, own, pieces[0][:width]), pieces[0][width:]] if pieces else [own]
+        return Cat(piece for piece in pieces if len(piece))
 
     def _normalise(self, pipe: Pipeline, total: Any) -> None:
         """Shift right until only a significand and a rounding bit remain; a subnormal needs no shift.
