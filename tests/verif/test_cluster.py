@@ -5,9 +5,11 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -93,6 +95,14 @@ def test_a_run_ends_when_its_workers_or_its_scheduler_die(
     assert (outcome.status, outcome.json["failed"], failure["cause"]) == (1, 3, "its worker was lost")
     assert words in failure["message"]
     assert 'errors="3"' in (tmp_path / "junit.xml").read_text()
+
+
+def test_a_result_is_fetched_where_a_hang_cannot_keep_the_process_alive():
+    remote = SimpleNamespace(result=threading.current_thread, add_done_callback=lambda call: call(remote))
+    client = SimpleNamespace(submit=lambda *_, **__: remote)
+    with dask_cluster._WatchedExecutor(client, "nowhere") as executor:
+        fetcher = executor.submit(print).result()
+    assert fetcher.daemon and fetcher is not threading.current_thread()
 
 
 def test_without_dask_the_message_names_the_extra(upn, monkeypatch, tmp_path):

@@ -60,8 +60,13 @@ class _WatchedExecutor(Executor):
                     lost = RunError(f"the scheduler at {self._address} dropped the job")
                     future.set_exception(error if remote.status == "error" else lost)
 
+        def fetch(remote: Any) -> None:
+            # A fetch never ends if the client closes under it, and Python waits for Dask's thread at exit.
+            if not self._closed.is_set():
+                threading.Thread(target=settle, args=(remote,), daemon=True).start()
+
         self._futures[future] = self._client.submit(function, *args, pure=False, **kwargs)
-        self._futures[future].add_done_callback(settle)
+        self._futures[future].add_done_callback(fetch)
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
