@@ -55,6 +55,7 @@ def edited(design, module, old, new):
     return replace(design, modules=design.modules | {module: changed})
 
 
+@pytest.mark.matrix
 def test_a_small_switch_has_no_latch_and_keeps_its_rams(tiny):
     design = convert_block("switch", tiny)
     result = synthesise(design, "ecp5", route=False, flatten=False)
@@ -66,6 +67,7 @@ def test_a_small_switch_has_no_latch_and_keeps_its_rams(tiny):
         assert result.blocks[f"port*.{block}"].block_rams > 0
 
 
+@pytest.mark.matrix
 def test_the_floorplan_knows_the_names_of_a_real_switch(tiny):
     design = convert_block("switch", tiny)
     result = synthesise(design, "ecp5", route=False, flatten=False)
