@@ -89,14 +89,15 @@ _NARROW = SwitchConfig(
     ports=3, slots=2, slot_bytes=64, groups=2, max_frame_bytes=256, buffer_bytes=1024, replay_bytes=1024
 )
 _WIDE = replace(_NARROW, ports=2, width=256, dtypes=(DType.FP8E5M2,), ecc=True, buffer_bytes=2048)
-_UNPROVED = ("phy", "xpu")
-"""The proof knows one clock, and the PHY has three. The xPU's has not been seen to end."""
+_UNPROVED = ("phy",)
+"""The proof knows one clock, and the PHY has three."""
 _EQUIVALENCES = {f"verilog-{block}": (block, _NARROW) for block in BLOCKS if block not in _UNPROVED} | {
     # The engine's own proof covers the other types.
     "verilog-switch": ("switch", replace(_NARROW, dtypes=(DType.FP8E4M3,))),
     "verilog-wide-switch": ("switch", _WIDE),
     "verilog-tiled-switch": ("switch", replace(_NARROW, dtypes=(DType.INT32,), tile_ports=2)),
     "verilog-wide-link": ("link", _WIDE),
+    "verilog-xpu": ("xpu", replace(_NARROW, max_frame_bytes=512, buffer_bytes=2048, replay_bytes=2048)),
 }
 """Between them, every module of the design."""
 

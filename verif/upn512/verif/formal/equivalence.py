@@ -35,11 +35,13 @@ proc; flatten
 delete t:$check
 """
 # The graph has no clock, so every register must be on the rising edge of clk. An X, which either
-# side may only have where it cannot be reached, is given opposite values.
+# side may only have where it cannot be reached, is given opposite values. SAT cannot match two
+# multipliers unless their operands are equally wide.
 _WRITE_GRAPH = """
 memory_collect; memory_map
 setattr -unset init
 opt_expr -keepdc; opt_clean
+wreduce -keepdc t:$mul
 techmap; opt_expr -keepdc; dffunmap; opt_clean -purge
 select -assert-none t:*DFF* t:$_DFF_P_ w:clk %co1:+[C] %i %d
 setundef -{unknown}; setundef -zero -init
@@ -47,6 +49,8 @@ aigmap; opt_clean
 write_aiger -symbols {name}.aig
 design -reset
 """
+# One pair of registers that SAT gives up on parts all that follow it, so `&lcorr` gets its stronger solver.
+_PROVE = "read ours.aig; print_stats; miter ours.aig amaranths.aig; &get; &lcorr -c -C 20000; &put; dprove"
 
 
 def prove_equivalent(build: Callable[[], Any], design: Design | None = None) -> dict[str, int]:
@@ -71,9 +75,7 @@ def prove_equivalent(build: Callable[[], Any], design: Design | None = None) -> 
             )
 
         run("yosys", "-q", "graphs.ys")
-        log = run(
-            "yosys-abc", "-c", "read ours.aig; print_stats; miter ours.aig amaranths.aig; lcorr; dprove"
-        )
+        log = run("yosys-abc", "-c", _PROVE)
     size = re.search(r"i/o = *\d+/ *(\d+) +lat = *(\d+)", log)
     if not size or not re.search(r"^(UNSATISFIABLE|Networks are equivalent)", log, re.MULTILINE):
         raise RunError(f"{design.top} is not shown equivalent to Amaranth's output: {log.strip()[-400:]}")
