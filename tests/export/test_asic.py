@@ -224,7 +224,7 @@ def test_the_command_takes_a_library_in_several_files_saved_in_any_way(upn, tmp_
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (gzip.compress(b"library(a) { cell(X) {} }")[:-9], "ended before"),
+        (gzip.compress(b"library(a) { cell(X) {} }", mtime=0)[:-9], "ended before"),
         (b"library(a) { cell(X) {", r"ends inside the group cell \(X\)"),
         (b"library(b) { cell(INV) {} }", r"INV is also in .*first\.lib"),
         (b"library(b) { cell(X) { area: wide; } }", "wide"),

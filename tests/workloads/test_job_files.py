@@ -182,7 +182,7 @@ def test_a_table_has_a_program_for_each_pipeline_stage(read):
         (TABLE.replace("100.0", "None"), "line 7: msg_size must be a number"),
         (TABLE.replace("100.0", "17.408"), "line 7: msg_size: '17.408' is ambiguous"),
         (COLUMNS, "lists no collective"),
-        (gzip.compress(simai().encode())[:-12], "damaged or cut short"),
+        (gzip.compress(simai().encode(), mtime=0)[:-12], "damaged or cut short"),
     ],
 )
 def test_a_refusal_names_the_file_and_the_cause(read, tmp_path, content, cause):
