@@ -23,7 +23,7 @@ demo: venv ## All-reduce real gradients on the 8-port RTL, over noisy links
 
 test: venv-dev setup ## Run the tests [ARGS= for pytest]
 	@$(UPN) doctor >/dev/null
-	$(BIN)/pytest -n $(WORKERS) --dist loadfile $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-install: venv-dev setup ## Install a wheel and a git URL into clean environments, and run them
 	$(BIN)/pytest -m install tests/test_install.py $(ARGS)

@@ -19,6 +19,11 @@ settings.register_profile(
 settings.load_profile("upn512")
 
 
+def pytest_collection_modifyitems(items):
+    """The benches go first. They take longest, and would leave one worker idle at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "verif")
+
+
 @dataclass
 class Outcome:
     status: int

@@ -37,6 +37,7 @@ def test_a_lone_push_fills_its_link(preset, delay):
         assert 60_000 / (push.cycles - 4 * delay) >= 0.94
 
 
+@pytest.mark.matrix
 def test_a_reduce_scatter_overlaps_an_all_gather_on_the_rtl():
     """The model's engines offer all their replies at once, so only the RTL shows them held up."""
     switch, *baselines = sweep_sharded(Testbed(), [512 << 10])

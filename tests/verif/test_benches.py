@@ -76,6 +76,7 @@ def test_a_report_that_no_spine_can_take_is_not_counted_as_sent(passes):
     assert passes("--test", "switch.replies_across_leaves", "--seed", 4, "--variant", "tiers_tiled")
 
 
+@pytest.mark.matrix
 def test_three_inputs_share_an_output_at_any_port_count(passes):
     assert (
         len(passes("--test", "crossbar.fair_shares", "--variant", "tiny,five,six,eight", "--sim", "icarus"))

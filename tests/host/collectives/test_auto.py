@@ -15,7 +15,9 @@ from upn512.protocol import DType, SwitchConfig
 ALGOS = [Algo.SWITCH, Algo.RING, Algo.DIRECT, Algo.AUTO]
 
 
-@pytest.mark.parametrize("preset", ["10g", "100g", "400g"])
+@pytest.mark.parametrize(
+    "preset", ["10g", *(pytest.param(p, marks=pytest.mark.matrix) for p in ("100g", "400g"))]
+)
 def test_auto_is_near_the_best_exact_algorithm_and_the_estimate_near_the_model(preset):
     calls = plan_calls(8, SYMMETRIC, [256, 4096, 65_536], ALGOS)
     rows = sweep_collectives(Testbed.preset(preset, engine="model"), calls, ["estimate"])

@@ -8,6 +8,7 @@ from upn512.verif.link.lockstep import LOCKSTEPS
 from upn512.verif.link.verilated import Build, Verilated
 
 
+@pytest.mark.matrix
 def test_blocks_match_their_models_and_meet_every_llr_event_and_state():
     seen = set()
     for lockstep_type in LOCKSTEPS.values():

@@ -49,6 +49,7 @@ def test_rate_with_both_directions_saturated(length, least):
 @pytest.mark.parametrize(
     ("framed", "least"), [(64, 0.65), (127, 0.99), (256, 0.86), (261, 0.87), (500, 0.99)]
 )
+@pytest.mark.matrix
 def test_packed_starts_keep_up_with_the_line_or_the_receiver_in_both_directions(framed, least):
     config = PACKED
     rig = Rig(*(PushEnd(config, fabric_settings(config, 4)) for _ in range(2)), delay=4)

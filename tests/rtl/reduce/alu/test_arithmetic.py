@@ -108,6 +108,7 @@ def test_corners_with_up_to_512_operands(bench, dtype):
         ((INT32,), 8, 512),
     ],
 )
+@pytest.mark.matrix
 def test_other_types_ports_and_widths(dtypes, ports, width):
     other = AluBench(SwitchConfig(dtypes=dtypes, ports=ports, width=width, slots=3))
     rng = np.random.default_rng(2)
