@@ -19,7 +19,7 @@ from upn512.protocol.commands import (
     encode_payload,
 )
 from upn512.protocol.transport import Opcode, Segment, Status
-from upn512.protocol.xpu.access import FENCE, bus_address
+from upn512.protocol.xpu.access import FENCE, PORT_BITS, bus_address
 
 from .bench import fails, noise, test
 from .environment import OWN, XpuEnv, label, losing
@@ -161,11 +161,16 @@ def bursts(env: XpuEnv) -> None:
         _store(address, two_words, CommandKind.ADD),
         _store(address, data[:WORD], CommandKind.COMPARE_SWAP),
     ]
+    for port in (1 << bit for bit in range(env.config.ports.bit_length(), PORT_BITS)):
+        bad += [
+            _store(address + bus_address(port, 0), two_words),
+            Burst(address + bus_address(port, 0), 1, 0, 0),
+        ]
     outcomes = _bursts(env, *bad) + _bursts(
         env, _store(address, two_words[::-1]), Burst(address, 2, 0, 0), kind=_FIXED
     )
     outcomes += _bursts(env, Burst(address, 2, 0, 0), size=2)
-    env.compare("the statuses of bad bursts", [Status.OUTSIDE_REGION] * 9, [status for status, _ in outcomes])
+    env.compare("the statuses of bad bursts", {Status.OUTSIDE_REGION}, {status for status, _ in outcomes})
     env.compare("the first words", two_words, region.data[: 2 * WORD].tobytes())
     env.cover("U3.refused")
 

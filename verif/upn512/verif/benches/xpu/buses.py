@@ -65,6 +65,7 @@ class XpuBuses(Part):
         self._loaded: list[tuple[int, int]] = []
         self._started = self._accessing = False
         self._irq = 0
+        self._held: Any = None
         for (bus, name), member, _ in self._pins():
             if member.flow.name == "In":
                 self.context.pins[f"{bus}_{name}"].drive(0)
@@ -94,14 +95,11 @@ class XpuBuses(Part):
         self._b = channels.AxiBSink(channels.AxiBBus.from_entity(pins), clock)
         self._r = channels.AxiRSink(channels.AxiRBus.from_entity(pins), clock)
         writes, reads = memory.write_if, memory.read_if
-        self._channels = [
-            writes.aw_channel,
-            writes.w_channel,
-            writes.b_channel,
-            reads.ar_channel,
-            reads.r_channel,
-        ]
-        self._channels += [self._aw, self._w, self._ar, self._b, self._r]
+        self._memory_channels: dict[str | None, Any] = {
+            **{name: getattr(writes, f"{name}_channel") for name in ("aw", "w", "b")},
+            **{name: getattr(reads, f"{name}_channel") for name in ("ar", "r")},
+        }
+        self._channels = [*self._memory_channels.values(), self._aw, self._w, self._ar, self._b, self._r]
         self._rates = [0.0] * len(self._channels)
         self._started = True
 
@@ -121,8 +119,14 @@ class XpuBuses(Part):
         if self.cycle % _RUN_CYCLES == 0:
             self._rates = [self.random.choice(self.pause_rates) for _ in self._channels]
         for channel, rate in zip(self._channels, self._rates, strict=True):
-            if (paused := self.random.random() < rate) != channel.pause:
+            if (paused := self.random.random() < rate or channel is self._held) != channel.pause:
                 channel.pause = paused
+
+    def hold(self, name: str | None) -> None:
+        """Pause one channel of memory, such as "aw", until the next call. The others take all that comes."""
+        self._held = self._memory_channels.get(name)
+        for channel in self._memory_channels.values():
+            channel.queue_occupancy_limit = -1
 
     def waits(self) -> Iterable[str]:
         if self._writes or self._reads:

@@ -72,13 +72,10 @@ class XpuEnv(Environment):
 
     def build_phase(self) -> None:
         self.buses = XpuBuses.create("buses", self)
-        prefixes, settings = (
-            [f"p{plane}_" for plane in range(PLANES)],
-            fabric_settings(self.config, _LINK_DELAY),
-        )
-        self.ports = PortsAgent.create("ports", self, pins=prefixes, link_settings=settings)
+        self.link_settings = fabric_settings(self.config, _LINK_DELAY)
+        prefixes = [f"p{plane}_" for plane in range(PLANES)]
+        self.ports = PortsAgent.create("ports", self, pins=prefixes, link_settings=self.link_settings)
         self._listener = Listener("listener", self, self._left)
-        self._settings = settings
         self.halt = self.context.pins["halt"]
         self.halt.drive(0)
 
@@ -138,7 +135,7 @@ class XpuEnv(Environment):
         )
         fabric.environment = self
         for plane in range(PLANES):
-            fabric.configure_link(plane, OWN, self._settings)
+            fabric.configure_link(plane, OWN, self.link_settings)
         timing = Timing.of(self.config, self.config.ports, _LINK_DELAY, _MANAGEMENT_CYCLES, _TIMEOUT)
         setup = Setup(self.config, fabric.topology, _LINK_DELAY, timing, hardware=frozenset({OWN}))
         self.hosts = Hosts(fabric, setup, {OWN: self.buses})

@@ -13,8 +13,8 @@ from upn512.protocol.ethernet import ethernet_frame, port_address
 from upn512.protocol.link import LINK_SETTINGS, pack_settings
 from upn512.protocol.registers import Access
 from upn512.protocol.transport import Opcode, Segment, Status
-from upn512.protocol.xpu.config import MAILBOX_CELLS, RING_ENTRIES
-from upn512.protocol.xpu.rings import Event, Flag, Work
+from upn512.protocol.xpu.config import ADDRESS_BITS, MAILBOX_CELLS, RING_ENTRIES
+from upn512.protocol.xpu.rings import DESCRIPTOR, Event, Flag, Work
 
 from .bench import fails, noise, test
 from .collectives import run_collective
@@ -42,17 +42,17 @@ def bad_descriptors(env: XpuEnv) -> None:
     send = {"work": Work.SEND, "opcode": Opcode.GONE, "size": config.max_frame_bytes - 46}
     reduce = {"work": Work.REDUCE, "size": config.slot_bytes, "blocks": 1, "count": 1}
     gather = {"work": Work.GATHER, "count": 1, "size": config.max_frame_bytes - 54, "peers": 1}
-    land = {"work": Work.LAND}
-    transfers = [{"work": 0}, {"work": 9}, {"work": 17}, send | {"priority": 8}, send | {"size": 0}]
-    transfers += [send | {"source": 1 << 40}, send | {"target": 1 << 63}, send | {"size": send["size"] + 1}]
+    land, place = ({"work": int(work)} for work in (Work.LAND, Work.PLACE))
+    transfers = [{"work": 0}, {"work": 9}, send | {"size": 0}]
     transfers += [
+        send | {"size": send["size"] + 1},
         send | {"flags": Flag.NOTED},
         send | {"flags": Flag.LISTED, "peers": 1},
         send | {"peer": ports},
     ]
-    transfers += [send | {"opcode": Opcode.ACK}, send | {"opcode": 32}, send | {"flags": Flag.TO_GROUP}]
-    transfers += [land | {"peer": 256}, land | {"expected": 1}, {"work": Work.PLACE, "block": 13}, reduce]
-    of_groups = [reduce | {"group": 1}, reduce | {"size": config.slot_bytes + 1}, reduce | {"slot": 1 << 20}]
+    transfers += [send | {"opcode": Opcode.ACK}, send | {"flags": Flag.TO_GROUP}]
+    transfers += [land | {"peer": 256}, land | {"expected": 1}, place | {"block": 13}, reduce]
+    of_groups = [reduce | {"group": 1}, reduce | {"size": config.slot_bytes + 1}]
     of_groups += [reduce | {"peer": ports}, reduce | {"blocks": ports + 1}, reduce | {"block": 1}]
     of_groups += [reduce | {"offset": 1}, reduce | {"work": Work.PULL}, gather | {"count": 2}]
     of_groups += [
@@ -60,6 +60,24 @@ def bad_descriptors(env: XpuEnv) -> None:
         gather | {"size": 0},
         {"work": Work.ANSWER, "block": 16},
     ]
+    for kind, good, name, lowest in (
+        *((transfers, send, name, ADDRESS_BITS) for name in ("source", "target")),
+        (transfers, send, "work", 4),
+        (transfers, send, "priority", 3),
+        (transfers, send, "opcode", 5),
+        (transfers, send | {"size": 1}, "size", 10),
+        (transfers, send, "peer", ports.bit_length()),
+        (transfers, place, "block", 4),
+        (of_groups, reduce, "slot", env.driver.rings.config.slot_bits),
+        (of_groups, reduce, "blocks", ports.bit_length()),
+        (of_groups, gather, "count", 1),
+    ):
+        kind += [
+            good | {name: good.get(name, 0) | 1 << bit} for bit in range(lowest, 8 * DESCRIPTOR[name].size)
+        ]
+    for length in (env.random.randrange((1 << 32) - 1) for _ in range(3)):
+        transfers += [land | {"length": length, "expected": length + 1}]
+        of_groups += [reduce | {"length": length, "offset": length + 1}]
     handles = [
         _outcome(env, ring, **fields) for ring, each in enumerate((transfers, of_groups)) for fields in each
     ]
@@ -173,6 +191,8 @@ def registers(env: XpuEnv) -> None:
             buses.read([each.offset], partial(note, (_SLAVE_ERROR, 0)))
     for offset in (0x14, 0x3FC, 0x7F0, 0xC00):
         buses.read([offset], partial(note, (_SLAVE_ERROR, 0)))
+    for lane in (1, 2, 3):
+        buses.write(registers.map["table_data"].offset + lane, 0, partial(note, (_SLAVE_ERROR, 0)))
     bases = ("work_base", "completion_base", "mailbox_base")
     timers = ("overdue", "slot_retry", "access_timeout")
     # An idle link minds only its enables.
@@ -195,6 +215,9 @@ def registers(env: XpuEnv) -> None:
         env.fabric.send(0, 0, 0, frame)
     env.pause(300)
     env.expect_counts(strays=3, drop_rx=0, drop_tx=0)
+    # A timer may have begun a period of one of those values. It starts again when a segment settles.
+    env.own.store(env.peer.register(1), b"x").wait()
+    env.pause(200)
     env.halted = True
     env.fabric.send(1, 0, 1, junk)
     stored = env.own.store(env.peer.register(1), b"x")
