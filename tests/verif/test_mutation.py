@@ -14,7 +14,7 @@ from upn512.protocol import RunError
 from upn512.rtl.common.ram import Ram
 from upn512.verif.benches import BENCHES
 from upn512.verif.kit.bench import configure
-from upn512.verif.mutation import campaign
+from upn512.verif.mutation import campaign, equivalence
 from upn512.verif.mutation.campaign import EQUIVALENT, KILLED, SURVIVED, Tally, Verdict, judge_mutants
 from upn512.verif.mutation.equivalence import is_equivalent
 from upn512.verif.mutation.mutants import Mutant, count_operators, mutate
@@ -161,3 +161,13 @@ def test_a_large_run_fails_below_the_goal(killed, equivalent, survived, fails):
 def test_refusals(upn, words, cause):
     outcome = upn("regress", *words)
     assert outcome.status == 2 and cause in outcome.stderr
+
+
+def test_a_large_miter_gets_time_to_be_read(tmp_path, monkeypatch):
+    """The xPU's has 130 MB, and reading that alone takes longer than a proof may."""
+    commands = []
+    monkeypatch.setattr(equivalence, "run_tool", lambda words, **_: commands.append(words) or "UNSATISFIABLE")
+    for size in (0, 30_000_000):
+        (tmp_path / "miter.blif").write_text(".outputs differs\n" + "#" * size)
+        assert equivalence._proves(tmp_path, 1, 0, ())
+    assert [words[2].split("-t ")[1].split(";")[0] for words in commands] == ["6", "9"]

@@ -23,6 +23,8 @@ from .mutants import NETLIST, SELECT, SELECT_BITS, Mutated, run_yosys
 _INDUCTION = "&get; &scl; &scorr -C 100; &put"
 _SEARCH = "dc2; &get; &scorr -F 2 -C 1000; &put; pdr -T 3"
 PROOF_SECONDS = 6
+_BYTES_A_SECOND = 10_000_000
+"""A proof gets a second more for this much miter, which ABC must first read."""
 _MITER, _REACH = "miter.blif", "reach.json"
 _RAM_GUARDS = {
     "write_enable": None,
@@ -60,7 +62,8 @@ def _proves(folder: Path, number: int, apart: int, steps: tuple[str, ...]) -> bo
     # If induction leaves no flip-flop, `pdr` declines; what is left is then a question for SAT.
     script = "; ".join((f"read_blif {_MITER}", "strash", *steps, "comb", "cone -O 0", "dsat -C 1000"))
     # A limit on processor time gives the same verdict on a busy machine as on an idle one.
-    limited = ["sh", "-c", f'ulimit -c 0; ulimit -S -t {PROOF_SECONDS}; exec "$@"', "sh"]
+    seconds = PROOF_SECONDS + len(body) // _BYTES_A_SECOND
+    limited = ["sh", "-c", f'ulimit -c 0; ulimit -S -t {seconds}; exec "$@"', "sh"]
     with tempfile.TemporaryDirectory(prefix="upn-proof-") as scratch:
         Path(scratch, _MITER).write_text(f"{tied.sub('', head)}.outputs differs\n{constants}{body}")
         try:
