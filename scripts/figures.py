@@ -98,11 +98,11 @@ class Manual:
         folders = {folder for command in commands for folder in _SOURCES_OF.get(command, _SOURCES)}
         return [self._digests[folder] for folder in sorted(folders)]
 
-    def _upn(self, *pieces: object) -> Any:
-        """What `upn` prints for these arguments under `--json`."""
+    def _upn(self, *pieces: object, scored_by: str = "") -> Any:
+        """What `upn` prints for these arguments under `--json`. It may fail if it gives `scored_by`."""
         command = " ".join(filter(None, map(str, pieces)))
         words = ["-m", "upn512.cli", *shlex.split(command), "--json"]
-        return json.loads(self._output(f"upn {command}", self._sources(words[2]), *words))
+        return json.loads(self._output(f"upn {command}", self._sources(words[2]), *words, score=scored_by))
 
     def _example(self, name: str, *arguments: str) -> list[str]:
         """The lines that a program in examples/ prints."""
@@ -111,12 +111,12 @@ class Manual:
             title, self._sources(name), self.root / "examples" / name, *arguments
         ).splitlines()
 
-    def _output(self, title: str, sources: list[str], *words: str | Path) -> str:
+    def _output(self, title: str, sources: list[str], *words: str | Path, score: str = "") -> str:
         def run(folder: Path) -> None:
             print(f"  {title}", flush=True)
             command = [sys.executable, *words]
             done = subprocess.run(command, cwd=self.root, capture_output=True, encoding="utf-8", check=False)
-            if done.returncode:
+            if done.returncode and not (score and score in json.loads(done.stdout or "{}")):
                 raise RunError(f"`{title}` failed:\n{done.stderr[-2000:]}")
             (folder / "output").write_text(done.stdout, encoding="utf-8")
 

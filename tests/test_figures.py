@@ -83,6 +83,18 @@ def test_a_command_that_fails_leaves_its_page_alone(project, capsys):
     assert (project / "README.md").read_text() == before
 
 
+@pytest.mark.parametrize(
+    ("printed", "taken"), [('{"killed": 0.5}', True), ('{"error": "no tool"}', False), ("", False)]
+)
+def test_a_score_below_its_goal_is_published_but_an_error_is_not(project, monkeypatch, printed, taken):
+    (project / "docs/figures/barrier.md.j2").write_text('{{ upn("regress", scored_by="killed").killed }}\n')
+    monkeypatch.setattr(
+        subprocess, "run", lambda words, **_: subprocess.CompletedProcess(words, 1, printed, "")
+    )
+    assert main(["barrier"], project) == (not taken)
+    assert ("\n0.5\n" in (project / "README.md").read_text()) == taken
+
+
 def test_an_example_runs_again_once_it_is_edited(project):
     (project / "examples").mkdir()
     template = project / "docs/figures/barrier.md.j2"
