@@ -167,7 +167,7 @@ def test_a_large_miter_gets_time_to_be_read(tmp_path, monkeypatch):
     """The xPU's has 130 MB, and reading that alone takes longer than a proof may."""
     commands = []
     monkeypatch.setattr(equivalence, "run_tool", lambda words, **_: commands.append(words) or "UNSATISFIABLE")
-    for size in (0, 30_000_000):
-        (tmp_path / "miter.blif").write_text(".outputs differs\n" + "#" * size)
+    for length in (0, 30_000_000):
+        (tmp_path / "miter.blif").write_text(".outputs differs\n" + "#" * length)
         assert equivalence._proves(tmp_path, 1, 0, ())
     assert [words[2].split("-t ")[1].split(";")[0] for words in commands] == ["6", "9"]
