@@ -170,7 +170,8 @@ def bursts(env: XpuEnv) -> None:
         env, _store(address, two_words[::-1]), Burst(address, 2, 0, 0), kind=_FIXED
     )
     outcomes += _bursts(env, Burst(address, 2, 0, 0), size=2)
-    env.compare("the statuses of bad bursts", {Status.OUTSIDE_REGION}, {status for status, _ in outcomes})
+    refusals = [Status.OUTSIDE_REGION] * (len(bad) + 3)
+    env.compare("the statuses of bad bursts", refusals, [status for status, _ in outcomes])
     env.compare("the first words", two_words, region.data[: 2 * WORD].tobytes())
     env.cover("U3.refused")
 

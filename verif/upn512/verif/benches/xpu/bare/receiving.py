@@ -25,7 +25,7 @@ from .peers import Peers, Way, bare_test
 from .sending import random_note
 from .software import Software
 
-_TOKEN_BITS, _MOST_PIECE_BITS, _MOST_TOKEN_BYTES = 20, 12, (1 << 19) - 1
+_TOKEN_BITS, _MOST_PIECE_BITS = 20, 12
 
 
 async def land(
@@ -80,7 +80,7 @@ async def any_token(own: Software, peers: Peers) -> None:
         # The tokens of every other turn are too long to be sent whole.
         bits, size = random.randint(2, _MOST_PIECE_BITS), random.randint(2, 127)
         pieces = random.randint(3, 1 << bits) if turn % 2 else 2
-        length = min(_MOST_TOKEN_BYTES, pieces * size - random.randrange(size))
+        length = pieces * size - random.randrange(size)
         room = wide(random, 32) | 1 << 20 if turn % 2 else 3 * length - random.choice([1, length])
         key, target = key_of_group(own, random.getrandbits(8)), own.memory.allocate(room)
         fields, note = random_note(random)

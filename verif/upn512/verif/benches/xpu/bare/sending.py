@@ -124,10 +124,6 @@ async def any_burst(own: Software, peers: Peers) -> None:
     env, random = own.env, own.env.random
     follows = [0] * own.config.peers
     ended: list[tuple[int, bytes]] = []
-
-    def end(results: list[tuple[int, bytes]], status: int, words: bytes) -> None:
-        results.append((status, words))
-
     for key, bit in enumerate(range(10, 32)):
         own.write(access_timeout=(1 << bit) + 8)
         way, kind = peers.way(), random.choice([CommandKind.LOAD, CommandKind.STORE, CommandKind.SWAP])
@@ -137,7 +133,7 @@ async def any_burst(own: Software, peers: Peers) -> None:
         data = None if kind == CommandKind.LOAD else random.randbytes(WORD * words)
         user, strobes = 0 if data is None else kind, bytes([ALL_BYTES]) * words
         burst = Burst(bus_address(way.peer, WORD * word), words, user, way.priority, data, strobes)
-        env.buses.access(burst, partial(end, ended))
+        env.buses.access(burst, lambda *result: ended.append(result))
         command = Command(kind, word, words, ALL_BYTES, ALL_BYTES, data or b"")
         wanted = Segment(
             Opcode.COMMANDS, key=key, offset=follows[way.peer], payload=encode_payload([command])
