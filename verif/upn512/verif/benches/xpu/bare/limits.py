@@ -10,8 +10,8 @@ from upn512.protocol.xpu.access import bus_address
 from upn512.protocol.xpu.rings import Event, Work
 
 from .peers import Peers, bare_test
-from .receiving import enter_region, request
 from .software import Software
+from .steps import enter_region, request
 
 _TURN, _REQUESTS, _FRAMES, _PULLED_RANGES = 4, 128, 8, 480
 
@@ -79,8 +79,8 @@ async def unanswered_frames(own: Software, peers: Peers) -> None:
         await _stays_silent(own, "a ninth frame")
         # The oldest frame is answered last, so that no other leaves while a peer is given up.
         lost = [key for key in keys if ways[key].peer == gone]
-        own.command("abandon", port=gone, enable=1)
-        own.command("abandon", port=gone, enable=0)
+        own.registers.command("abandon", port=gone, enable=1)
+        own.registers.command("abandon", port=gone, enable=0)
         await own.read("identity")
         for key in [*random.sample(keys[1:], len(keys) - 1), keys[0]]:
             env.compare("bursts that ended early", first, len(ended))
@@ -149,7 +149,7 @@ async def queued_pulls(own: Software, peers: Peers) -> None:
         await peers.offer(way, request(Opcode.PULL, operation, *[(address, 1)] * 32))
     await peers.offer(way, request(Opcode.PULL, 0, *[(address, 1)] * 4), refused=True)
     first = Segment(Opcode.DATA, key=way.peer << 24 | 1, payload=own.memory.read(base, 1))
-    own.command("abandon", port=way.peer, enable=1)
+    own.registers.command("abandon", port=way.peer, enable=1)
     own.write(window=1)
     await peers.expect(Route((way.peer,)), way.priority, 1, first)
     for _ in range(2 * _PULLED_RANGES):

@@ -1,6 +1,5 @@
 """Landings, tokens, the regions, and frames that are none of the design's business."""
 
-from upn512.host.interface.request import Piece, Request
 from upn512.protocol.commands import ALL_BYTES, WORD, Command, CommandKind, Response, encode_payload
 from upn512.protocol.ethernet import ETHERNET_FIELDS, Field
 from upn512.protocol.routes import Route
@@ -16,32 +15,15 @@ from upn512.protocol.transport import (
     Segment,
     Status,
 )
-from upn512.protocol.xpu.config import OFFSET_BITS, REGION_BITS
-from upn512.protocol.xpu.registers import REGION_ENTRY, Table
+from upn512.protocol.xpu.config import OFFSET_BITS
 from upn512.protocol.xpu.rings import Event, Work
 
 from .pages import flipped, wide
-from .peers import Peers, Way, bare_test
-from .sending import random_note
+from .peers import Peers, bare_test
 from .software import Software
+from .steps import enter_region, key_of_group, land, random_note, request
 
 _TOKEN_BITS, _MOST_PIECE_BITS = 20, 12
-
-
-async def land(
-    own: Software, peers: Peers, way: Way, segment: Segment, address: int, note: bytes = b""
-) -> None:
-    """Offer a segment with a note before its payload, which must be at `address` when the ACK comes."""
-    own.memory.expect(address, segment.payload)
-    await peers.offer(way, segment._replace(payload=note + segment.payload))
-    own.env.compare("what has landed", segment.payload, own.memory.read(address, len(segment.payload)))
-
-
-def key_of_group(own: Software, group: int) -> int:
-    """A key in any life of a group (T10)."""
-    random = own.env.random
-    life = random.choice([1 << random.randrange(24), random.randrange(1, 1 << 24)])
-    return life << KEY_BITS | group % 256 << 32 | random.getrandbits(32)
 
 
 async def _cancel(own: Software, **landing: int) -> None:
@@ -104,21 +86,6 @@ async def any_token(own: Software, peers: Peers) -> None:
         await peers.offer_mail(way, noted if pieces == 2 else noted._replace(payload=other + payload))
         await _cancel(own, key=key)
     own.env.cover("U12.any_fields", "U12.refused", "U12.no_room")
-
-
-async def enter_region(own: Software) -> tuple[int, int, int]:
-    """Enter a random region. Returns its address for peers, its base and its size."""
-    random = own.env.random
-    entry, size = random.getrandbits(REGION_BITS), wide(random, OFFSET_BITS) | 1 << 10
-    base = own.memory.allocate(size, WORD)
-    await own.enter(Table.WRITE_REGION, entry, REGION_ENTRY, base=base, size=size, valid=1, writable=1)
-    return entry << OFFSET_BITS, base, size
-
-
-def request(opcode: Opcode, operation: int, *pieces: tuple[int, int], signal: int | None = None) -> Segment:
-    """A PUSH or a PULL of these addresses and sizes."""
-    ranges = Request(tuple(Piece(*each) for each in pieces), signal=signal)
-    return Segment(opcode, key=operation, payload=ranges.encode())
 
 
 @bare_test

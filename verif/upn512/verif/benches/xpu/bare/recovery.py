@@ -9,11 +9,11 @@ from upn512.protocol.xpu.registers import LINK_COUNTERS
 from upn512.protocol.xpu.rings import Event, Work
 from upn512.verif.agents.ports import spoil
 
-from .dealing import Binding, tell
+from .binding import Binding, tell
 from .pages import flipped
 from .peers import Peers, bare_test
-from .sending import random_note
 from .software import Software
+from .steps import random_note
 
 _BURST_BOUNDARY = 2048
 

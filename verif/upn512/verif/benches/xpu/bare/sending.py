@@ -1,7 +1,6 @@
 """SENDs, and the bursts of the AXI4 slave."""
 
 from functools import partial
-from random import Random
 
 from upn512.host.interface.accelerator import Burst
 from upn512.protocol.commands import (
@@ -18,24 +17,12 @@ from upn512.protocol.routes import Route
 from upn512.protocol.shim import MAX_LISTED, payload_offset
 from upn512.protocol.transport import TAGGED_BYTES, TRANSPORT_BYTES, Opcode, Segment, Status, encode_numbers
 from upn512.protocol.xpu.access import bus_address
-from upn512.protocol.xpu.rings import DESCRIPTOR, Event, Flag, Work
+from upn512.protocol.xpu.rings import Event, Flag, Work
 
 from .pages import flipped, wide
 from .peers import Peers, bare_test
 from .software import Software
-
-_NOTE = ("total_length", "tag", "arithmetic", "phase")
-
-
-def random_note(random: Random) -> tuple[dict[str, int], bytes]:
-    """A note's fields in a descriptor, and its bytes."""
-    parts = {name: random.randbytes(DESCRIPTOR[name].size) for name in _NOTE}
-    return {name: int.from_bytes(part, "big") for name, part in parts.items()}, b"".join(parts.values())
-
-
-def port_bits(ports: tuple[int, ...]) -> int:
-    """A descriptor's `peers`."""
-    return sum(1 << port for port in ports)
+from .steps import port_bits, random_note
 
 
 @bare_test
@@ -94,9 +81,9 @@ async def long_sends(own: Software, peers: Peers) -> None:
         data, fields = own.memory.read(source, 64), {"opcode": Opcode.DATA, "source": source, "size": 16}
         cookie = await own.post(0, work=Work.SEND, peer=peer, length=(1 << bit) + 5, **fields)
         await peers.expect(Route((peer,)), 0, 0, Segment(Opcode.DATA, payload=data[:16]))
-        own.command("abandon", port=peer, enable=1)
+        own.registers.command("abandon", port=peer, enable=1)
         await own.completes(Event.SENT, cookie=cookie, status=Status.GIVEN_UP)
-        own.command("abandon", port=peer, enable=0)
+        own.registers.command("abandon", port=peer, enable=0)
         # The segment that waited for the window was already cut.
         await peers.expect(Route((peer,)), 0, 0, Segment(Opcode.DATA, offset=16, payload=data[16:32]))
     env.cover("U7.any_length")

@@ -3,9 +3,11 @@
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
 
-from upn512.protocol.link import pack_fields, pack_settings, reset_settings, unpack_status
+from upn512.host.driver.registers import Registers
+from upn512.host.runtime.loop import Loop
+from upn512.protocol.link import pack_settings, reset_settings, unpack_status
 from upn512.protocol.xpu.config import MAILBOX_CELLS, RING_ENTRIES, XpuConfig
-from upn512.protocol.xpu.registers import COUNTERS, Table, xpu_registers
+from upn512.protocol.xpu.registers import COUNTERS, Table
 from upn512.protocol.xpu.rings import (
     COMPLETION,
     COMPLETION_BYTES,
@@ -31,7 +33,8 @@ class Software:
         self.memory = Pages(env.buses, env.random)
         self.counts = Counter[str]()
         """What the counters must show at the end."""
-        self._map = xpu_registers(self.config)
+        loop = Loop(lambda: env.cycle, lambda _: env.buses.serve(), PATIENCE)
+        self.registers = Registers(env.buses, self.config, loop)
         self._producers = [0] * (1 + self.config.groups)
         self._completions: deque[dict[str, int]] = deque()
         self._taken = self._cells = 0
@@ -78,27 +81,20 @@ class Software:
         await self.until(lambda: self.env.cycle >= end, "time", cycles + 1)
 
     def write(self, **values: int) -> None:
-        """Write registers, each from its highest word down."""
+        """Write registers."""
         for name, value in values.items():
-            register = self._map[name]
-            for word in reversed(range(register.words)):
-                self.env.buses.write(register.offset + 4 * word, value >> 32 * word & 0xFFFF_FFFF)
-
-    def command(self, name: str, **fields: int) -> None:
-        """Write a register that has fields."""
-        self.write(**{name: self._map[name].pack(**fields)})
+            self.registers.write(name, value)
 
     async def read(self, name: str) -> int:
-        """A register of one word, after the writes so far."""
-        words: list[bytes] = []
-        self.env.buses.read([self._map[name].offset], lambda _, word: words.append(word))
-        await self.until(lambda: words, f"the register {name}")
-        return int.from_bytes(words[0], "little")
+        """A register, after the writes so far."""
+        values: dict[str, int] = {}
+        self.registers.read([name], values.update)
+        await self.until(lambda: values, f"the register {name}")
+        return values[name]
 
     async def enter(self, table: Table, index: int, layout: Mapping[str, int], **entry: int) -> None:
         """Write one entry of a table."""
-        self.write(table_data=pack_fields(layout, entry))
-        self.command("table_command", table=table, index=index)
+        self.registers.write_table(table, index, layout, **entry)
         await self.read("identity")
 
     async def post(self, ring: int, **fields: int) -> int:
@@ -107,7 +103,7 @@ class Software:
         address = self._bases["work"] + (ring * RING_ENTRIES + at) * descriptor_bytes(self.config)
         self.memory.write(address, pack_descriptor(self.config, cookie=cookie, **fields))
         self._producers[ring] = producer = (at + 1) % RING_ENTRIES
-        self.command("doorbell", ring=ring, producer=producer)
+        self.registers.command("doorbell", ring=ring, producer=producer)
         self.counts["doorbells"] += 1
         deadline = self.env.cycle + PATIENCE
         while await self.read(f"consumer{ring}") != producer:
